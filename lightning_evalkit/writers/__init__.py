@@ -1,0 +1,1 @@
+"""Everything that writes a report out. Nothing here imports Lightning."""
