@@ -1,0 +1,1 @@
+"""The Evaluation tab of TensorBoard. Nothing here imports torch, Lightning or matplotlib."""
