@@ -1,4 +1,4 @@
-"""One evaluation in an event file. This is stored data: a change that old readers would misread needs a new VERSION.
+"""One evaluation in an event file. A change that older readers would misread needs a new VERSION.
 
 A record is a small JSON header in the summary's metadata, which TensorBoard lists without reading any data,
 and one blob of gzipped JSON. Each record has a tag of its own, because within a tag TensorBoard keeps only

@@ -1,0 +1,92 @@
+// The tables of classes, slices, conditions and mistakes.
+
+import { shownClass } from "./content.js";
+import { h } from "./dom.js";
+import { amount, numeric, score, span } from "./format.js";
+import { numberColumn, table, textColumn } from "./table.js";
+import { metricOf, valueOf } from "./timeline.js";
+import { card, columns, hint, link } from "./widgets.js";
+
+const FEW_CLASSES = 12;
+
+function tableCard(title, remark, { panels }, render) {
+  const body = columns(panels, render);
+  return body && card(title, remark && hint(remark), body);
+}
+
+// Higher-is-better values between 0 and 1 get a bar.
+const barred = (value) =>
+  value >= 0 && value <= 1 ? h("span.bar", { style: `--level: ${value}` }, score(value)) : score(value);
+
+export function classes(view) {
+  const chosen = shownClass(view);
+  const title = view.panels[0].content.task === "multilabel" ? "Labels" : "Classes";
+  return tableCard(title, null, view, ({ content: { classes, support, results, noun, task } }) => {
+    const byClass = [...results.values()].filter((result) => result.per_class);
+    const pick = (name) => (task === "binary" ? name : link(name, () => view.set({ className: name }), name === chosen));
+    const heads = [
+      textColumn(noun[0], (index) => classes[index], (index) => pick(classes[index])),
+      ...byClass.map((r) => numberColumn(r.name, (index) => r.per_class[index], r.higher ? barred : score)),
+      numberColumn("support", (index) => support[index], amount),
+    ];
+    const rank = byClass.find((result) => result.name === "f1") ?? byClass[0];
+    const weakestFirst = classes.length > FEW_CLASSES && rank && { by: `number ${rank.name}`, descending: !rank.higher };
+    return table(view, "classes", heads, [...classes.keys()], { order: weakestFirst });
+  });
+}
+
+export function slices(view) {
+  return tableCard("Slices", "The worst value of each metric is marked.", view, ({ entry, content }) => {
+    const metrics = entry.metrics.map(({ value, interval }) => [value, ...(interval ?? [])]);
+    const footer = { name: "all samples", samples: entry.samples, metrics };
+    const group = ({ group, rows }) => {
+      const column = ({ name, higher }, index) => {
+        const value = (row) => numeric(row.metrics[index][0]);
+        const defined = rows.map(value).filter((number) => !Number.isNaN(number));
+        const worst = new Set(defined).size > 1 && (higher ? Math.min : Math.max)(...defined);
+        const cell = (row) => [
+          h(row !== footer && value(row) === worst ? "mark" : "span", {}, score(value(row))),
+          row.metrics[index].length > 1 && h("small", {}, span(row.metrics[index].slice(1))),
+        ];
+        return { title: name, value, cell };
+      };
+      const heads = [textColumn(group, (row) => row.name), numberColumn("samples", (row) => row.samples, amount)];
+      return table(view, `slices by ${group}`, [...heads, ...entry.metrics.map(column)], rows, { footer });
+    };
+    return content.slices.length > 0 && content.slices.map(group);
+  });
+}
+
+export function conditions(view) {
+  return tableCard("Conditions", "Each loader, and its drop from the first.", view, ({ entry }) => {
+    const rows = [...entry.round].sort((a, b) => a.position - b.position);
+    const column = ({ name, higher }) => {
+      const cell = (row) => {
+        const drop = (valueOf(rows[0], name) - valueOf(row, name)) * (higher ? 1 : -1);
+        const { interval } = metricOf(row, name) ?? {};
+        const compared = row !== rows[0] && !Number.isNaN(drop);
+        return [
+          h("span", {}, score(valueOf(row, name))),
+          interval && h("small", {}, span(interval)),
+          compared && h(drop > 0 ? "small.drop" : "small", {}, `${drop < 0 ? "gain" : "drop"} ${score(Math.abs(drop))}`),
+        ];
+      };
+      return { title: name, value: (row) => valueOf(row, name), cell };
+    };
+    const label = (row) => row.loader ?? "(unnamed)";
+    const heads = [
+      textColumn("loader", label, (row) => link(label(row), () => view.set({ loader: row.loader }), row.tag === entry.tag)),
+      numberColumn("samples", (row) => row.samples, amount),
+    ];
+    return rows.length > 1 && table(view, "conditions", [...heads, ...rows[0].metrics.map(column)], rows);
+  });
+}
+
+export function mistakes(view) {
+  const heads = [
+    ...["id", "true", "predicted"].map((name) => textColumn(name, (row) => row[name])),
+    numberColumn("confidence", (row) => numeric(row.confidence), score),
+  ];
+  return tableCard("Most confident mistakes", null, view, ({ content }) =>
+    content.mistakes.length > 0 && table(view, "mistakes", heads, content.mistakes));
+}

@@ -1,0 +1,68 @@
+// The card of curves: one class at a time, the runs on top of each other.
+
+import { shownClass } from "./content.js";
+import { h } from "./dom.js";
+import { amount } from "./format.js";
+import { PR, ROC, curvePlot, reliabilityPlot } from "./plots.js";
+import { snap } from "./points.js";
+import { readout, slider } from "./threshold.js";
+import { card, checkbox, dropdown, hint, named, segments } from "./widgets.js";
+
+export function curves(view) {
+  const { panels, state, set } = view;
+  const names = [...new Set(panels.flatMap(({ content }) => [...content.curves.keys()]))];
+  const name = shownClass(view);
+  const shown = panels
+    .map((panel) => ({ ...panel, curve: panel.content.curves.get(name) }))
+    .filter(({ curve }) => curve)
+    .map((run) => ({ ...run, point: snap(run.curve, state.threshold ?? run.curve.applied ?? 0.5) }));
+  const calibration = reliability(shown, view);
+  if (!names.length) {
+    const labelsOnly = panels.every(({ content }) => content.scores === "labels");
+    const fix = labelsOnly ? "the model gave labels. Pass logits or probabilities" : "add auroc to the metrics";
+    return card("Curves", null, calibration && h("div.plots", {}, calibration), hint(`No ROC or precision-recall curves: ${fix}.`));
+  }
+  const options = named(names.includes(name) ? names : [name, ...names]);
+  const tools = [
+    h("label.pick", {}, panels[0].content.task === "binary" ? "Positive class" : `Show ${panels[0].content.noun[0]}`,
+      dropdown("Class", options, name, (className) => set({ className }))),
+    checkbox("Zoom to the corner", Boolean(state.zoom), (zoom) => set({ zoom })),
+  ];
+  return card("Curves", tools,
+    shown.length > 0 && [
+      h("div.plots", {}, curvePlot(ROC, shown, view), curvePlot(PR, shown, view), calibration),
+      slider(shown, view),
+      readout(shown, panels.length > 1),
+    ],
+    hint(explanation(shown, panels, name).filter(Boolean).join(" ")),
+  );
+}
+
+function reliability(shown, { panels, state, set }) {
+  const withBins = (runs, bins) => runs.map((run) => ({ ...run, bins: bins(run) })).filter((run) => run.bins);
+  const overall = withBins(panels, (run) => run.content.reliability);
+  const own = withBins(shown, (run) => run.curve.reliability);
+  if (panels.every(({ content }) => content.task === "binary")) {
+    const either = withBins(panels, ({ run, content }) => content.reliability ?? own.find((o) => o.run === run)?.bins);
+    return either.length > 0 && reliabilityPlot(either);
+  }
+  const [one, many] = panels[0].content.noun;
+  if (!own.length) return overall.length > 0 && reliabilityPlot(overall, `all ${many}`);
+  if (!overall.length) return reliabilityPlot(own);
+  const options = [[false, `This ${one}`], [true, "Overall"]];
+  const toggle = segments("Reliability of", options, Boolean(state.overall), (overall) => set({ overall }));
+  return reliabilityPlot(state.overall ? overall : own, toggle);
+}
+
+function explanation(shown, panels, name) {
+  const cut = panels.find(({ content }) => content.all_curves > content.curves.size)?.content;
+  return [
+    !shown.length && `No curve was kept for ${name}.`,
+    shown.length > 0 && "Counts are exact: the slider snaps to the thresholds that were kept.",
+    shown.some(({ content }) => content.task === "multiclass") &&
+      "Curves take one class against the rest; the metrics above and the confusion matrix take the highest score, so their counts differ.",
+    cut && `The ${amount(cut.curves.size)} weakest of ${amount(cut.all_curves)} ${cut.noun[1]} have curves here.`,
+    shown.length > 0 && shown.every(({ curve, content }) => !curve.reliability && !content.reliability) &&
+      "For a reliability curve, add calibration_error to the metrics.",
+  ];
+}

@@ -1,0 +1,36 @@
+// Numbers and names as text.
+
+const NONE = "–";
+const whole = new Intl.NumberFormat("en-US", { maximumFractionDigits: 2 });
+const small = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 });
+
+// Records hold null for NaN, and strings for the infinities.
+export const numeric = (stored) => Number(stored ?? NaN);
+
+export function score(value) {
+  if (Number.isNaN(value)) return NONE;
+  return Number.isFinite(value) ? value.toFixed(4) : value > 0 ? "∞" : "-∞";
+}
+
+export const span = (interval) => interval.map((end) => score(numeric(end))).join(" – ");
+
+// Sample weights make counts fractional.
+export const amount = (value) => (value < 1 ? small : whole).format(value);
+
+export const counted = (count, one, many = `${one}s`) => `${amount(count)} ${count === 1 ? one : many}`;
+
+// Only all reads 100%, and only nothing reads 0%.
+export function percent(share) {
+  if (Number.isNaN(share)) return NONE;
+  if (share > 0 && share < 0.0005) return "<0.1%";
+  if (share < 1 - 1e-9 && share > 0.9995) return ">99.9%";
+  return `${Number((share * 100).toFixed(1))}%`;
+}
+
+export function probability(value) {
+  if (Number(value.toFixed(2)) === value) return value.toFixed(2);
+  if (value < 1e-4) return value.toExponential(3);
+  return String(Number(value.toPrecision(value > 0.999 ? 12 : 6)));
+}
+
+export const byName = new Intl.Collator("en", { numeric: true }).compare;

@@ -1,0 +1,55 @@
+// Small parts that the sections share.
+
+import { h } from "./dom.js";
+
+const COLOURS = 6;
+const DASHES = ["none", "7 3", "2 3", "9 3 2 3"];
+
+// Runs differ in dashes as well as in colour.
+export const look = (slot) => `--run: var(--run-${slot % COLOURS}); --dash: ${DASHES[slot % DASHES.length]}`;
+
+export const swatch = (style) =>
+  h("svg.swatch", { viewBox: "0 0 22 8", style, "aria-hidden": true }, h("path.line", { d: "M0 4H22" }));
+
+export const runName = ({ run, style }) =>
+  h("span.run", { title: run }, swatch(style), h("span.name", {}, h("bdi", {}, run)));
+
+export const hint = (...text) => h("p.hint", {}, text);
+
+export const card = (title, tools, ...body) => [
+  h("header", {}, h("h2", {}, title), h("div.tools", {}, tools)),
+  ...body,
+];
+
+// One column for each run that `render` gives something for; null if there is none.
+export function columns(panels, render) {
+  const filled = panels.map((panel) => [panel, render(panel)]).filter(([, body]) => body);
+  const column = ([panel, body]) =>
+    h("div.column", { "data-run": panel.run }, panels.length > 1 && h("h3", {}, runName(panel)), body);
+  return filled.length ? h("div.columns", {}, filled.map(column)) : null;
+}
+
+// `options` are pairs of a value and its text.
+export function segments(label, options, chosen, choose) {
+  const button = ([value, text]) =>
+    h("button", { "aria-pressed": value === chosen, onclick: () => choose(value) }, text);
+  return h("div.segments", { role: "group", "aria-label": label }, options.map(button));
+}
+
+export function dropdown(label, options, chosen, choose) {
+  const index = options.findIndex(([value]) => value === chosen);
+  const onchange = (event) => choose(options[event.target.selectedIndex][0]);
+  const items = options.map(([, text], value) => h("option", { value }, text));
+  return h("select", { "aria-label": label, value: index, onchange }, items);
+}
+
+export const named = (names) => names.map((name) => [name, name]);
+
+export const checkbox = (text, checked, change) =>
+  h("label.check", {}, h("input", { type: "checkbox", checked, onchange: (e) => change(e.target.checked) }), text);
+
+export const search = (label, value, change) =>
+  h("input", { type: "search", "aria-label": label, placeholder: label, value, oninput: (e) => change(e.target.value) });
+
+export const link = (text, onclick, current) =>
+  h("button.link", { title: text, onclick, "aria-current": current || null }, text);
