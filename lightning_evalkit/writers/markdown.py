@@ -11,14 +11,13 @@ _MARKUP = re.compile(r"[!-+/:<-@\[-`{-~]")
 
 
 def markdown(table: Table) -> str:
-    flush_left = [any(isinstance(cell, str) for cell in column) for column in zip(*table.rows, strict=True)]
-    lines = [[escaped(title) for title in table.columns], [":--" if left else "--:" for left in flush_left]]
+    lines = [[_escaped(title) for title in table.columns], ["-"] * len(table.columns)]
     lines += [list(map(_cell, table.columns, row)) for row in table.rows]
-    return f"**{escaped(table.title.strip())}**\n\n" + "\n".join(f"|{'|'.join(line)}|" for line in lines)
+    return f"**{_escaped(table.title.strip())}**\n\n" + "\n".join(f"|{'|'.join(line)}|" for line in lines)
 
 
 @lru_cache(maxsize=4096)
-def escaped(text: str) -> str:
+def _escaped(text: str) -> str:
     """Numeric entities: a backslash does not protect `<`, and `|` would shift the columns."""
     return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", printable(text))
 
@@ -27,7 +26,7 @@ def _cell(column: str, value: Any) -> str:
     if value is None:
         return " "
     if isinstance(value, str):
-        return escaped(value) or " "
+        return _escaped(value) or " "
     if column == "error at most":
         return f"{value:.1e}"
     return amount(value) if column in COUNT_COLUMNS else number(value)

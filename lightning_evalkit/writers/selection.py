@@ -10,7 +10,7 @@ from lightning_evalkit.report import Confusion, Curve, Report
 from lightning_evalkit.report.text import MOST_CLASSES, weakest_classes
 
 # Past this, a confusion matrix gives way to its commonest mistakes.
-MATRIX_CLASSES = 20
+MATRIX_CLASSES = 16
 _WEAKEST_CURVES = 10
 
 

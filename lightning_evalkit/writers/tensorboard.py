@@ -11,12 +11,12 @@ from tensorboard.plugins.pr_curve import metadata as pr_metadata
 
 from lightning_evalkit.dashboard.record import summaries
 from lightning_evalkit.report import Conditions, Curve, Report
-from lightning_evalkit.report.text import MOST_CLASSES
+from lightning_evalkit.report.text import MOST_CLASSES, printable
 from lightning_evalkit.writers.event_file import add_summary
 from lightning_evalkit.writers.failures import Failures
 from lightning_evalkit.writers.figures.canvas import HEIGHT, WIDTH
 from lightning_evalkit.writers.figures.gallery import figures
-from lightning_evalkit.writers.markdown import escaped, markdown
+from lightning_evalkit.writers.markdown import markdown
 from lightning_evalkit.writers.names import segment
 from lightning_evalkit.writers.publication import Publication
 from lightning_evalkit.writers.scalars import scalars
@@ -90,10 +90,10 @@ def _pr_curves(publication: Publication) -> Iterator[Summary.Value]:
         for index in curve_classes(entry.report, most_curves(entry.report)):
             name = entry.report.class_names[index]
             rows = _pr_rows(entry.report.curves[name])
-            description = "" if segment(name) == name else f"Class {escaped(name)}"
+            title = f"{entry.key}/pr_curve/{printable(name)}"
             value = Summary.Value(
                 tag=f"{entry.key}/pr_curve/{segment(name)}",
-                metadata=pr_metadata.create_summary_metadata("", description, rows.shape[1]),
+                metadata=pr_metadata.create_summary_metadata(title, "", rows.shape[1]),
             )
             value.tensor.dtype = types_pb2.DT_FLOAT
             for size in rows.shape:

@@ -1,5 +1,7 @@
 """Which classes are taken for which."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from lightning_evalkit.report import Confusion, Report
@@ -11,18 +13,18 @@ from lightning_evalkit.writers.figures.canvas import (
     MARGIN,
     PAPER,
     SERIES,
-    SMALL,
     STRONG,
     WIDTH,
     Canvas,
 )
-from lightning_evalkit.writers.figures.lettering import labels, mask
+from lightning_evalkit.writers.figures.lettering import labels, text_width
 from lightning_evalkit.writers.selection import MATRIX_CLASSES, commonest_confusions, scope
 
 _MOST_ROWS = 12
-_TOP = 48
+_MOST_BARS = 10
+_TOP = 36
 _NAME_WIDTH = 150
-_UPRIGHT_NAME_WIDTH = 96
+_UPRIGHT_NAME_WIDTH = 72
 
 
 def confusion(report: Report) -> bytes | None:
@@ -38,30 +40,44 @@ def confusion(report: Report) -> bytes | None:
 
 
 def _matrix(names: list[str], counts: np.ndarray) -> bytes:
-    canvas = Canvas()
-    canvas.title("Confusion matrix (shade: share of the true class)")
-    classes = range(len(names))
-    size = BODY if len(names) <= _MOST_ROWS else 17
-    rows = labels(names, classes, size, _NAME_WIDTH)
-    left = MARGIN + 36 + _widest(rows, size)
-    step = (WIDTH - MARGIN - left) / len(names)
-    upright = _widest(rows, size) > step - 4
-    columns = labels(names, classes, size, _UPRIGHT_NAME_WIDTH) if upright else rows
-    bottom = HEIGHT - 42 - (_widest(columns, size) if upright else size)
-    _cells(canvas, counts, _shares(counts), rows, size, left, _TOP, bottom)
-    for position, name in enumerate(columns):
-        x = left + (position + 0.5) * step
-        if upright:
-            canvas.text(x, bottom + 5, name, size, align=1, upright=True)
-        else:
-            canvas.text(x, bottom + 15, name, size, align=0.5)
-    canvas.text((left + WIDTH - MARGIN) / 2, HEIGHT - 18, "Predicted", align=0.5)
-    canvas.text(MARGIN + 10, (_TOP + bottom) / 2, "True", align=0.5, upright=True)
+    frame, left, bottom = _matrix_frame(tuple(names))
+    canvas = Canvas(frame)
+    _cells(canvas, counts, _shares(counts), left, _TOP, bottom)
     return canvas.png()
 
 
-def _by_label(report: Report, matrices: np.ndarray) -> bytes:
+@lru_cache(maxsize=8)
+def _matrix_frame(names: tuple[str, ...]) -> tuple[Canvas, float, float]:
+    """All around the cells, and their left and bottom edges."""
+    canvas = Canvas()
+    canvas.title("Confusion matrix (shade: share of the true class)")
+    classes = range(len(names))
+    size = BODY if len(names) <= _MOST_ROWS else 15
+    rows = labels(names, classes, size, _NAME_WIDTH)
+    left = MARGIN + 34 + _widest(rows, size)
+    upright = _widest(rows, size) > (WIDTH - MARGIN - left) / len(names) - 4
+    if upright:
+        columns = labels(names, classes, size - 2, _UPRIGHT_NAME_WIDTH)
+        left, bottom = max(left, 120), HEIGHT - 6 - _widest(columns, size - 2)
+        canvas.text(left - 8, (bottom + HEIGHT) / 2, "Predicted", align=1, ink=STRONG)
+    else:
+        bottom = HEIGHT - 58
+        canvas.text((left + WIDTH - MARGIN) / 2, HEIGHT - 16, "Predicted", align=0.5, ink=STRONG)
+    for position in classes:
+        x = left + (position + 0.5) * (WIDTH - MARGIN - left) / len(names)
+        if upright:
+            canvas.text(x, bottom + 3, columns[position], size - 2, align=1, upright=True)
+        else:
+            canvas.text(x, bottom + 15, rows[position], size, align=0.5)
+    _row_names(canvas, rows, size, left, _TOP, bottom)
+    canvas.text(MARGIN + 8, (_TOP + bottom) / 2, "True", align=0.5, ink=STRONG, upright=True)
+    return canvas, left, bottom
+
+
+def _by_label(report: Report, matrices: np.ndarray) -> bytes | None:
     shown = weakest_classes(report, _MOST_ROWS)
+    if not shown:
+        return None
     canvas = Canvas()
     canvas.title("Confusion by label" + scope(report, shown, _MOST_ROWS))
     rows = labels(report.class_names, shown, BODY, _NAME_WIDTH)
@@ -69,14 +85,17 @@ def _by_label(report: Report, matrices: np.ndarray) -> bytes:
     # From [[tn, fp], [fn, tp]] to the order of the titles.
     counts = matrices[shown][:, ::-1, ::-1]
     for position, title in enumerate(("true pos.", "false neg.", "false pos.", "true neg.")):
-        canvas.text(left + (position + 0.5) * (WIDTH - MARGIN - left) / 4, _TOP + 16, title, align=0.5)
+        canvas.text(
+            left + (position + 0.5) * (WIDTH - MARGIN - left) / 4, _TOP + 16, title, align=0.5, ink=STRONG
+        )
     shares = _shares(counts).reshape(-1, 4)
-    _cells(canvas, counts.reshape(-1, 4), shares, rows, BODY, left, _TOP + 36, HEIGHT - MARGIN)
+    _row_names(canvas, rows, BODY, left, _TOP + 32, HEIGHT - MARGIN)
+    _cells(canvas, counts.reshape(-1, 4), shares, left, _TOP + 32, HEIGHT - MARGIN)
     return canvas.png()
 
 
 def _commonest(report: Report, cells: Confusion) -> bytes:
-    shown = commonest_confusions(cells, _MOST_ROWS)
+    shown = commonest_confusions(cells, _MOST_BARS)
     canvas = Canvas()
     canvas.title(f"Commonest confusions among {len(report.class_names):,} classes")
     if not len(shown.count):
@@ -86,9 +105,9 @@ def _commonest(report: Report, cells: Confusion) -> bytes:
     step = max(_widest(names, BODY), 100) + 16
     bars = MARGIN + 2 * step
     for position, title in enumerate(("True", "Predicted", "Count")):
-        canvas.text(MARGIN + position * step, _TOP + 18, title, shade=STRONG)
+        canvas.text(MARGIN + position * step, _TOP + 18, title, ink=STRONG)
     for row, count in enumerate(shown.count.tolist()):
-        y = _TOP + 54 + row * 36
+        y = _TOP + 50 + row * 32
         end = bars + max(2, count / shown.count[0] * (WIDTH - bars - 80))
         canvas.text(MARGIN, y, names[row])
         canvas.text(MARGIN + step, y, names[len(shown.count) + row])
@@ -97,34 +116,29 @@ def _commonest(report: Report, cells: Confusion) -> bytes:
     return canvas.png()
 
 
-def _cells(
-    canvas: Canvas,
-    counts: np.ndarray,
-    shares: np.ndarray,
-    names: list[str],
-    name_size: int,
-    left: float,
-    top: float,
-    bottom: float,
-) -> None:
-    if not names:
-        return
-    height, width = (bottom - top) / len(names), (WIDTH - MARGIN - left) / counts.shape[1]
-    size = 34 if min(height, width / 2) > 70 else BODY if width > 60 else SMALL
-    # The root keeps rare mistakes visible.
-    shades = (np.sqrt(shares) * STRONG).round().astype(int).tolist()
+def _row_names(canvas: Canvas, names: list[str], size: int, left: float, top: float, bottom: float) -> None:
     for row, name in enumerate(names):
+        canvas.text(left - 8, top + (row + 0.5) * (bottom - top) / len(names), name, size, align=1)
+
+
+def _cells(
+    canvas: Canvas, counts: np.ndarray, shares: np.ndarray, left: float, top: float, bottom: float
+) -> None:
+    height, width = (bottom - top) / len(counts), (WIDTH - MARGIN - left) / counts.shape[1]
+    size = min(int(height / 1.3), 36 if width > 150 else BODY)
+    # The root keeps rare mistakes visible.
+    shades = np.maximum((np.sqrt(shares) * 25).round().astype(int) * STRONG // 25, 5).tolist()
+    for row, values in enumerate(counts.tolist()):
         y = top + row * height
-        canvas.text(left - 8, y + height / 2, name, name_size, align=1)
-        for column, count in enumerate(counts[row].tolist()):
-            x, shade = left + column * width, shades[row][column]
-            canvas.box(x, y, x + width - 2, y + height - 2, max(shade, 5))
-            if count and len(names) <= _MOST_ROWS:
+        for column, (count, shade) in enumerate(zip(values, shades[row], strict=True)):
+            x = left + column * width
+            canvas.box(x, y, x + width, y + height, shade)
+            if count and len(counts) <= _MOST_ROWS:
                 text = _short(count)
                 # Shrunk where it would run into the next cell.
-                fitting = min(size, int(size * (width - 3) / mask(text, size).width))
+                fitting = min(size, int(size * (width - 3) / text_width(text, size)))
                 ink = PAPER if shade > 135 else INK
-                canvas.text(x + width / 2 - 1, y + height / 2 - 1, text, fitting, align=0.5, shade=ink)
+                canvas.text(x + width / 2, y + height / 2, text, fitting, align=0.5, ink=ink, paper=shade)
 
 
 def _shares(counts: np.ndarray) -> np.ndarray:
@@ -133,7 +147,7 @@ def _shares(counts: np.ndarray) -> np.ndarray:
 
 
 def _widest(texts: list[str], size: int) -> int:
-    return max((mask(text, size).width for text in texts), default=0)
+    return max((text_width(text, size) for text in texts), default=0)
 
 
 def _short(count: float) -> str:

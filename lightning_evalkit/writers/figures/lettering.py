@@ -1,10 +1,12 @@
 """Text as pixels, in a font that has its letters."""
 
+import math
 import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 
-from PIL import Image, ImageDraw, ImageFont
+import numpy as np
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 from lightning_evalkit.report.text import printable
 
@@ -21,17 +23,26 @@ SYSTEM_FONTS = (
 _PROBE_SIZE = 20
 # More than fits into any figure.
 _MOST_LETTERS = 60
-# Few shades of grey make small files.
-_SHADES = [round(shade / 51) * 51 for shade in range(256)]
+# Few shades make small files.
+SHADES = 5
 
 
 @lru_cache(maxsize=4096)
-def mask(text: str, size: int) -> Image.Image:
-    """The ink of one line. All lines of a size have the same height and baseline."""
+def mask(text: str, size: int) -> np.ndarray:
+    """The ink of one line, from 0 to SHADES. All lines of a size have the same height and baseline."""
+    if len(text) > 1 and not text.strip("0123456789."):
+        # Numbers are new in every epoch, and FreeType is slow.
+        return np.concatenate([mask(digit, size) for digit in text], axis=1)
     font = _font_for(text, size) or _built_in(size)
-    image = Image.new("L", (round(font.getlength(text)) + 1, round(size * 1.4)))
-    ImageDraw.Draw(image).text((0, round(size * 1.05)), text, fill=255, font=font, anchor="ls")
-    return image.point(_SHADES)
+    image = Image.new("L", (math.ceil(font.getlength(text)), round(size * 1.3)))
+    ImageDraw.Draw(image).text((0, size), text, fill=255, font=font, anchor="ls")
+    # Softened: TensorBoard shrinks a picture by dropping pixels, which would turn a crisp 5 into a 6.
+    ink = np.asarray(image.filter(ImageFilter.BoxBlur(0.35))) / 190
+    return (np.minimum(ink, 1) * SHADES).round().astype(np.uint8)
+
+
+def text_width(text: str, size: int) -> int:
+    return mask(text, size).shape[1]
 
 
 def labels(names: Sequence[str], indices: Sequence[int], size: int, width: int) -> list[str]:
