@@ -144,7 +144,9 @@ def _same(recording: Recording, first: int, second: int, look: bool) -> bool:
 
 
 def _place(tensor: Tensor) -> tuple[Any, ...]:
-    return tensor.data_ptr(), tensor.stride(), None if tensor.is_inference() else tensor._version
+    version = None if tensor.is_inference() else tensor._version
+    # The storage object is the same for all views. Asking for its address would force a put-off copy.
+    return tensor.untyped_storage(), tensor.storage_offset(), tensor.stride(), version
 
 
 def _with_sample_axis(call: LossCall) -> LossCall:

@@ -22,6 +22,7 @@ class ScoreCheck:
     high: float = -math.inf
     rows_sum_to_one: bool = True
     rows_are_log_probabilities: bool = True
+    evidence_of_sigmoid: float = 0.0
 
     def look_at(self, call: LossCall) -> None:
         """`call.scores` has samples on axis 0 and, for a softmax loss, classes on axis 1."""
@@ -32,6 +33,8 @@ class ScoreCheck:
             return
         self.values += scores.numel()
         self.low, self.high = min(self.low, scores.min().item()), max(self.high, scores.max().item())
+        if self.low >= 0 and self.high <= 1:
+            self.evidence_of_sigmoid += _evidence_of_sigmoid(scores)
         if call.name in SOFTMAX_LOSSES:
             self.rows += scores.numel() // scores.shape[1]
             # Wide enough for a softmax in 16 bits, also one that was widened afterwards.
@@ -45,9 +48,11 @@ class ScoreCheck:
 
     @property
     def _sigmoid_output(self) -> bool:
-        """Inside [0, 1], and either spread across it or pressed against 0, as in a sigmoid's tail."""
+        """Inside [0, 1], and with a sigmoid's last bits, or (in any precision) its spread or its tail."""
         inside = self.values >= FEWEST_VALUES and self.low >= 0 and self.high <= 1
-        return inside and (self.high - self.low > 0.5 or 100 * self.low < self.high < 0.01)
+        spread = self.values >= 8 * FEWEST_VALUES and self.high - self.low > 0.95
+        tail = 100 * self.low < self.high < 0.01
+        return inside and (self.evidence_of_sigmoid > 10 or spread or tail)
 
     def warning(self, name: str) -> str | None:
         if self.softmax_output:
@@ -73,3 +78,18 @@ class ScoreCheck:
                 'the sigmoid before the loss; to evaluate the model as it is, pass scores="probabilities".'
             )
         return None
+
+
+def _evidence_of_sigmoid(scores: torch.Tensor) -> float:
+    """Minus the log of the chance that other float32 values would look so much like a sigmoid's.
+
+    By their range, an untrained model's logits and probabilities can be alike. But a sigmoid ends in a
+    division, `1 / x`, whose result always survives two more reciprocals. Any other float with mantissa `m` in
+    [1, 2) does so with a chance of `2 / m**2` at most.
+    """
+    values = scores.flatten()[:4096].cpu().unique()
+    values = values[values > 1e-30]
+    if not torch.equal(values.reciprocal().reciprocal(), values):
+        return -math.inf
+    mantissas = 2 * torch.frexp(values).mantissa
+    return (mantissas**2 / 2).log().clamp(min=0).sum().item()

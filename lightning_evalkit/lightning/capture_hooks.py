@@ -5,7 +5,7 @@ A `TorchFunctionMode` would need no private name, but it turns off fast paths an
 
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
 from inspect import isfunction
@@ -25,6 +25,7 @@ ENDPOINTS: dict[str, tuple[Any, str]] = {
 }
 SOFTMAX_LOSSES = ("cross_entropy", "nll_loss")
 UNREDUCED = 0
+LARGE = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,13 +69,13 @@ class Recording:
                 if not _open:
                     _unpatch()
 
-    def add(self, call: LossCall) -> None:
+    def add(self, call: LossCall, copy: Callable[[Tensor], Tensor]) -> None:
         position = len(self.calls)
         self.calls.append(call)
         from_the_end = isinstance(self._wanted, int) and self._wanted < 0
         if from_the_end or self._wanted in (None, position, call.name):
             self.copies[position] = LossCall(
-                call.name, call.scores.clone(), call.target.clone(), call.ignore_index, call.maskable
+                call.name, copy(call.scores), call.target.clone(), call.ignore_index, call.maskable
             )
 
 
@@ -127,16 +128,25 @@ def _watcher(name: str) -> Callable[..., Tensor]:
             target = _record_in_graph(name, scores, target, ignore_index, maskable)
             return original(scores, target, weight, *rest)
         loss = original(*args)
-        _record(name, scores, target, ignore_index, maskable)
+        for recording in _listening():
+            recording.add(
+                LossCall(name, scores.detach(), target.detach(), ignore_index, maskable), _cheap_copy
+            )
         return loss
 
     # Else torch.compile would take this for the user's code, and compile it once per shape.
     return torch.compiler.disable(watch)
 
 
-def _record(name: str, scores: Tensor, target: Tensor, ignore_index: int, maskable: bool) -> None:
-    for recording in _listening():
-        recording.add(LossCall(name, scores.detach(), target.detach(), ignore_index, maskable))
+def _cheap_copy(scores: Tensor) -> Tensor:
+    """Copying a language model's scores takes a tenth of its step on the CPU, so put it off until a write."""
+    if scores.numel() >= LARGE and scores.is_cpu and type(scores) is Tensor:
+        storage = scores.untyped_storage()
+        # Memory that NumPy shares is not resizable, and a write through NumPy would go unnoticed.
+        if storage.resizable() and storage.nbytes() <= 2 * scores.nbytes:
+            with suppress(AttributeError, RuntimeError):
+                return torch._lazy_clone(scores)
+    return scores.clone()
 
 
 # A compiled graph never calls the functions above; only its tracing does, with fake tensors. So the tracing
@@ -149,7 +159,8 @@ _library.define(
 
 
 def _run_operator(name: str, scores: Tensor, target: Tensor, ignore_index: int, maskable: bool) -> Tensor:
-    _record(name, scores, target, ignore_index, maskable)
+    for recording in _listening():
+        recording.add(LossCall(name, scores, target, ignore_index, maskable), torch.clone)
     return target.clone(memory_format=torch.contiguous_format)
 
 
