@@ -1,0 +1,118 @@
+"""What ranks tell each other first. All then draw the same conclusions, so all raise together or none does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+from lightning_evalkit import arrays
+from lightning_evalkit.batch.checks import Evidence
+from lightning_evalkit.batch.layout import Layout
+from lightning_evalkit.merging.ids import Identities
+from lightning_evalkit.states import slices
+from lightning_evalkit.states.accumulator import Accumulator
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What the loaders say about the ranks' samples."""
+
+    # The ranks whose samples count; None for all.
+    ranks: frozenset[int] | None = None
+    # Whether dealing the ranks' samples round-robin restores the dataset's order.
+    interleaved: bool = False
+    notes: dict[str, str] = field(default_factory=dict)
+    # Whether what arrived as samples were really their tokens or pixels.
+    flattened: bool = False
+
+
+class Census(Protocol):
+    def share(self) -> Any: ...
+    def judge(self, shares: list[Any], distinct_ids: int | None) -> Verdict: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Header:
+    signature: dict[str, str] = field(default_factory=dict)
+    errors: list[str] = field(default_factory=list)
+    census: Any = None
+    layout: Layout | None = None
+    evidence: Evidence = field(default_factory=Evidence)
+    nested: bool = False
+    folded: bool = False
+    cells: int = 0
+    # The size of the held batches, or None if some samples are only in the banks.
+    held_bytes: int | None = 0
+    identities: Identities | None = None
+    slice_values: dict[str, set[str]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, accumulator: Accumulator, census: Census | None) -> Header:
+        try:
+            return cls._read(accumulator, census)
+        except Exception as error:
+            return cls(
+                errors=[*accumulator.errors, f"The states could not be read: {type(error).__name__}: {error}"]
+            )
+
+    @classmethod
+    def _read(cls, accumulator: Accumulator, census: Census | None) -> Header:
+        accumulator.flush()
+        header = cls(accumulator.needs.signature(), accumulator.errors, census and census.share())
+        layout, held = accumulator.layout, accumulator.held
+        if layout is None:
+            return header
+        values: dict[str, set[str]] = {name: set() for name in layout.groups}
+        for name, value in filter(None, accumulator.banks):
+            values[name].add(value)
+        for batch in held:
+            for name, keys in batch.groups.items():
+                values[name] |= slices.slice_values(arrays.to_host(keys))
+        return replace(
+            header,
+            layout=layout,
+            evidence=Evidence.merged([accumulator.evidence]),
+            nested=accumulator.nested,
+            folded=any(
+                bank.scores is not None and bank.scores.folded_as for bank in accumulator.banks.values()
+            ),
+            cells=accumulator.num_rows * layout.width,
+            held_bytes=None if accumulator.banks else sum(batch.nbytes for batch in held),
+            identities=Identities.of(accumulator.banked_ids, held) if layout.has_ids else None,
+            slice_values=values,
+        )
+
+
+def raise_together(errors: Sequence[Sequence[str]]) -> None:
+    """`errors` has a list for each rank."""
+    failed = [rank for rank, own in enumerate(errors) if own]
+    if failed:
+        others = f" (and on {len(failed) - 1} more)" if len(failed) > 1 else ""
+        raise ValueError((f"On rank {failed[0]}{others}: " if len(errors) > 1 else "") + errors[failed[0]][0])
+
+
+def common_layout(headers: Sequence[Header]) -> Layout | None:
+    """None if no rank has a sample."""
+    raise_together([header.errors for header in headers])
+    first = headers[0].signature
+    for rank, header in enumerate(headers):
+        for name in {**first, **header.signature}:
+            if first.get(name) != header.signature.get(name):
+                raise _disagreement(name, 0, first.get(name), rank, header.signature.get(name))
+    layouts = [(rank, header.layout) for rank, header in enumerate(headers) if header.layout is not None]
+    for rank, layout in layouts:
+        first_rank, expected = layouts[0]
+        if str(layout) != str(expected):
+            raise _disagreement("the task", first_rank, expected, rank, layout)
+        for name, value in vars(layout).items():
+            if value != getattr(expected, name):
+                raise _disagreement(name, first_rank, getattr(expected, name), rank, value)
+    return layouts[0][1] if layouts else None
+
+
+def _disagreement(what: str, rank: int, value: object, other_rank: int, other: object) -> ValueError:
+    return ValueError(
+        f"The ranks disagree on {what}: rank {rank} has {value!s:.300}, but rank {other_rank} has {other!s:.300}. "
+        "Give every rank the same metrics and options, and predictions of the same form."
+    )

@@ -1,0 +1,1 @@
+"""What accumulates during an epoch. Every state merges by sum or by concatenation."""
