@@ -26,6 +26,7 @@ _HOMES = {
 
 __all__ = [  # noqa: F405
     "AUROC",
+    "MCC",
     "Accuracy",
     "AveragePrecision",
     "BalancedAccuracy",
@@ -42,7 +43,6 @@ __all__ = [  # noqa: F405
     "FBetaScore",
     "Jaccard",
     "LogLoss",
-    "MCC",
     "MeanMetric",
     "Precision",
     "Recall",

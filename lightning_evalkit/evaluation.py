@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from lightning_evalkit.analysis.assembly import assemble
+from lightning_evalkit.analysis.mistakes import with_mistakes
 from lightning_evalkit.analysis.thresholds import Goal
 from lightning_evalkit.formulas.scale import Cuts
 from lightning_evalkit.merging import Census, merge
@@ -57,7 +59,7 @@ class Evaluation(Accumulator):
     def compute(self, ranks: Ranks, census: Census | None = None) -> Report | None:
         """None if no rank has a sample. Warnings are left in the report's notes."""
         with timed(show=ranks.rank == 0), np.errstate(all="ignore"):
-            dataset = merge(self, ranks, census, grid=True)
+            dataset = merge(self, ranks, census, grid=True, excerpt=partial(with_mistakes, self.plan.cuts))
             if dataset is None:
                 return None
             report, self.tuned = assemble(dataset, self.plan, self._goal)

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import repeat
 
 import numpy as np
 
 from lightning_evalkit.analysis.curves import curves
+from lightning_evalkit.analysis.findings import findings
+from lightning_evalkit.analysis.intervals import intervals
+from lightning_evalkit.analysis.mistakes import most_confident
 from lightning_evalkit.analysis.thresholds import Goal
 from lightning_evalkit.formulas.scale import Cuts
 from lightning_evalkit.merging import Dataset, Merged
@@ -17,8 +21,10 @@ from lightning_evalkit.metrics.plan import Plan, check_not_all_ignored
 from lightning_evalkit.metrics.registry import recipe
 from lightning_evalkit.report import Confusion, Predictions, Reliability, Report, Result
 from lightning_evalkit.states.scores import Ranking
+from lightning_evalkit.states.slices import SliceKey, split
 from lightning_evalkit.states.sums import CalibrationBins
 from lightning_evalkit.states.tallies import ConfusionCounts
+from lightning_evalkit.work import progress
 
 
 def assemble(dataset: Dataset, plan: Plan, goal: Goal | None) -> tuple[Report, Cuts | None]:
@@ -37,6 +43,11 @@ def assemble(dataset: Dataset, plan: Plan, goal: Goal | None) -> tuple[Report, C
         report.curves = curves(whole.states[Ranking()], layout, whole.kind)
     for (group, value), part in dataset.slices.items():
         report.slices.setdefault(group, {})[value] = _scored(part, metrics, plan)[0]
+    report.flattened = dataset.verdict.flattened
+    report.findings = findings(report, dataset, plan.counts(layout))
+    report.mistakes = most_confident(dataset.excerpts)
+    if plan.analyses.intervals:
+        _add_intervals(report, dataset, plan)
     if plan.analyses.save_predictions and dataset.rows is not None:
         report.predictions = Predictions(**vars(dataset.rows))
     return report, None if goal is None else _tune(report, whole, plan, goal)
@@ -67,6 +78,16 @@ def _scored(merged: Merged, metrics: dict[str, Metric], plan: Plan) -> tuple[Rep
     elif ConfusionCounts() in merged.states:
         report.confusion = _filled_cells(merged.states[ConfusionCounts()])
     return report, outcomes
+
+
+def _add_intervals(report: Report, dataset: Dataset, plan: Plan) -> None:
+    keys: list[SliceKey] = [None, *dataset.slices]
+    samples = zip(keys, repeat(None)) if dataset.rows is None else split(dataset.rows)
+    for key, rows in progress(samples, len(keys), "Intervals"):
+        part, merged = (report, dataset.whole) if key is None else (report.slice(*key), dataset.slices[key])
+        part.confidence = plan.analyses.intervals
+        for name, (bounds, method) in intervals(part.results, merged, rows, dataset, plan).items():
+            part.results[name] = replace(part.results[name], interval=bounds, interval_method=method)
 
 
 def _result(outcome: Outcome, metric: Metric) -> Result:

@@ -21,8 +21,8 @@ class RankTable:
     negatives: np.ndarray
     # Where the thresholds of a report's grid are.
     grid: np.ndarray | None = None
-    # Whether a tie can hide an order, as the scores were folded into a histogram.
-    folded: bool = False
+    # If the scores were folded into a histogram, the bits that each lost. Then a tie can hide an order.
+    dropped_bits: int | None = None
 
     @property
     def tp(self) -> np.ndarray:
@@ -49,7 +49,7 @@ def auroc(table: RankTable) -> np.ndarray:
 def auroc_error_bound(table: RankTable) -> np.ndarray:
     """Each pair that shares a histogram cell was counted half, and is really 0, half or 1."""
     tied = _weighted_sum(table.hits, table.fp - table.fp_above)
-    return table.folded * tied / (2 * table.positives * table.negatives)
+    return bool(table.dropped_bits) * tied / (2 * table.positives * table.negatives)
 
 
 def weighted_pairwise_auroc(

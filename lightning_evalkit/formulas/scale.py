@@ -17,6 +17,16 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
         return 1 / (1 + np.exp(-logits.astype(float)))
 
 
+def _reaching(logits: np.ndarray) -> np.ndarray:
+    """Probabilities that, given as thresholds, still let these logits through after rounding."""
+    probabilities = sigmoid(logits)
+    for bits in range(53, 40, -1):
+        probabilities = np.where(
+            logit(probabilities) > logits, probabilities * (1 - 2.0**-bits), probabilities
+        )
+    return probabilities
+
+
 class Cuts(NamedTuple):
     """One threshold, or one per label, on both scales: a probability alone cannot tell logit 40 from 41."""
 
@@ -26,7 +36,7 @@ class Cuts(NamedTuple):
     @classmethod
     def at(cls, values: float | tuple[float, ...] | np.ndarray, kind: str = "probabilities") -> Cuts:
         given = np.atleast_1d(np.asarray(values, float))
-        pair = (sigmoid(given), given) if kind == "logits" else (given, logit(given.clip(0, 1)))
+        pair = (_reaching(given), given) if kind == "logits" else (given, logit(given.clip(0, 1)))
         return cls(*(tuple(scale.tolist()) for scale in pair))
 
     def shown(self, per_label: bool) -> float | list[float]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +22,9 @@ from lightning_evalkit.states.slices import SliceKey
 from lightning_evalkit.sync import Ranks
 from lightning_evalkit.work import progress
 
+# From the items picked so far and a further batch, with its layout and kind, to the items to keep.
+Excerpt = Callable[[list[Any], Batch, Layout, str], list[Any]]
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
@@ -31,6 +34,7 @@ class Dataset:
     slices: dict[tuple[str, str], Merged]
     # Every sample, where an analysis asked for them and they fit in memory.
     rows: Batch | None
+    excerpts: list[Any]
     nested: bool
     folded: bool
     verdict: Verdict
@@ -47,6 +51,7 @@ class _Terms:
     nested: bool
     folded: bool
     cells: int
+    all_held: bool
     gathers_rows: bool
     # For each rank, which held samples count; None for all.
     counting: list[np.ndarray] | None
@@ -57,18 +62,26 @@ class _Contribution:
     errors: list[str] = field(default_factory=list)
     parcels: list[Parcel] = field(default_factory=list)
     rows: Batch | None = None
+    excerpts: list[Any] = field(default_factory=list)
 
 
 def merge(
-    accumulator: Accumulator, ranks: Ranks, census: Census | None = None, grid: bool = False
+    accumulator: Accumulator,
+    ranks: Ranks,
+    census: Census | None = None,
+    grid: bool = False,
+    excerpt: Excerpt | None = None,
 ) -> Dataset | None:
-    """None if no rank has a sample. The accumulator keeps its content. `grid` adds the thresholds of curves."""
+    """None if no rank has a sample. The accumulator keeps its content.
+
+    `grid` adds the thresholds of curves. `excerpt` picks from each batch what all ranks should learn of it.
+    """
     terms = _agree(ranks.gather(Header.of(accumulator, census)), accumulator, census)
     if terms is None:
         return None
     own, shares = _Contribution(), []
     try:
-        shares, own.rows = _shares(accumulator, terms, ranks.rank)
+        shares = _shares(accumulator, terms, ranks.rank, excerpt if terms.all_held else None, own)
         own.parcels = [share.parcel(ranks.size > 1) for share in shares]
     except Exception as error:
         if ranks.size == 1:
@@ -79,18 +92,19 @@ def merge(
     for index, share in enumerate(shares):
         share.receive([each.parcels[index] for each in contributions], terms.cells, grid and index == 0)
     failure = _count(shares, ranks)
-    failures, *_ = summed = _sum_over_ranks(
+    failures, *summed = _sum_over_ranks(
         [failure, *(part for share in shares for part in share.addends())], ranks
     )
     if failures[0]:
         raise ValueError(
             f"Ranking the scores failed on {failures[0]} of the ranks. If memory ran out, lower max_score_bytes."
         )
-    sums = iter(summed[1:])
+    sums = iter(summed)
     whole, *parts = (share.merged(sums) for share in shares)
     rows = _in_dataset_order([each.rows for each in contributions if each.rows is not None], terms.verdict)
     by_key = {key: part for key, part in zip(terms.keys[1:], parts, strict=True) if key and part.num_samples}
-    return Dataset(whole, by_key, rows, terms.nested, terms.folded, terms.verdict)
+    excerpts = [item for each in contributions for item in each.excerpts]
+    return Dataset(whole, by_key, rows, excerpts, terms.nested, terms.folded, terms.verdict)
 
 
 def _agree(headers: list[Header], accumulator: Accumulator, census: Census | None) -> _Terms | None:
@@ -125,12 +139,15 @@ def _agree(headers: list[Header], accumulator: Accumulator, census: Census | Non
         nested=nested,
         folded=any(header.folded for header in headers),
         cells=sum(header.cells for header in headers),
+        all_held=None not in held,
         gathers_rows=fits and accumulator.needs.needs_rows(layout, nested),
         counting=counting,
     )
 
 
-def _shares(accumulator: Accumulator, terms: _Terms, rank: int) -> tuple[list[Share], Batch | None]:
+def _shares(
+    accumulator: Accumulator, terms: _Terms, rank: int, excerpt: Excerpt | None, own: _Contribution
+) -> list[Share]:
     """This rank's part of each slice, with the held batches added to a copy of the banks."""
     layout, needs = terms.layout, accumulator.needs
     banks: dict[SliceKey, Bank] = {}
@@ -141,8 +158,11 @@ def _shares(accumulator: Accumulator, terms: _Terms, rank: int) -> tuple[list[Sh
         for batch in _counting(held, terms.counting and terms.counting[rank]):
             deposit(banks, batch, layout, needs, (terms.kind,))
             kept += [batch] * terms.gathers_rows
+            if excerpt is not None:
+                own.excerpts = excerpt(own.excerpts, batch, layout, terms.kind)
+    own.rows = Batch.join(kept) if kept else None
     everything = [banks.get(key) or Bank(layout, needs.specs(layout, key is not None)) for key in terms.keys]
-    return [Share(bank, terms.kind, terms.folded) for bank in everything], Batch.join(kept) if kept else None
+    return [Share(bank, terms.kind, terms.folded) for bank in everything]
 
 
 def _counting(held: Iterable[Batch], counts: Any) -> Iterator[Batch]:

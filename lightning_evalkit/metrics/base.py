@@ -161,6 +161,11 @@ class Metric(nn.Module):
         """ "wilson" or "delong" where that gives the interval of unweighted samples."""
         return None
 
+    @property
+    def _curve_points(self) -> int:
+        """How many thresholds of each class a bootstrap of a ranking metric keeps."""
+        return 2048
+
     def _trials(self, layout: Layout, *states: Any) -> float:
         """The denominator of a proportion, for Wilson's interval."""
         raise NotImplementedError

@@ -50,13 +50,17 @@ class _RankMetric(Metric):
     def _columns(self, tables: Iterable[RankTable]) -> _Columns:
         # In one pass, as a bootstrap makes its tables one at a time.
         rows = [
-            (self._formula(table), table.positives, self._bound(table) if table.folded else None)
+            (
+                self._formula(table),
+                table.positives,
+                None if table.dropped_bits is None else self._bound(table),
+            )
             for table in tables
         ]
         values, support, bounds = zip(*rows, strict=True)
-        bounded = any(bound is not None for bound in bounds)
-        known = np.array([0 if bound is None else bound for bound in bounds]) if bounded else None
-        return _Columns(np.array(values).T, np.array(support).T, known)
+        return _Columns(
+            np.array(values).T, np.array(support).T, None if bounds[0] is None else np.array(bounds)
+        )
 
     def _defined(self, layout: Layout, values: np.ndarray) -> tuple[np.ndarray, str, np.ndarray]:
         """The values to report, and the cause and places of a warning."""
@@ -113,6 +117,11 @@ class AUROC(_RankMetric):
 
     def _bound(self, table: RankTable) -> np.ndarray | None:
         return formulas.auroc_error_bound(table) * formulas.partial_scale(self.max_fpr or 1)
+
+    @property
+    def _curve_points(self) -> int:
+        # The whole area is smooth enough for a coarse curve.
+        return 256 if self.max_fpr is None else super()._curve_points
 
     def _closed_form(self, layout: Layout, nested: bool) -> str | None:
         return "delong" if layout.task == "binary" and self.max_fpr is None and not nested else None

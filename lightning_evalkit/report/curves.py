@@ -17,6 +17,14 @@ class Reliability:
     observed: np.ndarray
     count: np.ndarray
 
+    @classmethod
+    def from_grid(cls, tp: np.ndarray, fp: np.ndarray) -> "Reliability":
+        hits, rows = (-np.diff(np.append(side[:-1], 0)).reshape(10, -1) for side in (tp, tp + fp))
+        middles = (GRID[:-1] + np.diff(GRID) / 2).reshape(10, -1)
+        count = rows.sum(1)
+        used = count > 0
+        return cls((rows * middles).sum(1)[used] / count[used], hits.sum(1)[used] / count[used], count[used])
+
 
 @dataclass(frozen=True, eq=False)
 class Curve:
@@ -59,16 +67,7 @@ class Curve:
 
     def reliability(self) -> Reliability | None:
         """Ten bins read off the grid: sizes and outcomes are exact, the means are within 0.005."""
-        if self.grid is None:
-            return None
-        tp, fp = self.on_grid()
-        hits, rows = (-np.diff(np.append(side[:-1], 0)).reshape(10, -1) for side in (tp, tp + fp))
-        middles = (GRID[:-1] + np.diff(GRID) / 2).reshape(10, -1)
-        count = rows.sum(1)
-        used = count > 0
-        return Reliability(
-            (rows * middles).sum(1)[used] / count[used], hits.sum(1)[used] / count[used], count[used]
-        )
+        return None if self.grid is None else Reliability.from_grid(*self.on_grid())
 
     def _corners(self) -> tuple[np.ndarray, np.ndarray]:
         tp = np.r_[0, np.column_stack([self.tp_above, self.tp]).ravel(), self.positives]

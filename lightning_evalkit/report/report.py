@@ -41,6 +41,8 @@ class Report(Mapping[str, Any]):
     # The bins behind `calibration_error`, where it was asked for.
     reliability: Reliability | None = None
     ignore_index: int | None = None
+    # Whether what arrived as samples were really their tokens or pixels, which no test may treat as independent.
+    flattened: bool = False
     threshold: float | list[float] | None = None
     tuned_threshold: float | list[float] | None = None
     confidence: float | None = None

@@ -22,6 +22,8 @@ from lightning_evalkit.states.slices import SliceKey
 # Small batches wait until they hold this many scores: a pass costs little more for a block than for one batch.
 BLOCK = 2**17
 _MOST_PENDING = 1024
+# Wider scores are not held just to say how confident the mistakes were.
+_MOST_COLUMNS_FOR_MISTAKES = 1024
 
 
 class Needs(Protocol):
@@ -146,9 +148,7 @@ class Accumulator:
         if not (layout.has_ids or layout.groups or resampled):
             self._bank([batch], layout)
             return
-        if layout.task == "multiclass" and not (
-            analyses.save_predictions or layout.has_ids or self._needs_scores()
-        ):
+        if layout.task == "multiclass" and not (analyses.save_predictions or self._needs_scores(layout)):
             batch = replace(batch, scores=None)
         self.held.append(batch.copy())
         self._held_bytes += batch.nbytes
@@ -157,8 +157,9 @@ class Accumulator:
             self.banked_ids += [arrays.to_host(part.ids) for part in held if part.ids is not None]
             self._bank((held.pop() for _ in range(len(held))), layout)
 
-    def _needs_scores(self) -> bool:
-        return any(spec.needs_scores for spec in self._specs)
+    def _needs_scores(self, layout: Layout) -> bool:
+        lists_mistakes = layout.has_ids and layout.columns <= _MOST_COLUMNS_FOR_MISTAKES
+        return lists_mistakes or any(spec.needs_scores for spec in self._specs)
 
     def _bank(self, batches: Iterable[Batch], layout: Layout) -> None:
         for batch in batches:

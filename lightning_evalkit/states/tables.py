@@ -104,7 +104,7 @@ class TableBuilder:
                 positives=hits.sum(dtype=float),
                 negatives=np.float64(negatives[0, 0]),
                 grid=grid,
-                folded=bool(self._bits and self._bits[index]),
+                dropped_bits=None if self._bits is None else self._bits[index],
             )
             for index, (thresholds, hits, negatives, grid) in enumerate(columns)
         ]

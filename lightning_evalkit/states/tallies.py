@@ -81,11 +81,14 @@ class ClassCounts(Tally):
     def shape(self, layout: Layout) -> tuple[int, ...]:
         return (4, layout.width)
 
+    def predictions(self, batch: Batch, layout: Layout, kind: str) -> Array:
+        return batch.predicted if layout.task == "multiclass" else fired(batch, self.cuts, kind)
+
     def add(self, total: Array, batch: Batch, layout: Layout, kind: str) -> None:
+        positive = self.predictions(batch, layout, kind)
         if layout.task == "multiclass":
-            self._add_classes(total, batch, batch.predicted)
+            self._add_classes(total, batch, positive)
             return
-        positive = fired(batch, self.cuts, kind)
         for index, mask in enumerate((positive & batch.target, positive, batch.target)):
             total[index] += arrays.column_sums(mask, batch.weights)
         if batch.valid is not None:
@@ -119,14 +122,14 @@ class TopCounts(ClassCounts):
     k: int = 2
     needs_scores = True
 
-    def add(self, total: Array, batch: Batch, layout: Layout, kind: str) -> None:
+    def predictions(self, batch: Batch, layout: Layout, kind: str) -> Array:
         scores, target = batch.scores, batch.target
         own = arrays.pick(scores, target)[:, None]
         # scikit-learn gives a tie to the higher class.
         later = arrays.positions(layout.num_classes, target) > target[:, None]
         ahead = ((scores > own) | ((scores == own) & later)).sum(1)
         other = (target + 1) % layout.num_classes
-        self._add_classes(total, batch, arrays.library(target).where(ahead < self.k, target, other))
+        return arrays.library(target).where(ahead < self.k, target, other)
 
 
 @dataclass(frozen=True)
@@ -154,7 +157,7 @@ class WholeSamples(Tally):
         return (2,)
 
     def add(self, total: Array, batch: Batch, layout: Layout, kind: str) -> None:
-        predicted = batch.predicted if layout.task == "multiclass" else fired(batch, self.cuts, kind)
+        predicted = ClassCounts(self.cuts).predictions(batch, layout, kind)
         valid = batch.target == batch.target if batch.valid is None else batch.valid
         wrong, counted = (
             mask.reshape(len(mask), -1).any(1) for mask in ((predicted != batch.target) & valid, valid)

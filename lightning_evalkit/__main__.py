@@ -1,0 +1,5 @@
+import sys
+
+from lightning_evalkit.cli import main
+
+sys.exit(main())
