@@ -21,7 +21,7 @@ class Archive:
 
     def add(self, publication: Publication, folder: str) -> None:
         for entry in publication.entries:
-            series, report = f"{folder}/{entry.key}", entry.report
+            series, report = f"{folder}/reports/{entry.key}", entry.report
             path = unused_path(f"{series}/{publication.moment}", ".json")
             if self._bulk < MOST_BULK_BYTES:
                 report.save(path)

@@ -35,6 +35,14 @@ def ascii_key(key: str) -> str:
     )
 
 
+def shortened(key: str, most: int) -> str:
+    """A key of at most `most` characters that keeps both its ends."""
+    if len(key) <= most:
+        return key
+    half = (most - 2 * _DIGEST_BYTES - 2) // 2
+    return f"{_with_digest(key[:half], key)}.{key[-half:]}"
+
+
 def _with_digest(readable: str, name: str) -> str:
     digest = hashlib.blake2s(name.encode(errors="surrogatepass"), digest_size=_DIGEST_BYTES).hexdigest()
     return f"{readable or '_'}.{digest}"

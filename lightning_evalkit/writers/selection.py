@@ -42,7 +42,8 @@ def curve_classes(report: Report, most: int) -> list[int]:
     if not report.curves:
         return []
     names = report.class_names
-    order = weakest_classes(report, max(most, len(names) - 1))
+    # All classes are ranked, because the weakest may have no curve.
+    order = dict.fromkeys([*weakest_classes(report, max(most, len(names) - 1)), *range(len(names))])
     found = ((index, report.curves.get(names[index])) for index in order)
     return list(islice((i for i, curve in found if curve and curve.positives and curve.negatives), most))
 

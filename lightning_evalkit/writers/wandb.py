@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 
 from lightning_evalkit.report import Report
+from lightning_evalkit.writers.names import shortened
 from lightning_evalkit.writers.publication import Publication
 from lightning_evalkit.writers.selection import MATRIX_CLASSES, PR, ROC, curve_classes, most_curves, scope
 from lightning_evalkit.writers.tables import MOST_ROWS
 
 # W&B's charts show no more rows than this.
 _MOST_POINTS = 10_000
+# A table becomes an artifact named after the run and the key, in at most 128 characters.
+_LONGEST_KEY = 70
 
 
 def write_wandb(logger: Any, publication: Publication) -> None:
@@ -22,7 +25,7 @@ def write_wandb(logger: Any, publication: Publication) -> None:
     for entry in publication.entries:
         media.update((f"{entry.key}/{name}", chart) for name, chart in _charts(entry.report, entry.key))
     # Through the logger, which adds its prefix and the step.
-    logger.log_metrics(media, publication.step)
+    logger.log_metrics({shortened(key, _LONGEST_KEY): item for key, item in media.items()}, publication.step)
 
 
 def _charts(report: Report, key: str) -> Iterator[tuple[str, Any]]:
