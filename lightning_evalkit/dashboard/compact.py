@@ -15,12 +15,12 @@ def plain(value: float | None) -> float | str | None:
     return float(value)
 
 
-def rounded(values: Any, digits: int = 8, size: np.ndarray | None = None) -> np.ndarray:
+def rounded(values: Any, digits: int = 8, size: np.ndarray | None = None, way: Any = np.round) -> np.ndarray:
     """To `digits` significant digits of `size`, which is the values themselves by default."""
     values = np.asarray(values, np.float64)
     with np.errstate(all="ignore"):
         scale = 10.0 ** (digits - 1 - np.floor(np.log10(np.abs(values if size is None else size))))
-        short = np.round(values * scale) / scale
+        short = way(values * scale) / scale
     return np.where(np.isfinite(short), short, values)
 
 

@@ -48,6 +48,8 @@ class EvaluationPlugin(TBPlugin):
         entries = []
         for run, tags in self._provider.list_blob_sequences(**self._scope(request)).items():
             for tag, series in tags.items():
+                if series.max_step is None:  # Purged by a writer that restarted at an earlier step.
+                    continue
                 try:
                     header = record.read_header(series.plugin_content)
                 except record.Unreadable as error:

@@ -27,7 +27,8 @@ def thinned(
     kept[others] = True
 
     exact = curve.thresholds[kept].astype(np.float64)
-    short = np.where(fixed[kept], exact, rounded(exact, 6, np.minimum(exact, 1 - exact)))
+    # Downwards, so that the score behind a threshold still lies at or above it.
+    short = np.where(fixed[kept], exact, rounded(exact, 6, np.minimum(exact, 1 - exact), np.floor))
     # Rounding must not make two thresholds look alike, or swap them.
     merged = np.diff(short) >= 0
     if merged.any():
@@ -44,6 +45,7 @@ def thinned(
     return {
         "thresholds": columns[0].tolist(),
         **{name: counts(column) for name, column in zip(names, columns[1:], strict=True)},
+        "grid": curve.grid is not None,
         "positives": positives,
         "negatives": negatives,
     }

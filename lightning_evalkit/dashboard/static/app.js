@@ -1,6 +1,6 @@
 // Holds the user's choices, loads the records that they call for, and draws.
 
-import { decode } from "./content.js";
+import { decode, shownClass } from "./content.js";
 import { controls } from "./controls.js";
 import { h } from "./dom.js";
 import { select, timeline } from "./timeline.js";
@@ -9,7 +9,8 @@ import { look } from "./widgets.js";
 
 const SELECTING = ["runs", "stage", "loader", "when", "metric"];
 const CACHED = 12;
-const DAMAGED = "This evaluation's record is damaged. Evaluate again to replace it.";
+const DAMAGED = { problem: "This evaluation's record is damaged. Evaluate again to replace it." };
+const FAILED = { problem: "This evaluation did not load. Trying again.", failed: true };
 
 // `load(entry)` gives a record's content, or {problem}, and rejects if it is worth another try.
 export function start(load, { sideBar }) {
@@ -30,7 +31,9 @@ export function start(load, { sideBar }) {
   }
 
   function set(changes) {
-    view = { ...view, state: { ...view.state, ...changes } };
+    // The weakest class differs between epochs: stay with the one on show.
+    const kept = "when" in changes && view.panels.length > 0 && { className: shownClass(view) };
+    view = { ...view, state: { ...view.state, ...kept, ...changes } };
     if (SELECTING.some((key) => key in changes)) reselect();
     else draw();
   }
@@ -44,8 +47,9 @@ export function start(load, { sideBar }) {
     return found;
   }
 
-  // A run keeps its colour for as long as it is ticked.
+  // A run keeps its colour for as long as it is ticked, but one alone gets the first.
   function styled(tracks) {
+    if (tracks.length === 1) slots.clear();
     for (const run of slots.keys()) if (!tracks.some((track) => track.run === run)) slots.delete(run);
     for (const { run } of tracks.filter((track) => !slots.has(track.run))) {
       slots.set(run, [...tracks.keys()].find((slot) => ![...slots.values()].includes(slot)));
@@ -60,14 +64,11 @@ export function start(load, { sideBar }) {
     if (loading) return;
     loading = true;
     main.node.setAttribute("aria-busy", true);
-    try {
-      for (let loaded; loaded !== view.choice; ) {
-        loaded = view.choice;
-        const tracks = await Promise.all(loaded.tracks.map(async (t) => ({ ...t, ...(t.entry && (await read(t.entry))) })));
-        draw({ tracks, panels: tracks.filter((track) => track.content), offline: false });
-      }
-    } catch {
-      draw({ offline: true });
+    const fill = async (track) => ({ ...track, ...(track.entry && (await read(track.entry).catch(() => FAILED))) });
+    for (let loaded; loaded !== view.choice; ) {
+      loaded = view.choice;
+      const tracks = await Promise.all(loaded.tracks.map(fill));
+      draw({ tracks, panels: tracks.filter((track) => track.content) });
     }
     loading = false;
     main.node.setAttribute("aria-busy", false);
@@ -76,10 +77,10 @@ export function start(load, { sideBar }) {
   return {
     show(headers) {
       entries = timeline(headers.filter((header) => !header.problem));
-      view = { ...view, unreadable: headers.filter((header) => header.problem) };
+      view = { ...view, offline: false, unreadable: headers.filter((header) => header.problem) };
       reselect();
     },
-    isOffline: () => view.offline,
+    needsRetry: () => view.offline || view.tracks.some((track) => track.failed),
     goOffline: () => draw({ offline: true }),
   };
 }
@@ -88,6 +89,6 @@ function parsed(stored) {
   try {
     return stored.problem ? { problem: String(stored.problem) } : { content: decode(stored) };
   } catch {
-    return { problem: DAMAGED };
+    return DAMAGED;
   }
 }

@@ -71,11 +71,13 @@ function large(view, content, options) {
   return [
     h("div.large", {},
       matrix(content, rows, across, options),
-      h("figure", {},
-        overview(confusion, frame, (centre) => view.set({ focus: "order", centre })),
-        hint(`All ${amount(size)} classes. Click to look closer.`),
+      h("div.beside", {},
+        h("figure", {},
+          overview(confusion, frame, (centre) => view.set({ focus: "order", centre })),
+          hint(`All ${amount(size)} classes, with right answers in blue and mistakes in orange. Click to look closer.`),
+        ),
+        table(view, "confusions", heads, errors, { size: 8, order: { by: "number count", descending: true } }),
       ),
-      table(view, "confusions", heads, errors),
     ),
     largest_left_out > 0 &&
       hint(`Too many cells to keep: a dot stands for a count of at most ${amount(largest_left_out)}, which is part of "others".`),

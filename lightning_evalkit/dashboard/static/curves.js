@@ -24,8 +24,9 @@ export function curves(view) {
   }
   const options = named(names.includes(name) ? names : [name, ...names]);
   const tools = [
-    h("label.pick", {}, panels[0].content.task === "binary" ? "Positive class" : `Show ${panels[0].content.noun[0]}`,
-      dropdown("Class", options, name, (className) => set({ className }))),
+    options.length === 1
+      ? hint(`Positive class: ${name}`)
+      : h("label.pick", {}, `Show ${panels[0].content.noun[0]}`, dropdown("Class", options, name, (className) => set({ className }))),
     checkbox("Zoom to the corner", Boolean(state.zoom), (zoom) => set({ zoom })),
   ];
   return card("Curves", tools,

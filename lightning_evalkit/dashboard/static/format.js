@@ -29,8 +29,8 @@ export function percent(share) {
 
 export function probability(value) {
   if (Number(value.toFixed(2)) === value) return value.toFixed(2);
-  if (value < 1e-4) return value.toExponential(3);
-  return String(Number(value.toPrecision(value > 0.999 ? 12 : 6)));
+  const short = Number(value.toPrecision(value > 0.9 ? 12 : 7));
+  return value < 1e-4 ? short.toExponential() : String(short);
 }
 
 export const byName = new Intl.Collator("en", { numeric: true }).compare;

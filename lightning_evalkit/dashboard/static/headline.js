@@ -39,7 +39,7 @@ function tile(name, panels) {
   const remarks = [[...averages].join(" / "), !rows[0].metric.higher && "lower is better"].filter(Boolean);
   return h("div.tile", { "data-metric": name },
     h("h2", { title: name }, name, " ", h("small", {}, remarks.join(", "))),
-    rows.map(row),
+    h("div", {}, rows.map(row)),
   );
 }
 

@@ -58,10 +58,7 @@ export function curvePlot(kind, shown, { state, set, panels }) {
 
 // The report's exact areas. One taken from the kept thresholds would be off.
 function areas(name, shown) {
-  const area = ({ content, curve, entry }) =>
-    content.task === "binary"
-      ? entry.metrics.find((metric) => metric.name === name)?.value
-      : content.results.get(name)?.per_class?.[curve.class];
+  const area = ({ content, curve }) => content.results.get(name)?.per_class?.[curve.class];
   const known = shown.filter((run) => Number.isFinite(area(run)));
   const value = (run) => h("span.area", {}, shown.length > 1 && swatch(run.style), score(area(run)));
   return known.length > 0 && [name, known.map(value)];

@@ -43,7 +43,7 @@ export async function render() {
     if (known === null || (!document.hidden && document.body.offsetWidth)) {
       try {
         const text = await (await fetch("index")).text();
-        if (text !== known || app.isOffline()) app.show(JSON.parse(text));
+        if (text !== known || app.needsRetry()) app.show(JSON.parse(text));
         known = text;
       } catch {
         app.goOffline();

@@ -4,8 +4,6 @@ import { h } from "./dom.js";
 import { amount, byName } from "./format.js";
 import { search } from "./widgets.js";
 
-const PAGE = 12;
-
 function sorted(rows, column, descending) {
   const keyed = rows.map((row) => [column.value(row), row]);
   const compare = column.text ? byName : (a, b) => (a > b) - (a < b);
@@ -15,21 +13,21 @@ function sorted(rows, column, descending) {
 }
 
 // A column is {title, value(row), cell(row), text}. Tables of one `name` share their order, so runs line up.
-export function table({ state, set }, name, columns, rows, { footer, order } = {}) {
+export function table({ state, set }, name, columns, rows, { footer, order, size = 12 } = {}) {
   const key = `table ${name}`;
   const { by, descending, page = 0, query = "" } = { ...order, ...state[key] };
   const change = (changes) => set({ [key]: { by, descending, query, page: 0, ...changes } });
   const id = (column) => `${column.text ? "text" : "number"} ${column.title}`;
-  const long = rows.length > PAGE;
+  const long = rows.length > size;
 
   const texts = columns.filter((column) => column.text);
   const matches = (row) => texts.some((column) => column.value(row).toLowerCase().includes(query.toLowerCase()));
   const found = long && query ? rows.filter(matches) : rows;
   const sorter = columns.find((column) => id(column) === by);
   const ordered = sorter ? sorted(found, sorter, descending) : found;
-  const last = Math.max(Math.ceil(found.length / PAGE) - 1, 0);
+  const last = Math.max(Math.ceil(found.length / size) - 1, 0);
   const current = Math.min(page, last);
-  const visible = ordered.slice(current * PAGE, (current + 1) * PAGE);
+  const visible = ordered.slice(current * size, (current + 1) * size);
 
   const head = (column) => {
     const direction = column === sorter ? (descending ? "descending" : "ascending") : null;
@@ -40,7 +38,7 @@ export function table({ state, set }, name, columns, rows, { footer, order } = {
     h("tr", {}, columns.map((column) => h(column.text ? "td.text" : "td", {}, (column.cell ?? column.value)(row))));
   const turn = (label, text, to) =>
     h("button", { "aria-label": label, "aria-disabled": to < 0 || to > last, onclick: () => change({ page: Math.min(Math.max(to, 0), last) }) }, text);
-  const range = `${amount(current * PAGE + 1)}–${amount(current * PAGE + visible.length)} of ${amount(found.length)}`;
+  const range = `${amount(current * size + 1)}–${amount(current * size + visible.length)} of ${amount(found.length)}`;
 
   return h("div.table", {},
     long && h("div.spread", {},

@@ -13,27 +13,30 @@ const RATES = [["precision", "Precision"], ["recall", "Recall"], ["f1", "F1"]];
 export function slider(shown, { state, set }) {
   const [{ curve, point }] = shown;
   const value = shown.length > 1 ? (state.threshold ?? point.threshold) : point.threshold;
+  const stops = [...new Set([value, ...shown.flatMap((run) => run.curve.thresholds)])].sort((a, b) => a - b);
 
   // Arrow keys visit every kept threshold, also those that crowd near 0 and 1.
   function onkeydown(event) {
     const direction = KEYS[event.key];
     if (!direction) return;
     event.preventDefault();
-    const ahead = shown.flatMap((run) => run.curve.thresholds).filter((other) => (other - value) * direction > 0);
-    if (ahead.length) set({ threshold: direction > 0 ? Math.min(...ahead) : Math.max(...ahead) });
+    set({ threshold: stops[stops.indexOf(value) + direction] ?? value });
   }
 
-  const oninput = (event) => set({ threshold: Math.round(event.target.value * 100) / 100 });
+  // Curves without a grid belong to many classes, whose probabilities are all small: space their stops evenly.
+  const track = shown.every((run) => run.curve.grid)
+    ? { max: 1, step: "any", value, oninput: (event) => set({ threshold: Math.round(event.target.value * 100) / 100 }) }
+    : { max: stops.length - 1, value: stops.indexOf(value), oninput: (event) => set({ threshold: stops[event.target.value] }) };
   const peak = points(curve).reduce((a, b) => (b.f1 > (a.f1 || 0) ? b : a));
   const jump = (text, threshold, title) => h("button", { title, onclick: () => set({ threshold }) }, text);
   const text = probability(value);
   return h("div.threshold", {},
     h("label", { for: "threshold" }, "Threshold"),
-    h("input", { id: "threshold", type: "range", max: 1, step: "any", value, "aria-valuetext": text, oninput, onkeydown }),
+    h("input", { id: "threshold", type: "range", ...track, "aria-valuetext": text, onkeydown }),
     h("output", {}, text),
     h("div.segments", {},
       shown.length === 1 && jump("Best F1", peak.threshold, "The best of the kept thresholds, on these same samples"),
-      shown.length === 1 && curve.tuned !== null && jump("Tuned", curve.tuned, "The threshold tuned on validation"),
+      shown.length === 1 && curve.tuned !== null && jump("Tuned", curve.tuned, "The kept threshold nearest to the tuned one"),
       jump("Reset", null, "The report's own threshold, or 0.5"),
     ),
   );

@@ -1,0 +1,73 @@
+"""Event files, a real TensorBoard and a real Chromium, for the tab's tests and its benchmark."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+def write(folder, records):
+    """Adds an event file of `(step, summary)` pairs to a run."""
+    writer = EventFileWriter(str(folder))
+    for step, summary in records:
+        writer.add_event(Event(wall_time=time.time(), step=step, summary=summary))
+    writer.close()
+
+
+@contextmanager
+def tensorboard(logdir, *flags):
+    """Yields the address of a TensorBoard on a free local port."""
+    command = [sys.executable, "-m", "tensorboard.main", f"--logdir={logdir}", "--host=127.0.0.1", "--port=0"]
+    with tempfile.TemporaryDirectory() as scratch:
+        log = Path(scratch, "log")
+        with log.open("w") as output:
+            server = subprocess.Popen([*command, *flags], stderr=output, start_new_session=True)
+        try:
+            deadline = time.monotonic() + 120
+            while not (address := re.search(r"(http://127\.0\.0\.1:\d+)/", log.read_text())):
+                if server.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError(f"TensorBoard did not start:\n{log.read_text()}")
+                time.sleep(0.05)
+            yield address[1]
+        finally:
+            # The group holds the data server too.
+            if server.poll() is None:
+                os.killpg(server.pid, signal.SIGTERM)
+            server.wait()
+
+
+@contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
+        try:
+            yield browser
+        finally:
+            browser.close()
+
+
+def open_tab(page, address):
+    """Clicks the tab as a user would, and returns its frame."""
+    page.goto(address)
+    page.get_by_role("tab", name="Evaluation").click()
+    return page.frame_locator("iframe[src*='name=evalkit']")
