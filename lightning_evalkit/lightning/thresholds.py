@@ -1,0 +1,75 @@
+"""The thresholds that validation tuned, on their way through a checkpoint to the test."""
+
+from typing import Any
+
+from lightning_evalkit.formulas.scale import Cuts
+
+VERSION = 1
+
+
+class Thresholds:
+    def __init__(self) -> None:
+        # By validation loader.
+        self.cuts: dict[str, Cuts] = {}
+        # The checkpoint whose weights they were tuned for, and the step of a fit at which they were.
+        self.checkpoint: str | None = None
+        self.step: int | None = None
+        self._restored = False
+        self._stale: str | None = None
+
+    def tuned(self, cuts: dict[str, Cuts], checkpoint: str | None, step: int | None) -> None:
+        self.cuts, self.checkpoint, self.step, self._stale = cuts, checkpoint, step, None
+
+    def state(self) -> dict[str, Any]:
+        """Primitives only, so that `weights_only=True` loads it."""
+        if not self.cuts:
+            return {}
+        cuts = {
+            name: {k: list(map(float, v)) for k, v in own._asdict().items()}
+            for name, own in self.cuts.items()
+        }
+        return {"version": VERSION, "step": self.step, "thresholds": cuts}
+
+    def load(self, state: dict[str, Any], saved_at: int | None = None) -> None:
+        """`saved_at` is the step of the checkpoint that holds the `state`."""
+        if state.get("version") != VERSION:
+            raise ValueError(
+                f"The checkpoint's tuned thresholds have format version {state.get('version')!r}, and this "
+                f"release reads version {VERSION}. Upgrade lightning-evalkit."
+            )
+        cuts = {
+            name: Cuts(**{k: tuple(v) for k, v in own.items()}) for name, own in state["thresholds"].items()
+        }
+        self.tuned(cuts, None, state["step"])
+        self._restored = True
+        if None not in (saved_at, self.step) and saved_at != self.step:
+            self._stale = (
+                f"The checkpoint was saved at step {saved_at}, and its threshold was tuned at step {self.step}, "
+                "for other weights. Save checkpoints right after validation, as ModelCheckpoint(monitor=...) does."
+            )
+
+    def begin_run(self, fitting: bool) -> None:
+        self._restored = False
+        if fitting:
+            self.tuned({}, None, None)
+
+    def check_for_test(self, checkpoint: str | None) -> str | None:
+        """Raises unless there are thresholds for the weights under test. Returns what to warn of."""
+        if self._restored:
+            self.checkpoint = checkpoint
+        if self.cuts and checkpoint in (None, self.checkpoint):
+            return self._stale
+        if checkpoint is None:
+            cause, fix = "no validation has run", "trainer.validate() first, pass the ckpt_path of a fit"
+        else:
+            cause = f"{checkpoint} holds none (it was saved without tune_threshold, before any validation, "
+            cause += "with another prefix, or with save_weights_only=True)"
+            fix = "trainer.validate() with the same ckpt_path first"
+        raise ValueError(
+            f"tune_threshold is set, and the test has no tuned threshold to apply: {cause}. A threshold is never "
+            f"tuned on test data. Call {fix}, or remove tune_threshold."
+        )
+
+    def for_loader(self, name: str) -> Cuts | None:
+        """Those of the validation loader with this name or index, else those of the first."""
+        return self.cuts.get(name, next(iter(self.cuts.values()), None))

@@ -1,0 +1,68 @@
+"""Evidence from the content of batches: which sample a row belongs to, and whether two ranks hold the same."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_ODD = 0x2545F4914F6CDD1D
+_ORDERED_COLUMNS = 256
+
+
+def tensors_in(batch: Any) -> Iterator[Tensor]:
+    """The dense tensors that have a first axis, however the batch nests them."""
+    if isinstance(batch, Tensor):
+        if batch.layout == torch.strided and not (batch.is_nested or batch.is_complex()) and batch.ndim:
+            yield batch
+    elif is_dataclass(batch) and not isinstance(batch, Mapping):
+        yield from tensors_in([getattr(batch, field.name) for field in fields(batch)])
+    elif isinstance(batch, Mapping | list | tuple):
+        for part in batch.values() if isinstance(batch, Mapping) else batch:
+            yield from tensors_in(part)
+
+
+def row_hashes(batch: Any, rows: int) -> Tensor | None:
+    """An int64 per row, made on the device, that trailing zeros do not change. None if no tensor has `rows`."""
+    hashes = None
+    for tensor in tensors_in(batch):
+        if len(tensor) != rows or not tensor.numel():
+            continue
+        bits = tensor.detach().reshape(rows, -1).view(_SAME_WIDTH[tensor.element_size()])
+        head = bits[:, :_ORDERED_COLUMNS].long()
+        factors = _mix(torch.arange(1, head.shape[1] + 1, device=head.device))
+        part = _mix((head * factors).sum(1) + bits.sum(1, dtype=torch.int64))
+        hashes = part if hashes is None else _mix(hashes * 3 + part.to(hashes.device))
+    return hashes
+
+
+def _mix(values: Tensor) -> Tensor:
+    values = (values ^ (values >> 31)) * _ODD
+    return (values ^ (values >> 29)) * _ODD
+
+
+def is_flattened_by_sample(target: Tensor, batch: Any, samples: int) -> bool:
+    """Whether `target` is provably a `[samples, T]` tensor of the batch, flattened one sample after another."""
+    if not target.numel() or len(target) % samples:
+        return False
+    by_sample = target.reshape(samples, -1)
+    by_step = target.reshape(len(target) // samples, samples, -1).transpose(0, 1).reshape(samples, -1)
+    sources = [t.reshape(samples, -1) for t in tensors_in(batch) if len(t) == samples and t.numel()]
+    return any(_matches(by_sample, source) and not _matches(by_step, source) for source in sources)
+
+
+def _matches(target: Tensor, source: Tensor) -> bool:
+    width = source.shape[1]
+    if equal(target, source):
+        return True
+    # A language model's target is its source shifted by one, with or without a filler at the end.
+    return (
+        width > 1 and target.shape[1] in (width - 1, width) and equal(target[:, : width - 1], source[:, 1:])
+    )
+
+
+def equal(a: Tensor, b: Tensor) -> bool:
+    """In values, whatever the dtypes and devices."""
+    return a.shape == b.shape and bool((a == b.to(a.device)).all())
