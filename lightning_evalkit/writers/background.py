@@ -1,4 +1,4 @@
-"""Writing off the training thread, in order, one job at a time for the whole process."""
+"""Writing off the training thread, in order, one job at a time."""
 
 import threading
 from collections.abc import Callable
@@ -8,15 +8,22 @@ _MOST_WAITING = 4
 
 # A thread for each job, which waits for the one before. So no thread is left when the work is done,
 # Python waits for the work at exit, and a forked process sees finished threads and no held lock.
-_threads: list[threading.Thread] = []
+# Each training thread has its own chain, which its publishers share.
+_local = threading.local()
+
+
+def _chain() -> list[threading.Thread]:
+    threads = vars(_local).setdefault("threads", [])
+    threads[:] = [thread for thread in threads if thread.is_alive()]
+    return threads
 
 
 def submit(job: Callable[[], None]) -> None:
     """Returns at once, unless the writing has fallen behind."""
-    _threads[:] = [thread for thread in _threads if thread.is_alive()]
-    if len(_threads) >= _MOST_WAITING:
-        _threads[0].join()
-    previous = _threads[-1:]
+    threads = _chain()
+    if len(threads) >= _MOST_WAITING:
+        threads[0].join()
+    previous = threads[-1:]
 
     def run() -> None:
         # Popped, or the newest thread would keep all earlier ones alive.
@@ -31,9 +38,9 @@ def submit(job: Callable[[], None]) -> None:
         # Python is shutting down, or the system has no thread to spare.
         run()
     else:
-        _threads.append(thread)
+        threads.append(thread)
 
 
 def wait() -> None:
-    for thread in list(_threads):
+    for thread in _chain():
         thread.join()

@@ -9,22 +9,27 @@ import fsspec
 
 from lightning_evalkit.report.storage import write_atomically
 from lightning_evalkit.writers.publication import Publication
-from lightning_evalkit.writers.tables import MOST_ROWS, Table
+from lightning_evalkit.writers.renderer import Renderer
+from lightning_evalkit.writers.tables import MOST_ROWS
 
 
-def write_csv(publication: Publication, root: str) -> None:
+def write_csv(publication: Publication, root: str, renderer: Renderer) -> None:
     """Each stage and loader gets a new folder, such as `val/epoch=3-step=120`."""
     folders: dict[str, str] = {}
-    for key, table in publication.tables(MOST_ROWS, points=True):
+    for key, name, content in renderer.run(csv_files, publication.without_predictions()):
         if key not in folders:
             folders[key] = unused_path(f"{root}/{key}/{publication.moment}")
-        write_atomically(f"{folders[key]}/{table.name}.csv", as_csv(table))
+        write_atomically(f"{folders[key]}/{name}", content)
 
 
-def as_csv(table: Table) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows([table.columns, *table.rows])
-    return text.getvalue().encode(errors="backslashreplace")
+def csv_files(publication: Publication) -> list[tuple[str, str, bytes]]:
+    """The key of each file's stage or loader, its name and its content."""
+    files = []
+    for key, table in publication.tables(MOST_ROWS, points=True):
+        text = io.StringIO()
+        csv.writer(text).writerows([table.columns, *table.rows])
+        files.append((key, f"{table.name}.csv", text.getvalue().encode(errors="backslashreplace")))
+    return files
 
 
 def _exists(path: str) -> bool:

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from lightning_evalkit.writers.figures.gallery import figures
-from lightning_evalkit.writers.files import as_csv, unused_path
+from lightning_evalkit.writers.files import csv_files, unused_path
 from lightning_evalkit.writers.publication import Publication
+from lightning_evalkit.writers.renderer import Renderer
 from lightning_evalkit.writers.selection import PR, ROC
 from lightning_evalkit.writers.tables import MOST_ROWS
 
@@ -27,15 +28,15 @@ class MlflowRun:
         self._folders: dict[str, set[str]] = {}
         self._latest: dict[str, Publication] = {}
 
-    def prepare(self, publication: Publication) -> list[Callable[[], None]]:
+    def prepare(self, publication: Publication, renderer: Renderer) -> list[Callable[[], None]]:
         first = not self._latest
         self._latest[publication.stage] = publication
         keys = {publication.stage, *(entry.key for entry in publication.entries)}
-        upload = partial(self._upload, publication, {key: self._new_folder(key, publication) for key in keys})
+        folders = {key: self._new_folder(key, publication) for key in keys}
         if not first:
-            return [upload]
+            return [partial(self._upload, publication, folders, renderer)]
         # The first upload reads the run to find its artifact store.
-        upload()
+        self._upload(publication, folders, Renderer())
         return []
 
     def finish(self) -> None:
@@ -58,17 +59,18 @@ class MlflowRun:
         self._folders[key].add(folder)
         return folder
 
-    def _upload(self, publication: Publication, folders: dict[str, str]) -> None:
-        files = {
-            f"{folders[key]}/{table.name}.csv": as_csv(table)
-            for key, table in publication.tables(MOST_ROWS, points=True)
-        }
-        for entry in publication.entries:
-            for name, png in figures(entry.report, [ROC, PR]):
-                files[f"{folders[entry.key]}/{name}.png"] = png
+    def _upload(self, publication: Publication, folders: dict[str, str], renderer: Renderer) -> None:
         with tempfile.TemporaryDirectory() as staging:
-            for name, content in files.items():
-                path = Path(staging, name)
+            for key, name, content in renderer.run(_files, publication.without_predictions()):
+                path = Path(staging, folders[key], name)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(content)
             self._client.log_artifacts(self._run_id, str(Path(staging, ROOT)), ROOT)
+
+
+def _files(publication: Publication) -> list[tuple[str, str, bytes]]:
+    return csv_files(publication) + [
+        (entry.key, f"{name}.png", png)
+        for entry in publication.entries
+        for name, png in figures(entry.report, [ROC, PR])
+    ]

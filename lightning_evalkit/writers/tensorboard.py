@@ -1,6 +1,6 @@
 """Reports in TensorBoard's own tabs, and the record for ours."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from lightning_evalkit.writers.figures.gallery import figures
 from lightning_evalkit.writers.markdown import markdown
 from lightning_evalkit.writers.names import segment
 from lightning_evalkit.writers.publication import Publication
+from lightning_evalkit.writers.renderer import Renderer
 from lightning_evalkit.writers.scalars import scalars
 from lightning_evalkit.writers.selection import ROC, curve_classes, most_curves
 
@@ -39,22 +40,30 @@ def write_tensorboard(report: Report | Conditions, writer: Any, step: int = 0, s
     for entry in publication.entries:
         for key, value in scalars(entry.report).items():
             writer.add_scalar(f"{entry.key}/{key}", value, publication.step)
-    failures = Failures()
-    for job in jobs(writer, publication):
-        failures.attempt("TensorBoard's curves, figures or tables", job)
+    write = partial(write_events, writer, publication, Renderer())
+    Failures().attempt("TensorBoard's curves, figures or tables", write)
 
 
-def jobs(writer: Any, publication: Publication, prefix: str = "") -> list[Callable[[], None]]:
-    """All but the scalars, in parts that can fail one without the other."""
+def write_events(writer: Any, publication: Publication, renderer: Renderer, prefix: str = "") -> None:
+    """All but the scalars. If a part fails, the others are written before its error is raised."""
+    summary, errors = renderer.run(_encoded, publication.without_predictions(), prefix)
+    add_summary(writer, summary, publication.step)
+    writer.flush()
+    if errors:
+        raise errors[0]
 
-    def write(values: Callable[[Publication], Iterator[Summary.Value]]) -> None:
-        summary = Summary(value=values(publication))
-        for value in summary.value if values is not _records else ():
-            value.tag = prefix + value.tag
-        if summary.value:
-            add_summary(writer, summary, publication.step)
 
-    return [*(partial(write, values) for values in (_records, _pr_curves, _texts, _images)), writer.flush]
+def _encoded(publication: Publication, prefix: str) -> tuple[bytes, list[Exception]]:
+    summary, errors = Summary(), []
+    for part in (_records, _pr_curves, _texts, _images):
+        try:
+            for value in part(publication):
+                if part is not _records:
+                    value.tag = prefix + value.tag
+                summary.value.append(value)
+        except Exception as error:
+            errors.append(error)
+    return summary.SerializeToString(), errors
 
 
 def _records(publication: Publication) -> Iterator[Summary.Value]:
