@@ -316,15 +316,15 @@ def test_bad_arguments_name_the_fix(options, message):
         run(**options)
 
 
-def with_own_labels(folder):
-    dataset = TensorDataset(torch.arange(SAMPLES), LABELS.roll(torch.distributed.get_rank()))
-    with pytest.raises(ValueError, match="different folds"):
-        run(dataset=dataset, log_dir=folder, trainer={**QUICK, "strategy": "ddp", "devices": 2})
+def in_own_folder(parent):
+    folder = parent / str(torch.distributed.get_rank())
+    with pytest.raises(ValueError, match="shared file system"):
+        run(log_dir=folder, trainer={**QUICK, "strategy": "ddp", "devices": 2})
 
 
-def test_ranks_with_different_datasets_all_refuse_the_fold(tmp_path):
-    run_ranks(with_own_labels, 2, tmp_path)
-    assert not list(tmp_path.glob("*/report.json"))
+def test_ranks_that_do_not_share_the_folder_all_refuse_the_fold(tmp_path):
+    run_ranks(in_own_folder, 2, tmp_path)
+    assert not list(tmp_path.rglob("report.json"))
 
 
 def on_two_processes(strategy, crash_at=None):
