@@ -74,6 +74,8 @@ def _curves(report: Report, detail: float) -> list[dict[str, Any]]:
         i for i in sorted(weakest_classes(report, MOST_CURVES)) if report.class_names[i] in report.curves
     ]
     points = round(detail * np.clip(ALL_POINTS / max(len(shown), 1), LEAST_POINTS, CURVE_POINTS))
+    # Enough that another score rarely lies between a threshold and its rounding.
+    digits = min(len(str(report.num_rows)) + 3, 11)
     binary = report.confusion_matrix if report.task == "binary" else None
     curves = []
     for index in shown:
@@ -83,7 +85,9 @@ def _curves(report: Report, detail: float) -> list[dict[str, Any]]:
         applied = None if cells is None or threshold is None else (threshold, cells[1, 1], cells[0, 1])
         marks = [mark for mark in (threshold, tuned) if mark is not None]
         reliability = _reliability(curve.reliability())
-        curves.append({"class": index, "reliability": reliability, **thinned(curve, points, marks, applied)})
+        curves.append(
+            {"class": index, "reliability": reliability, **thinned(curve, points, digits, marks, applied)}
+        )
     return curves
 
 

@@ -9,9 +9,9 @@ from lightning_evalkit.report import Curve
 
 
 def thinned(
-    curve: Curve, points: int, marks: list[float], applied: tuple[float, ...] | None
+    curve: Curve, points: int, digits: int, marks: list[float], applied: tuple[float, ...] | None
 ) -> dict[str, Any]:
-    """Keeps the grid, the thresholds in `marks`, and up to `points` others.
+    """Keeps the grid, the thresholds in `marks`, and up to `points` others, rounded to `digits`.
 
     `applied` is the threshold, tp and fp of the report's own confusion counts, which the curve may lack.
     """
@@ -28,7 +28,7 @@ def thinned(
 
     exact = curve.thresholds[kept].astype(np.float64)
     # Downwards, so that the score behind a threshold still lies at or above it.
-    short = np.where(fixed[kept], exact, rounded(exact, 6, np.minimum(exact, 1 - exact), np.floor))
+    short = np.where(fixed[kept], exact, rounded(exact, digits, np.minimum(exact, 1 - exact), np.floor))
     # Rounding must not make two thresholds look alike, or swap them.
     merged = np.diff(short) >= 0
     if merged.any():

@@ -1,5 +1,7 @@
 """What the view shows, read as a user would, and what it should show."""
 
+import re
+
 import numpy as np
 from playwright.sync_api import expect
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
@@ -9,7 +11,7 @@ MARKUP = "<img src=x>"
 
 def rows(view, label):
     """The cells of a table's body, as text."""
-    table = view.get_by_role("table", name=label).first
+    table = view.get_by_role("table", name=re.compile(f"^{label}")).first
     expect(table).to_be_visible()
     return table.evaluate(
         "t => [...t.tBodies[0].rows].map(row => [...row.cells].map(c => c.innerText.trim()))"

@@ -118,6 +118,7 @@ def test_a_thousand_classes(page, show):
     page.get_by_label("Classes to show").select_option(label="Confused with c987")
     assert shown_rows()[0] == "c987"
     page.get_by_role("slider").press("Home")
+    # The margin covers the last digit of a softmax in float32.
     assert_readout(page, logits.softmax(1)[:, 987].double() * (1 + 1e-6), target == 987)
 
 
@@ -162,7 +163,13 @@ def test_reports_that_lack_parts(page, show):
     show(evaluate(torch.tensor([0.2, 0.9]), torch.tensor([1, 1]), task="binary"))
     expect(value(page, "auroc")).to_have_text("–")
 
-    folded = evaluate(*yes_or_no(200_000), metrics=["auroc"], max_score_bytes=2**19)
+
+def test_folded_scores_show_their_bound_and_exact_counts(page, show):
+    scores, target = yes_or_no(200_000)
+    folded = evaluate(scores, target, metrics=["auroc"], max_score_bytes=2**19)
     show(folded)
     bound = page.locator("[data-metric='auroc'] .interval").inner_text().removeprefix("error at most ")
     assert float(bound) == pytest.approx(folded.results["auroc"].error_bound, rel=0.06)
+    for key in ("PageUp", "ArrowRight", "ArrowRight", "PageUp"):
+        page.get_by_role("slider").press(key)
+        assert_readout(page, scores, target == 1)

@@ -40,8 +40,8 @@ def test_counts_are_exact_at_every_kept_threshold(decimals):
         thresholds = np.array(curve["thresholds"])
         assert {0.1234, *np.arange(101) / 100} <= set(thresholds)
         assert (np.diff(thresholds) <= 0).all()
-        # A stored threshold is the true one rounded down at its sixth digit.
-        low, high = column >= thresholds[:, None], column >= thresholds[:, None] + 1e-6
+        # A stored threshold is the true one rounded down at its seventh digit.
+        low, high = column >= thresholds[:, None], column >= thresholds[:, None] + 1e-7
         for counts, side in ((curve["tp"], truth), (curve["fp"], ~truth)):
             assert (counts <= low[:, side].sum(1)).all()
             assert (counts >= high[:, side].sum(1)).all()

@@ -141,7 +141,9 @@ def test_values_and_slider_match_the_report(page, servers, reports):
     for metric in METRICS:
         expect_shown(tab, metric, fair)
         low, high = fair.interval(metric)
-        expect(tab.locator(f"[data-metric='{metric}'] .interval")).to_have_text(f"{low:.4f} – {high:.4f} 95%")
+        expect(tab.locator(f"[data-metric='{metric}'] .interval")).to_have_text(
+            f"95% CI {low:.4f} – {high:.4f}"
+        )
     counts = fair.confusion_matrix.tolist()
     assert rows(tab, "Confusion matrix") == [
         [n, *map(str, row)] for n, row in zip(NAMES, counts, strict=True)

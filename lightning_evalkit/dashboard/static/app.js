@@ -21,7 +21,15 @@ export function start(load, { sideBar }) {
 
   const [cache, slots] = [new Map(), new Map()];
   let entries = [];
-  let view = { state: {}, set, tracks: [], panels: [], unreadable: [], offline: false, choice: select([], {}) };
+  let view = {
+    state: {},
+    set,
+    tracks: [],
+    panels: [],
+    unreadable: [],
+    offline: false,
+    choice: select([], {}),
+  };
   let loading = false;
 
   function draw(changes) {
@@ -52,7 +60,10 @@ export function start(load, { sideBar }) {
     if (tracks.length === 1) slots.clear();
     for (const run of slots.keys()) if (!tracks.some((track) => track.run === run)) slots.delete(run);
     for (const { run } of tracks.filter((track) => !slots.has(track.run))) {
-      slots.set(run, [...tracks.keys()].find((slot) => ![...slots.values()].includes(slot)));
+      slots.set(
+        run,
+        [...tracks.keys()].find((slot) => ![...slots.values()].includes(slot)),
+      );
     }
     return tracks.map((track) => ({ ...track, style: look(slots.get(track.run)) }));
   }
@@ -64,8 +75,11 @@ export function start(load, { sideBar }) {
     if (loading) return;
     loading = true;
     main.node.setAttribute("aria-busy", true);
-    const fill = async (track) => ({ ...track, ...(track.entry && (await read(track.entry).catch(() => FAILED))) });
-    for (let loaded; loaded !== view.choice; ) {
+    const fill = async (track) => ({
+      ...track,
+      ...(track.entry && (await read(track.entry).catch(() => FAILED))),
+    });
+    for (let loaded; loaded !== view.choice;) {
       loaded = view.choice;
       const tracks = await Promise.all(loaded.tracks.map(fill));
       draw({ tracks, panels: tracks.filter((track) => track.content) });

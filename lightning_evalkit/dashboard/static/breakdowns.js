@@ -23,14 +23,20 @@ export function classes(view) {
   const title = view.panels[0].content.task === "multilabel" ? "Labels" : "Classes";
   return tableCard(title, null, view, ({ content: { classes, support, results, noun, task } }) => {
     const byClass = [...results.values()].filter((result) => result.per_class);
-    const pick = (name) => (task === "binary" ? name : link(name, () => view.set({ className: name }), name === chosen));
+    const pick = (name) =>
+      task === "binary" ? name : link(name, () => view.set({ className: name }), name === chosen);
     const heads = [
-      textColumn(noun[0], (index) => classes[index], (index) => pick(classes[index])),
+      textColumn(
+        noun[0],
+        (index) => classes[index],
+        (index) => pick(classes[index]),
+      ),
       ...byClass.map((r) => numberColumn(r.name, (index) => r.per_class[index], r.higher ? barred : score)),
       numberColumn("support", (index) => support[index], amount),
     ];
     const rank = byClass.find((result) => result.name === "f1") ?? byClass[0];
-    const weakestFirst = classes.length > FEW_CLASSES && rank && { by: `number ${rank.name}`, descending: !rank.higher };
+    const weakestFirst = classes.length > FEW_CLASSES &&
+      rank && { by: `number ${rank.name}`, descending: !rank.higher };
     return table(view, "classes", heads, [...classes.keys()], { order: weakestFirst });
   });
 }
@@ -50,7 +56,10 @@ export function slices(view) {
         ];
         return { title: name, value, cell };
       };
-      const heads = [textColumn(group, (row) => row.name), numberColumn("samples", (row) => row.samples, amount)];
+      const heads = [
+        textColumn(group, (row) => row.name),
+        numberColumn("samples", (row) => row.samples, amount),
+      ];
       return table(view, `slices by ${group}`, [...heads, ...entry.metrics.map(column)], rows, { footer });
     };
     return content.slices.length > 0 && content.slices.map(group);
@@ -68,14 +77,21 @@ export function conditions(view) {
         return [
           h("span", {}, score(valueOf(row, name))),
           interval && h("small", {}, span(interval)),
-          compared && h(drop > 0 ? "small.drop" : "small", {}, `${drop < 0 ? "gain" : "drop"} ${score(Math.abs(drop))}`),
+          compared &&
+            h(
+              drop > 0 ? "small.drop" : "small",
+              {},
+              `${drop < 0 ? "gain" : "drop"} ${score(Math.abs(drop))}`,
+            ),
         ];
       };
       return { title: name, value: (row) => valueOf(row, name), cell };
     };
     const label = (row) => row.loader ?? "(unnamed)";
     const heads = [
-      textColumn("loader", label, (row) => link(label(row), () => view.set({ loader: row.loader }), row.tag === entry.tag)),
+      textColumn("loader", label, (row) =>
+        link(label(row), () => view.set({ loader: row.loader }), row.tag === entry.tag),
+      ),
       numberColumn("samples", (row) => row.samples, amount),
     ];
     return rows.length > 1 && table(view, "conditions", [...heads, ...rows[0].metrics.map(column)], rows);
@@ -87,6 +103,10 @@ export function mistakes(view) {
     ...["id", "true", "predicted"].map((name) => textColumn(name, (row) => row[name])),
     numberColumn("confidence", (row) => numeric(row.confidence), score),
   ];
-  return tableCard("Most confident mistakes", null, view, ({ content }) =>
-    content.mistakes.length > 0 && table(view, "mistakes", heads, content.mistakes));
+  return tableCard(
+    "Most confident mistakes",
+    null,
+    view,
+    ({ content }) => content.mistakes.length > 0 && table(view, "mistakes", heads, content.mistakes),
+  );
 }

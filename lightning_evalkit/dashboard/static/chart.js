@@ -19,12 +19,19 @@ function ticks([low, high], { most = 5, whole = false }) {
 // targets: () => [{at: [x, y], title, rows, pick}]}.
 export function chart({ label, x, y, lines, guide, width = 320, height = 280 }) {
   const [left, right, top, bottom] = [y.title ? 46 : 38, width - 12, 10, height - (x.title ? 38 : 20)];
-  const scale = ([low, high], from, to) => (value) => from + ((value - low) / (high - low)) * (to - from);
+  const scale =
+    ([low, high], from, to) =>
+    (value) =>
+      from + ((value - low) / (high - low)) * (to - from);
   const [sx, sy] = [scale(x.range, left, right), scale(y.range, bottom, top)];
   const inside = ([a, b]) => sx(a) > left - 1 && sx(a) < right + 1 && sy(b) > top - 1 && sy(b) < bottom + 1;
   const trace = (path) =>
-    path.filter(drawable).map(([a, b], i) => `${i ? "L" : "M"}${sx(a).toFixed(1)} ${sy(b).toFixed(1)}`).join("");
-  const circle = (kind, at, r, style) => inside(at) && h(`circle.${kind}`, { cx: sx(at[0]), cy: sy(at[1]), r, style });
+    path
+      .filter(drawable)
+      .map(([a, b], i) => `${i ? "L" : "M"}${sx(a).toFixed(1)} ${sy(b).toFixed(1)}`)
+      .join("");
+  const circle = (kind, at, r, style) =>
+    inside(at) && h(`circle.${kind}`, { cx: sx(at[0]), cy: sy(at[1]), r, style });
 
   function nearest(event) {
     const screen = event.currentTarget.getScreenCTM();
@@ -38,7 +45,9 @@ export function chart({ label, x, y, lines, guide, width = 320, height = 280 }) 
         if (distance + handicap < least) [found, least] = [target, distance + handicap];
       }
     }
-    return found && { ...found, spot: new DOMPoint(sx(found.at[0]), sy(found.at[1])).matrixTransform(screen) };
+    return (
+      found && { ...found, spot: new DOMPoint(sx(found.at[0]), sy(found.at[1])).matrixTransform(screen) }
+    );
   }
 
   function onpointermove(event) {
@@ -54,19 +63,31 @@ export function chart({ label, x, y, lines, guide, width = 320, height = 280 }) 
   return h(
     "svg.chart",
     { ...frame, onpointermove, onclick, onpointerleave: hideTip },
-    h("g", {}, ticks(x.range, x).map((tick) => [
-      h("path.grid", { d: `M${sx(tick)} ${top}V${bottom}` }),
-      h("text", { x: sx(tick), y: bottom + 15, "text-anchor": "middle" }, tick),
-    ])),
-    h("g", {}, ticks(y.range, y).map((tick) => [
-      h("path.grid", { d: `M${left} ${sy(tick)}H${right}` }),
-      h("text", { x: left - 6, y: sy(tick) + 3.5, "text-anchor": "end" }, tick),
-    ])),
+    h(
+      "g",
+      {},
+      ticks(x.range, x).map((tick) => [
+        h("path.grid", { d: `M${sx(tick)} ${top}V${bottom}` }),
+        h("text", { x: sx(tick), y: bottom + 15, "text-anchor": "middle" }, tick),
+      ]),
+    ),
+    h(
+      "g",
+      {},
+      ticks(y.range, y).map((tick) => [
+        h("path.grid", { d: `M${left} ${sy(tick)}H${right}` }),
+        h("text", { x: left - 6, y: sy(tick) + 3.5, "text-anchor": "end" }, tick),
+      ]),
+    ),
     x.title && h("text.axis", { x: (left + right) / 2, y: height - 4 }, x.title),
     y.title && h("text.axis", { transform: `translate(11 ${(top + bottom) / 2}) rotate(-90)` }, y.title),
-    h("svg", { ...clip, viewBox: Object.values(clip).join(" ") },
+    h(
+      "svg",
+      { ...clip, viewBox: Object.values(clip).join(" ") },
       guide && h("path.guide", { d: trace(guide) }),
-      lines.map(({ path, style, kind }) => h(kind ? `path.line.${kind}` : "path.line", { d: trace(path), style })),
+      lines.map(({ path, style, kind }) =>
+        h(kind ? `path.line.${kind}` : "path.line", { d: trace(path), style }),
+      ),
     ),
     lines.map(({ dots = [], style }) => dots.map((dot) => circle("dot", dot, dot[2], style))),
     lines.map(({ marker, style }) => marker && circle("marker", marker, 5, style)),

@@ -15,17 +15,28 @@ export function controls({ choice, state, set }) {
   const loaderOptions = loaders.map((name) => [name, name ?? "(unnamed)"]);
   return [
     field("Runs", runs(choice, state, set)),
-    h("div.fields", {},
+    h(
+      "div.fields",
+      {},
       stages.length > 0 &&
-        field("Stage", (short ? segments : dropdown)("Stage", named(stages), stage, (stage) => set({ stage }))),
+        field(
+          "Stage",
+          (short ? segments : dropdown)("Stage", named(stages), stage, (stage) => set({ stage })),
+        ),
       loaders.some((name) => name !== null) &&
-        field("Loader", dropdown("Loader", loaderOptions, loader, (loader) => set({ loader }))),
+        field(
+          "Loader",
+          dropdown("Loader", loaderOptions, loader, (loader) => set({ loader })),
+        ),
     ),
     choice.moments.length > 0 && epoch(choice, set),
-    choice.moments.length > 1 && choice.metrics.length > 0 && field("Best by",
-      dropdown("Best by", named(choice.metrics), choice.metric, (metric) => set({ metric })),
-      history(choice, set),
-    ),
+    choice.moments.length > 1 &&
+      choice.metrics.length > 0 &&
+      field(
+        "Best by",
+        dropdown("Best by", named(choice.metrics), choice.metric, (metric) => set({ metric })),
+        history(choice, set),
+      ),
   ];
 }
 
@@ -37,7 +48,12 @@ function runs({ allRuns, runs, tracks }, state, set) {
     const toggle = (on) => set({ runs: on ? [...runs, run] : runs.filter((other) => other !== run) });
     const only = link("only", () => set({ runs: [run] }));
     only.setAttribute("aria-label", `Only ${run}`);
-    return h("li", {}, checkbox(runName({ run, style }), runs.includes(run), toggle), allRuns.length > 1 && only);
+    return h(
+      "li",
+      {},
+      checkbox(runName({ run, style }), runs.includes(run), toggle),
+      allRuns.length > 1 && only,
+    );
   };
   return [
     allRuns.length > FEW_RUNS && search("Find a run", query, (runQuery) => set({ runQuery })),
@@ -47,7 +63,10 @@ function runs({ allRuns, runs, tracks }, state, set) {
 
 function epoch({ moments, when, tracks, metrics }, set) {
   const shown = tracks.filter((track) => track.entry).map((track) => track.entry.moment.label);
-  const position = Math.max(moments.findLastIndex(({ label }) => shown.includes(label)), 0);
+  const position = Math.max(
+    moments.findLastIndex(({ label }) => shown.includes(label)),
+    0,
+  );
   const label = new Set(shown).size > 1 ? `each run's ${when}` : moments[position].label;
   const title = moments.every(({ unit }) => unit === "step") ? "Step" : "Epoch";
   if (moments.length === 1) return field(title, hint(label));
@@ -59,7 +78,12 @@ function epoch({ moments, when, tracks, metrics }, set) {
     "aria-valuetext": label,
     oninput: (event) => set({ when: moments[event.target.value].label }),
   });
-  const shortcuts = metrics.length ? [["best", "Best"], ["last", "Last"]] : [["last", "Last"]];
+  const shortcuts = metrics.length
+    ? [
+        ["best", "Best"],
+        ["last", "Last"],
+      ]
+    : [["last", "Last"]];
   const buttons = segments(`Which ${title.toLowerCase()}`, shortcuts, when, (when) => set({ when }));
   return field(title, h("div.spread", {}, buttons, h("output", {}, label)), slider);
 }

@@ -19,17 +19,31 @@ export function curves(view) {
   const calibration = reliability(shown, view);
   if (!names.length) {
     const labelsOnly = panels.every(({ content }) => content.scores === "labels");
-    const fix = labelsOnly ? "the model gave labels. Pass logits or probabilities" : "add auroc to the metrics";
-    return card("Curves", null, calibration && h("div.plots", {}, calibration), hint(`No ROC or precision-recall curves: ${fix}.`));
+    const fix = labelsOnly
+      ? "the model gave labels. Pass logits or probabilities"
+      : "add auroc to the metrics";
+    return card(
+      "Curves",
+      null,
+      calibration && h("div.plots", {}, calibration),
+      hint(`No ROC or precision-recall curves: ${fix}.`),
+    );
   }
   const options = named(names.includes(name) ? names : [name, ...names]);
   const tools = [
     options.length === 1
       ? hint(`Positive class: ${name}`)
-      : h("label.pick", {}, `Show ${panels[0].content.noun[0]}`, dropdown("Class", options, name, (className) => set({ className }))),
+      : h(
+          "label.pick",
+          {},
+          `Show ${panels[0].content.noun[0]}`,
+          dropdown("Class", options, name, (className) => set({ className })),
+        ),
     checkbox("Zoom to the corner", Boolean(state.zoom), (zoom) => set({ zoom })),
   ];
-  return card("Curves", tools,
+  return card(
+    "Curves",
+    tools,
     shown.length > 0 && [
       h("div.plots", {}, curvePlot(ROC, shown, view), curvePlot(PR, shown, view), calibration),
       slider(shown, view),
@@ -44,13 +58,19 @@ function reliability(shown, { panels, state, set }) {
   const overall = withBins(panels, (run) => run.content.reliability);
   const own = withBins(shown, (run) => run.curve.reliability);
   if (panels.every(({ content }) => content.task === "binary")) {
-    const either = withBins(panels, ({ run, content }) => content.reliability ?? own.find((o) => o.run === run)?.bins);
+    const either = withBins(
+      panels,
+      ({ run, content }) => content.reliability ?? own.find((o) => o.run === run)?.bins,
+    );
     return either.length > 0 && reliabilityPlot(either);
   }
   const [one, many] = panels[0].content.noun;
   if (!own.length) return overall.length > 0 && reliabilityPlot(overall, `all ${many}`);
   if (!overall.length) return reliabilityPlot(own);
-  const options = [[false, `This ${one}`], [true, "Overall"]];
+  const options = [
+    [false, `This ${one}`],
+    [true, "Overall"],
+  ];
   const toggle = segments("Reliability of", options, Boolean(state.overall), (overall) => set({ overall }));
   return reliabilityPlot(state.overall ? overall : own, toggle);
 }
@@ -59,11 +79,13 @@ function explanation(shown, panels, name) {
   const cut = panels.find(({ content }) => content.all_curves > content.curves.size)?.content;
   return [
     !shown.length && `No curve was kept for ${name}.`,
-    shown.length > 0 && "Counts are exact: the slider snaps to the thresholds that were kept.",
+    shown.length > 0 && "Counts are exact: the slider snaps to kept thresholds.",
     shown.some(({ content }) => content.task === "multiclass") &&
-      "Curves take one class against the rest; the metrics above and the confusion matrix take the highest score, so their counts differ.",
-    cut && `The ${amount(cut.curves.size)} weakest of ${amount(cut.all_curves)} ${cut.noun[1]} have curves here.`,
-    shown.length > 0 && shown.every(({ curve, content }) => !curve.reliability && !content.reliability) &&
+      "Curves take one class against the rest, so they differ from the metrics and the matrix, which take the highest score.",
+    cut &&
+      `The ${amount(cut.curves.size)} weakest of ${amount(cut.all_curves)} ${cut.noun[1]} have curves here.`,
+    shown.length > 0 &&
+      shown.every(({ curve, content }) => !curve.reliability && !content.reliability) &&
       "For a reliability curve, add calibration_error to the metrics.",
   ];
 }

@@ -34,7 +34,8 @@ export function morph(parent, wanted) {
 function morphElement(old, node) {
   const { value, checked } = node;
   for (const name of old.getAttributeNames()) if (!node.hasAttribute(name)) old.removeAttribute(name);
-  for (const { name, value } of node.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  for (const { name, value } of node.attributes)
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   for (const name of EVENTS) old[name] = node[name];
   morph(old, [...node.childNodes]);
   if (old.matches("input, select") && old.value !== value) old.value = value;

@@ -1,7 +1,8 @@
 // Numbers and names as text.
 
 const NONE = "–";
-const whole = new Intl.NumberFormat("en-US", { maximumFractionDigits: 2 });
+const whole = new Intl.NumberFormat("en-US");
+const fractional = new Intl.NumberFormat("en-US", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
 const small = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 });
 
 // Records hold null for NaN, and strings for the infinities.
@@ -15,7 +16,8 @@ export function score(value) {
 export const span = (interval) => interval.map((end) => score(numeric(end))).join(" – ");
 
 // Sample weights make counts fractional.
-export const amount = (value) => (value < 1 ? small : whole).format(value);
+export const amount = (value) =>
+  (Number.isInteger(value) ? whole : value < 1 ? small : fractional).format(value);
 
 export const counted = (count, one, many = `${one}s`) => `${amount(count)} ${count === 1 ? one : many}`;
 
@@ -29,7 +31,7 @@ export function percent(share) {
 
 export function probability(value) {
   if (Number(value.toFixed(2)) === value) return value.toFixed(2);
-  const short = Number(value.toPrecision(value > 0.9 ? 12 : 7));
+  const short = Number(value.toPrecision(value > 0.9 ? 14 : 11));
   return value < 1e-4 ? short.toExponential() : String(short);
 }
 

@@ -7,7 +7,8 @@ import { runName } from "./widgets.js";
 function facts({ entry, content }) {
   const { task, classes, rows, noun, scores, threshold, tuned_threshold } = content;
   const level = (title, value) =>
-    value !== null && `${title} ${Array.isArray(value) ? "per label" : probability(value)}`;
+    value !== null &&
+    `${title} ${Array.isArray(value) ? "per label" : probability(Number(value.toPrecision(6)))}`;
   return [
     task,
     task !== "binary" && counted(classes.length, ...noun),
@@ -28,8 +29,12 @@ const joined = (parts) => parts.filter(Boolean).join(" · ");
 export function heading({ tracks, choice }) {
   const line = (track) => {
     const { run, entry, content, problem, history } = track;
-    const missing = history.length ? `No evaluation at ${choice.when === "best" ? `a defined ${choice.metric}` : choice.when}.` : "No evaluation of this stage and loader.";
-    return h("div.shown", { "data-run": run },
+    const missing = history.length
+      ? `No evaluation at ${choice.when === "best" ? `a defined ${choice.metric}` : choice.when}.`
+      : "No evaluation of this stage and loader.";
+    return h(
+      "div.shown",
+      { "data-run": run },
       h("h1", {}, run ? runName(track) : "Evaluation"),
       run && entry && h("span.place", {}, joined(place(entry))),
       content && h("span.hint", {}, joined(facts(track))),
@@ -47,11 +52,18 @@ export function notices({ unreadable, offline, choice }) {
     if (!steps.has(key)) steps.set(key, { run, problem, step, more: -1 });
     steps.get(key).more += 1;
   }
-  const notice = ({ run, problem, step, more }) => `${run}, step ${step}${more ? ` and ${more} more` : ""}: ${problem}`;
-  const problems = [offline && "TensorBoard does not answer. Trying again.", ...[...steps.values()].map(notice)];
+  const notice = ({ run, problem, step, more }) =>
+    `${run}, step ${step}${more ? ` and ${more} more` : ""}: ${problem}`;
+  const problems = [
+    offline && "TensorBoard does not answer. Trying again.",
+    ...[...steps.values()].map(notice),
+  ];
   const empty = choice.allRuns.length
     ? ["No run is selected", "Tick one or more runs to see them side by side."]
-    : ["No evaluations yet", "Add EvalCallback() to a Trainer that logs to TensorBoard. This page updates by itself."];
+    : [
+        "No evaluations yet",
+        "Add EvalCallback() to a Trainer that logs to TensorBoard. This page updates by itself.",
+      ];
   return [
     problems.filter(Boolean).map((text) => h("p.problem", { role: "alert" }, text)),
     !choice.runs.length && !offline && h("div.empty", {}, h("h1", {}, empty[0]), h("p", {}, empty[1])),

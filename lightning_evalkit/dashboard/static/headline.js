@@ -11,33 +11,55 @@ const METHODS = { wilson: "Wilson", delong: "DeLong" };
 function strip({ value, interval }, style, [low, high]) {
   const x = (number) => `${high > low ? 4 + (92 * (numeric(number) - low)) / (high - low) : 50}%`;
   const finite = (...numbers) => numbers.map(numeric).every(Number.isFinite);
-  return h("svg.strip", { style, "aria-hidden": true },
+  return h(
+    "svg.strip",
+    { style, "aria-hidden": true },
     h("line.grid", { x1: 0, x2: "100%", y1: 5, y2: 5 }),
-    interval && finite(...interval) && h("line.whisker", { x1: x(interval[0]), x2: x(interval[1]), y1: 5, y2: 5 }),
+    interval &&
+      finite(...interval) &&
+      h("line.whisker", { x1: x(interval[0]), x2: x(interval[1]), y1: 5, y2: 5 }),
     finite(value) && h("circle.dot", { cx: x(value), cy: 5, r: 3.5 }),
   );
 }
 
 function tile(name, panels) {
   const rows = panels
-    .map((panel) => ({ ...panel, metric: metricOf(panel.entry, name), result: panel.content.results.get(name) }))
+    .map((panel) => ({
+      ...panel,
+      metric: metricOf(panel.entry, name),
+      result: panel.content.results.get(name),
+    }))
     .filter((row) => row.metric);
-  const ends = rows.flatMap(({ metric }) => [metric.value, ...(metric.interval ?? [])]).map(numeric).filter(Number.isFinite);
+  const ends = rows
+    .flatMap(({ metric }) => [metric.value, ...(metric.interval ?? [])])
+    .map(numeric)
+    .filter(Number.isFinite);
   const several = panels.length > 1;
   const row = ({ run, style, metric, result, content }) => {
     const method = METHODS[result.interval_method] ?? result.interval_method;
     const level = `${Number((content.confidence * 100).toPrecision(6))}%`;
-    return h("div.reading", { "data-run": run, title: run },
+    return h(
+      "div.reading",
+      { "data-run": run, title: run },
       h("div.value", {}, several && swatch(style), h("b", {}, score(numeric(metric.value)))),
-      metric.interval && h("div.interval", { title: `${level} interval (${method})` },
-        h("span", {}, span(metric.interval)), " ", h("small", {}, level)),
-      result.error_bound !== null && h("div.interval", {}, `error at most ${numeric(result.error_bound).toExponential(1)}`),
+      metric.interval &&
+        h(
+          "div.interval",
+          { title: `${level} interval (${method})` },
+          h("small", {}, `${level} CI`),
+          " ",
+          span(metric.interval),
+        ),
+      result.error_bound !== null &&
+        h("div.interval", {}, `error at most ${numeric(result.error_bound).toExponential(1)}`),
       several && metric.interval && strip(metric, style, [Math.min(...ends), Math.max(...ends)]),
     );
   };
   const averages = new Set(rows.map(({ result }) => result.average).filter(Boolean));
   const remarks = [[...averages].join(" / "), !rows[0].metric.higher && "lower is better"].filter(Boolean);
-  return h("div.tile", { "data-metric": name },
+  return h(
+    "div.tile",
+    { "data-metric": name },
     h("h2", { title: name }, name, " ", h("small", {}, remarks.join(", "))),
     h("div", {}, rows.map(row)),
   );
@@ -52,14 +74,25 @@ export function headline({ panels }) {
       if (reason) reasons.set(reason, (reasons.get(reason) ?? new Set()).add(name));
     }
   }
-  return names.size > 0 && [
-    h(panels.length > 1 ? "div.tiles.several" : "div.tiles", {}, [...names].map((name) => tile(name, panels))),
-    [...reasons].map(([reason, metrics]) => hint(`No interval for ${[...metrics].join(", ")}: ${reason}.`)),
-  ];
+  return (
+    names.size > 0 && [
+      h(
+        panels.length > 1 ? "div.tiles.several" : "div.tiles",
+        {},
+        [...names].map((name) => tile(name, panels)),
+      ),
+      [...reasons].map(([reason, metrics]) => hint(`No interval for ${[...metrics].join(", ")}: ${reason}.`)),
+    ]
+  );
 }
 
 export function findings({ panels }) {
-  const items = (kind, lines) => lines.map((line) => h("li", {}, h(`span.tag.${kind}`, {}, kind), h("span", {}, line)));
-  return columns(panels, ({ content: { findings, notes } }) =>
-    findings.length + notes.length > 0 && h("ul.findings", {}, items("finding", findings), items("note", notes)));
+  const items = (kind, lines) =>
+    lines.map((line) => h("li", {}, h(`span.tag.${kind}`, {}, kind), h("span", {}, line)));
+  return columns(
+    panels,
+    ({ content: { findings, notes } }) =>
+      findings.length + notes.length > 0 &&
+      h("ul.findings", {}, items("finding", findings), items("note", notes)),
+  );
 }

@@ -17,7 +17,9 @@ export function history({ tracks, metric }, set) {
   const along = ({ number, repeat, siblings }) => number - 1 + (repeat + 1) / siblings.length;
   const at = (entry) => [along(entry.moment), valueOf(entry, metric)];
   const lines = tracks.map(({ run, style, history, entry }) => {
-    const entries = history.filter((e) => Number.isFinite(at(e)[1])).sort((a, b) => inOrder(a.moment, b.moment));
+    const entries = history
+      .filter((e) => Number.isFinite(at(e)[1]))
+      .sort((a, b) => inOrder(a.moment, b.moment));
     const target = (e) => ({
       at: at(e),
       title: run,
@@ -30,7 +32,22 @@ export function history({ tracks, metric }, set) {
   });
   const all = lines.flatMap((line) => line.path);
   if (all.length < 2) return null;
-  const x = { range: extent(all.map((point) => point[0]), 0.02, 1), whole: true, most: 4 };
-  const y = { range: extent(all.map((point) => point[1]), 0.08, 0.01), most: 4 };
+  const x = {
+    range: extent(
+      all.map((point) => point[0]),
+      0.02,
+      1,
+    ),
+    whole: true,
+    most: 4,
+  };
+  const y = {
+    range: extent(
+      all.map((point) => point[1]),
+      0.08,
+      0.01,
+    ),
+    most: 4,
+  };
   return chart({ label: `${metric} over time`, x, y, lines, width: 232, height: 150 });
 }

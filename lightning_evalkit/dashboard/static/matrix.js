@@ -17,7 +17,9 @@ export function matrix({ classes, confusion }, rows, columns, { unit, chosen, pi
     const count = confusion.count(row, column);
     const share = shareOf(count, row, column);
     const unknown = !count && row !== column && confusion.largest_left_out > 0;
-    const size = unknown ? `at most ${amount(confusion.largest_left_out)}` : `${amount(count)} (${percent(share)})`;
+    const size = unknown
+      ? `at most ${amount(confusion.largest_left_out)}`
+      : `${amount(count)} (${percent(share)})`;
     const title = `true ${classes[row]}, predicted ${classes[column]}: ${size}`;
     if (!count) return h("td.zero", { title }, unknown ? "·" : "0");
     // The root lets rare errors show.
@@ -27,9 +29,16 @@ export function matrix({ classes, confusion }, rows, columns, { unit, chosen, pi
   }
 
   function others(row) {
-    const count = rest(confusion.true_totals[row], columns.reduce((sum, column) => sum + confusion.count(row, column), 0));
+    const count = rest(
+      confusion.true_totals[row],
+      columns.reduce((sum, column) => sum + confusion.count(row, column), 0),
+    );
     const text = { counts: amount(count), true: percent(shareOf(count, row)), predicted: "" }[unit];
-    return h("td.others", { title: `true ${classes[row]}, predicted as a class not shown: ${amount(count)}` }, text);
+    return h(
+      "td.others",
+      { title: `true ${classes[row]}, predicted as a class not shown: ${amount(count)}` },
+      text,
+    );
   }
 
   const upright = columns.length <= 3 || columns.every((column) => classes[column].length <= UPRIGHT_LETTERS);
@@ -37,13 +46,36 @@ export function matrix({ classes, confusion }, rows, columns, { unit, chosen, pi
   const side = (name) =>
     h("th", { scope: "row", title: name }, pick ? link(name, () => pick(name), name === chosen) : name);
   const kind = `table.matrix${upright ? "" : ".turned"}${columns.length <= 4 ? ".roomy" : ""}`;
-  return h("div.scroll", {}, h(kind, { "aria-label": "Confusion matrix, true classes in rows" },
-    h("thead", {}, h("tr", {},
-      h("td.corner", {}, "predicted →", h("br"), "true ↓"),
-      columns.map((column) => head(classes[column])),
-      partial && h("th.others", { scope: "col" }, h("span", {}, "others")),
-    )),
-    h("tbody", {}, rows.map((row) =>
-      h("tr", {}, side(classes[row]), columns.map((column) => cell(row, column)), partial && others(row)))),
-  ));
+  return h(
+    "div.scroll",
+    {},
+    h(
+      kind,
+      { "aria-label": "Confusion matrix, true classes in rows" },
+      h(
+        "thead",
+        {},
+        h(
+          "tr",
+          {},
+          h("td.corner", {}, "predicted →", h("br"), "true ↓"),
+          columns.map((column) => head(classes[column])),
+          partial && h("th.others", { scope: "col" }, h("span", {}, "others")),
+        ),
+      ),
+      h(
+        "tbody",
+        {},
+        rows.map((row) =>
+          h(
+            "tr",
+            {},
+            side(classes[row]),
+            columns.map((column) => cell(row, column)),
+            partial && others(row),
+          ),
+        ),
+      ),
+    ),
+  );
 }

@@ -9,17 +9,27 @@ import { swatch } from "./widgets.js";
 const MOST_FAINT_LINES = 30;
 const ZOOMS = [0.02, 0.05, 0.1, 0.2, 0.5];
 const UNIT = [0, 1];
-const DIAGONAL = [[0, 0], [1, 1]];
+const DIAGONAL = [
+  [0, 0],
+  [1, 1],
+];
 
 // `ideal` is the x of the corner that a perfect model reaches.
 export const ROC = {
-  title: "ROC", area: "auroc", ideal: 0, guide: () => DIAGONAL,
-  x: ["fpr", "False-positive rate"], y: ["recall", "True-positive rate"],
+  title: "ROC",
+  area: "auroc",
+  ideal: 0,
+  guide: () => DIAGONAL,
+  x: ["fpr", "False-positive rate"],
+  y: ["recall", "True-positive rate"],
 };
 export const PR = {
-  title: "Precision-recall", area: "average_precision", ideal: 1,
+  title: "Precision-recall",
+  area: "average_precision",
+  ideal: 1,
   guide: ({ positives, negatives }) => UNIT.map((x) => [x, positives / (positives + negatives)]),
-  x: ["recall", "Recall"], y: ["precision", "Precision"],
+  x: ["recall", "Recall"],
+  y: ["precision", "Precision"],
 };
 
 const figure = (title, remark, body) =>
@@ -29,29 +39,39 @@ export function curvePlot(kind, shown, { state, set, panels }) {
   const at = (point) => [point[kind.x[0]], point[kind.y[0]]];
   const line = (curve, run, extra) => ({
     path: corners(curve).map(at),
-    targets: () => points(curve).map((point) => ({
-      at: at(point),
-      title: panels.length > 1 ? run : curve.name,
-      rows: [
-        ["Threshold", probability(point.threshold)],
-        ...[kind.y, kind.x].map(([name, title]) => [title, score(point[name])]),
-        ["F1", score(point.f1)],
-      ],
-      pick: () => set({ className: curve.name, threshold: point.threshold }),
-    })),
+    targets: () =>
+      points(curve).map((point) => ({
+        at: at(point),
+        title: panels.length > 1 ? run : curve.name,
+        rows: [
+          ["Threshold", probability(point.threshold)],
+          ...[kind.y, kind.x].map(([name, title]) => [title, score(point[name])]),
+          ["F1", score(point.f1)],
+        ],
+        pick: () => set({ className: curve.name, threshold: point.threshold }),
+      })),
     ...extra,
   });
   const lines = shown.map(({ curve, run, style, point }) => line(curve, run, { style, marker: at(point) }));
   const { curves } = shown[0].content;
   const others = panels.length === 1 && curves.size <= MOST_FAINT_LINES ? [...curves.values()] : [];
-  const faint = others.filter((curve) => curve !== shown[0].curve).map((curve) => line(curve, "", { kind: "faint" }));
+  const faint = others
+    .filter((curve) => curve !== shown[0].curve)
+    .map((curve) => line(curve, "", { kind: "faint" }));
 
-  const miss = ({ path }) => Math.min(...path.map(([x, y]) => Math.max(Math.abs(x - kind.ideal), 1 - y)).filter(Number.isFinite));
+  const miss = ({ path }) =>
+    Math.min(...path.map(([x, y]) => Math.max(Math.abs(x - kind.ideal), 1 - y)).filter(Number.isFinite));
   const reach = 3 * Math.max(...lines.map(miss));
   const size = (state.zoom && ZOOMS.find((zoom) => zoom >= reach)) || 1;
   const x = { title: kind.x[1], range: kind.ideal ? [1 - size, 1] : [0, size] };
   const y = { title: kind.y[1], range: [1 - size, 1] };
-  const body = chart({ label: `${kind.title} curve`, x, y, lines: [...faint, ...lines], guide: kind.guide(shown[0].curve) });
+  const body = chart({
+    label: `${kind.title} curve`,
+    x,
+    y,
+    lines: [...faint, ...lines],
+    guide: kind.guide(shown[0].curve),
+  });
   const undefinedHere = lines.every((one) => !Number.isFinite(miss(one)));
   return figure(kind.title, undefinedHere ? "needs positives and negatives" : areas(kind.area, shown), body);
 }
@@ -69,7 +89,11 @@ export function reliabilityPlot(shown, remark) {
   const lines = shown.map(({ bins: { predicted, observed, count }, run, style }) => {
     const path = predicted.map((mean, bin) => [mean, observed[bin]]);
     const most = Math.max(...count);
-    const rows = (bin) => [["Predicted", predicted[bin].toFixed(2)], ["Observed", score(observed[bin])], ["Count", amount(count[bin])]];
+    const rows = (bin) => [
+      ["Predicted", predicted[bin].toFixed(2)],
+      ["Observed", score(observed[bin])],
+      ["Count", amount(count[bin])],
+    ];
     return {
       path,
       style,

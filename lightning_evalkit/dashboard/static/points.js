@@ -17,7 +17,10 @@ function rates({ positives, negatives }, tp, fp) {
 // The kept threshold nearest to `wanted`. Of equal ones the last, which counts all scores at or above it.
 export function snap(curve, wanted) {
   const distance = (index) => Math.abs(curve.thresholds[index] - wanted);
-  return pointAt(curve, curve.thresholds.reduce((best, _, i) => (distance(i) <= distance(best) ? i : best), 0));
+  return pointAt(
+    curve,
+    curve.thresholds.reduce((best, _, i) => (distance(i) <= distance(best) ? i : best), 0),
+  );
 }
 
 export const points = (curve) => curve.thresholds.map((_, index) => pointAt(curve, index));

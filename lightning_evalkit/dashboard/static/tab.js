@@ -10,7 +10,8 @@ const REST_FACTOR = 10;
 
 function followTheme() {
   const outer = parent.document.body;
-  const apply = () => (document.documentElement.dataset.theme = outer.classList.contains("dark-mode") ? "dark" : "light");
+  const apply = () =>
+    (document.documentElement.dataset.theme = outer.classList.contains("dark-mode") ? "dark" : "light");
   new MutationObserver(apply).observe(outer, { attributeFilter: ["class"] });
   apply();
 }
@@ -30,10 +31,15 @@ async function load({ run, tag }) {
 export async function render() {
   document.documentElement.lang = "en";
   followTheme();
-  await Promise.all(STYLES.map((href) => new Promise((loaded) => {
-    const sheet = document.head.appendChild(h("link", { rel: "stylesheet", href }));
-    sheet.onload = sheet.onerror = loaded;
-  })));
+  await Promise.all(
+    STYLES.map(
+      (href) =>
+        new Promise((loaded) => {
+          const sheet = document.head.appendChild(h("link", { rel: "stylesheet", href }));
+          sheet.onload = sheet.onerror = loaded;
+        }),
+    ),
+  );
   const app = start(load, { sideBar: true });
   let known = null;
 

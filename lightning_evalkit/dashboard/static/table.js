@@ -21,7 +21,8 @@ export function table({ state, set }, name, columns, rows, { footer, order, size
   const long = rows.length > size;
 
   const texts = columns.filter((column) => column.text);
-  const matches = (row) => texts.some((column) => column.value(row).toLowerCase().includes(query.toLowerCase()));
+  const matches = (row) =>
+    texts.some((column) => column.value(row).toLowerCase().includes(query.toLowerCase()));
   const found = long && query ? rows.filter(matches) : rows;
   const sorter = columns.find((column) => id(column) === by);
   const ordered = sorter ? sorted(found, sorter, descending) : found;
@@ -32,25 +33,52 @@ export function table({ state, set }, name, columns, rows, { footer, order, size
   const head = (column) => {
     const direction = column === sorter ? (descending ? "descending" : "ascending") : null;
     const onclick = () => change({ by: id(column), descending: column === sorter && !descending });
-    return h(column.text ? "th.text" : "th", { scope: "col", "aria-sort": direction }, h("button", { onclick }, column.title));
+    return h(
+      column.text ? "th.text" : "th",
+      { scope: "col", "aria-sort": direction },
+      h("button", { onclick }, column.title),
+    );
   };
   const line = (row) =>
-    h("tr", {}, columns.map((column) => h(column.text ? "td.text" : "td", {}, (column.cell ?? column.value)(row))));
+    h(
+      "tr",
+      {},
+      columns.map((column) => h(column.text ? "td.text" : "td", {}, (column.cell ?? column.value)(row))),
+    );
   const turn = (label, text, to) =>
-    h("button", { "aria-label": label, "aria-disabled": to < 0 || to > last, onclick: () => change({ page: Math.min(Math.max(to, 0), last) }) }, text);
+    h(
+      "button",
+      {
+        "aria-label": label,
+        "aria-disabled": to < 0 || to > last,
+        onclick: () => change({ page: Math.min(Math.max(to, 0), last) }),
+      },
+      text,
+    );
   const range = `${amount(current * size + 1)}–${amount(current * size + visible.length)} of ${amount(found.length)}`;
 
-  return h("div.table", {},
-    long && h("div.spread", {},
-      search("Find", query, (query) => change({ query })),
-      h("span.hint.range", {}, found.length ? range : "no match"),
-      h("div.segments", {}, turn("Previous page", "‹", current - 1), turn("Next page", "›", current + 1)),
+  return h(
+    "div.table",
+    {},
+    long &&
+      h(
+        "div.spread",
+        {},
+        search("Find", query, (query) => change({ query })),
+        h("span.hint.range", {}, found.length ? range : "no match"),
+        h("div.segments", {}, turn("Previous page", "‹", current - 1), turn("Next page", "›", current + 1)),
+      ),
+    h(
+      "div.scroll",
+      {},
+      h(
+        "table.data",
+        { "aria-label": name },
+        h("thead", {}, h("tr", {}, columns.map(head))),
+        h("tbody", {}, visible.map(line)),
+        footer && h("tfoot", {}, line(footer)),
+      ),
     ),
-    h("div.scroll", {}, h("table.data", { "aria-label": name },
-      h("thead", {}, h("tr", {}, columns.map(head))),
-      h("tbody", {}, visible.map(line)),
-      footer && h("tfoot", {}, line(footer)),
-    )),
   );
 }
 

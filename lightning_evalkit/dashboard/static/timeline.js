@@ -12,7 +12,10 @@ export function timeline(headers) {
     const { run, stage, loader, epoch, step } = header;
     const stream = JSON.stringify([run, stage]);
     let round = rounds.get(stream);
-    if (!round || round.some((other) => other.step !== step || other.epoch !== epoch || other.loader === loader)) {
+    if (
+      !round ||
+      round.some((other) => other.step !== step || other.epoch !== epoch || other.loader === loader)
+    ) {
       rounds.set(stream, (round = []));
     }
     const [unit, number] = epoch === null ? ["step", step] : ["epoch", epoch];
@@ -48,7 +51,12 @@ export function select(entries, state) {
   const runs = [...wished].sort(byName);
   const ofRuns = entries.filter((entry) => runs.includes(entry.run));
   const stages = unique(ofRuns.map((entry) => entry.stage));
-  const stage = choose(stages, state.stage, "val", stages.find((name) => name.endsWith("/val")));
+  const stage = choose(
+    stages,
+    state.stage,
+    "val",
+    stages.find((name) => name.endsWith("/val")),
+  );
   const ofStage = ofRuns.filter((entry) => entry.stage === stage);
   const loaders = unique([...ofStage].sort((a, b) => a.position - b.position).map((entry) => entry.loader));
   const loader = loaders.includes(state.loader) ? state.loader : loaders[0];
@@ -56,13 +64,26 @@ export function select(entries, state) {
   const metrics = unique(ofLoader.flatMap((entry) => entry.metrics.map((metric) => metric.name)));
   const metric = choose(metrics, state.metric, "f1");
   const moments = [...new Map(ofLoader.map(({ moment }) => [moment.label, moment])).values()].sort(inOrder);
-  const known = state.when === "best" ? metric !== undefined : moments.some(({ label }) => label === state.when);
+  const known =
+    state.when === "best" ? metric !== undefined : moments.some(({ label }) => label === state.when);
   const when = known ? state.when : "last";
   const tracks = runs.map((run) => {
     const history = ofLoader.filter((entry) => entry.run === run);
     return { run, history, entry: entryAt(history, when, metric) };
   });
-  return { allRuns: allRuns.sort(byName), runs, stages, stage, loaders, loader, metrics, metric, moments, when, tracks };
+  return {
+    allRuns: allRuns.sort(byName),
+    runs,
+    stages,
+    stage,
+    loaders,
+    loader,
+    metrics,
+    metric,
+    moments,
+    when,
+    tracks,
+  };
 }
 
 function entryAt(history, when, metric) {

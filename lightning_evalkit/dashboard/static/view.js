@@ -16,13 +16,14 @@ export function section(node, render) {
   return (view) => {
     if (reads?.every(([current, value]) => current(view) === value)) return;
     const seen = (reads = []);
-    const watch = (object, path) => new Proxy(object, {
-      get(_, key) {
-        if (object === view && key === "state") return watch(view.state, (next) => next.state);
-        seen.push([(next) => path(next)[key], object[key]]);
-        return object[key];
-      },
-    });
+    const watch = (object, path) =>
+      new Proxy(object, {
+        get(_, key) {
+          if (object === view && key === "state") return watch(view.state, (next) => next.state);
+          seen.push([(next) => path(next)[key], object[key]]);
+          return object[key];
+        },
+      });
     let body;
     try {
       body = render(watch(view, (next) => next));
@@ -42,7 +43,9 @@ export function mainView() {
   };
   const sections = [
     ...Object.entries(BARE).map(([name, render]) => mount(name, render)),
-    ...Object.entries(OF_PANELS).map(([name, render]) => mount(name, (view) => view.panels.length > 0 && render(view))),
+    ...Object.entries(OF_PANELS).map(([name, render]) =>
+      mount(name, (view) => view.panels.length > 0 && render(view)),
+    ),
   ];
   function draw(view) {
     node.classList.toggle("wide", view.panels.length > 1 || view.panels.some(isLarge));

@@ -46,10 +46,21 @@ export function dropdown(label, options, chosen, choose) {
 export const named = (names) => names.map((name) => [name, name]);
 
 export const checkbox = (text, checked, change) =>
-  h("label.check", {}, h("input", { type: "checkbox", checked, onchange: (e) => change(e.target.checked) }), text);
+  h(
+    "label.check",
+    {},
+    h("input", { type: "checkbox", checked, onchange: (e) => change(e.target.checked) }),
+    text,
+  );
 
 export const search = (label, value, change) =>
-  h("input", { type: "search", "aria-label": label, placeholder: label, value, oninput: (e) => change(e.target.value) });
+  h("input", {
+    type: "search",
+    "aria-label": label,
+    placeholder: label,
+    value,
+    oninput: (e) => change(e.target.value),
+  });
 
 export const link = (text, onclick, current) =>
   h("button.link", { title: text, onclick, "aria-current": current || null }, text);
