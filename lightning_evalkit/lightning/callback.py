@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from torch import nn
 
+from lightning_evalkit.lightning import bases  # noqa: F401 (before anything else imports Lightning)
 from lightning_evalkit.lightning.hooks import Hooks
 from lightning_evalkit.lightning.settings import Settings
 

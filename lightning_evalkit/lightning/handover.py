@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import uuid
 import weakref
+from multiprocessing.context import get_spawning_popen
 from pathlib import Path
 from typing import Any
 
@@ -23,15 +24,12 @@ class Handover:
 
     def __init__(self) -> None:
         self._folder = Path(tempfile.gettempdir(), f"lightning-evalkit-{uuid.uuid4().hex}")
-        self._parent = os.getpid()
         self._seen: str | None = None
-        weakref.finalize(self, _remove, self._folder, self._parent)
+        weakref.finalize(self, _remove, self._folder, os.getpid())
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        # Only the parent's own children answer to its folder; any other copy is a callback of its own.
-        if self._parent != os.getppid():
-            self.__init__()  # type: ignore[misc]
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Only a process that is being started answers to this folder; any other copy gets its own."""
+        return type(self), (), vars(self) if get_spawning_popen() is not None else None
 
     def send(self, reports: Reports, thresholds: dict[str, Any]) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)

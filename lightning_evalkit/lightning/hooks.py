@@ -1,11 +1,12 @@
 """Routes Lightning's hooks to the stages of a run, and keeps what outlives the run."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
 
 from lightning_evalkit.lightning import trainers
+from lightning_evalkit.lightning.bases import Callback
 from lightning_evalkit.lightning.handover import Handover, Reports
 from lightning_evalkit.lightning.settings import Settings
 from lightning_evalkit.lightning.stage import Stage
@@ -14,14 +15,8 @@ from lightning_evalkit.messages import warn
 from lightning_evalkit.writers.failures import Failures
 from lightning_evalkit.writers.publisher import Publisher
 
-if TYPE_CHECKING:
-    StandaloneCallback = object
-else:
-    # `pytorch_lightning` is a copy of `lightning.pytorch`, and each accepts only its own callbacks.
-    from pytorch_lightning import Callback as StandaloneCallback
 
-
-class Hooks(Callback, StandaloneCallback):  # type: ignore[misc]
+class Hooks(Callback):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._reports: Reports = {}

@@ -7,9 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from lightning_evalkit.merging import Verdict
-from lightning_evalkit.sampling.census import Share
 from lightning_evalkit.sampling.coverage import SKIPPED, UNMATCHED, Coverage
 from lightning_evalkit.sampling.rows import equal, tensors_in
+from lightning_evalkit.sampling.share import Share
 
 MOST_PERMUTED = 5
 
@@ -84,7 +84,7 @@ class CombinedCoverage:
         texts = [
             f"Loader {i}: {text}" for i, verdict in enumerate(verdicts) for text in verdict.notes.values()
         ]
-        endless = any(share.planned_batches is None for own in shares for share in own)
+        endless = any(share.batches is None for own in shares for share in own)
         if self._cycles and endless and distinct_ids is None:
             texts.append(
                 "A loader of unknown length may have started over, and then its samples count again."

@@ -1,35 +1,27 @@
 """Follows one pass over one loader on this rank."""
 
-import hashlib
-from typing import Any, NamedTuple
+from itertools import zip_longest
+from typing import Any
 
-import numpy as np
 from torch import Tensor
-from torch.utils.data import Subset, default_collate
+from torch.utils.data import default_collate
 
 from lightning_evalkit.merging import Verdict
-from lightning_evalkit.sampling.census import STOPPED_EARLY, Deal, Share, judge
-from lightning_evalkit.sampling.plan import in_root, plan_of, wrapped_order
-from lightning_evalkit.sampling.rows import is_flattened_by_sample, row_hashes
+from lightning_evalkit.sampling import rows as evidence
+from lightning_evalkit.sampling.census import STOPPED_EARLY, judge
+from lightning_evalkit.sampling.plan import plan_of
+from lightning_evalkit.sampling.share import Share, Tally
 from lightning_evalkit.sync import Ranks
 
 SKIPPED = "the step gave no predictions for some batches"
 UNMATCHED = (
     "a batch with the sampler's padding was left out, as its rows could not be matched to its samples "
-    "(return [batch, tokens] shapes, or ids)"
+    "(keep the samples along the first axis and in the batch's order, or return ids)"
 )
-
-
-class Tally(NamedTuple):
-    batches: int = 0
-    samples: int = 0
-    rows: int = 0
-    flattened: bool = False
-    has_ids: bool = False
-    cause: str | None = None
-    # Sums of the rows' hashes, which depend neither on their order nor on the batch size.
-    targets: Tensor | None = None
-    contents: Tensor | None = None
+WORKERS_REPEAT = (
+    "the first two batches are equal, so each worker seems to yield the whole IterableDataset and every "
+    "sample counts that often (split it by torch.utils.data.get_worker_info(), or return ids)"
+)
 
 
 class Coverage:
@@ -41,17 +33,21 @@ class Coverage:
     def __init__(self, loader: Any, ranks: Ranks, *, strict: bool = True) -> None:
         self.plan = plan = plan_of(loader)
         self._dataset = getattr(loader, "dataset", None)
-        self._strict = strict
-        self._shared = ranks.size > 1
-        self._doubt = plan.doubt
-        self._tally = self._before = Tally()
+        self._strict, self._shared, self._doubt = strict, ranks.size > 1, plan.doubt
+        self._tally = Tally()
+        self._fingerprint: list[Tensor] = []
+        self._before = self._tally, self._fingerprint
         # Only their contents tell ranks that read one dataset from ranks that have a dataset each.
-        self._hashing = self._shared and plan.dealer is None
+        self._fingerprints = self._shared and plan.dealer is None
         # A collate function may sort its batch. Then the padding is not where the sampler put it.
         custom = getattr(loader, "collate_fn", default_collate) is not default_collate
-        self._checking = self._shared and custom and plan.dealer is not None and not plan.prebatched
-        self._first: Tensor | None = None
-        self._padded: Tensor | None = None
+        traces_padding = self._shared and custom and plan.dealer is not None and not plan.prebatched
+        # The batches whose rows are hashed -> those hashes.
+        self._traced: dict[int, Tensor | None] = {}
+        if traces_padding:
+            self._traced = dict.fromkeys([0, *(plan.padding or ())[:1]])
+        elif plan.workers > 1:
+            self._traced = dict.fromkeys([0, 1])
 
     @property
     def position(self) -> int:
@@ -74,60 +70,51 @@ class Coverage:
     ) -> list[int] | None:
         """The positions among the next batch's `rows` predictions that count; None for all of them.
 
-        Give the `target`, and the loader's `batch` or else the `preds`. Without them, a loader that every
+        Give `target` and `preds`, and the loader's `batch` if it is at hand. Without them, a loader that every
         rank reads in full cannot be told from a dataset per rank, and gets a warning.
         """
-        self._before = old = self._tally
+        plan, old = self.plan, self._tally
+        self._before = old, self._fingerprint
         size = self.next_size
+        if size is None and plan.most is not None and rows > plan.most:
+            size = min(len(next(evidence.tensors_in(batch), range(rows))), plan.most)
         samples = rows if size is None else size
-        flattened = old.flattened or rows != samples
-        kept, cause = None, old.cause
-        padding = None if has_ids else self.next_padding
-        if self._checking and not has_ids and (padding is not None or not old.batches):
-            hashes = row_hashes(batch, samples)
-            self._first = self._first if old.batches else hashes
-            self._padded = None if padding is None else hashes
-        if padding is not None:
-            if size in (None, 1):
+        flattened, kept, cause = old.flattened or rows != samples, None, old.cause
+        if not has_ids and (self._fingerprints or old.batches in self._traced):
+            self._take_evidence(samples, target, batch, preds)
+        if plan.prebatched and plan.sizes and old.batches < len(plan.sizes):
+            samples = plan.sizes[old.batches]
+        if plan.padding and plan.padding[0] == old.batches and not has_ids:
+            if samples == 1:
                 kept, samples = [], 0
-            elif not flattened or (
-                isinstance(target, Tensor) and is_flattened_by_sample(target, batch, samples)
-            ):
-                each = rows // samples
+            elif _in_sample_order(target, batch, samples, flattened):
+                each, padding = rows // samples, plan.padding[1]
                 kept, samples = [*range(padding * each), *range((padding + 1) * each, rows)], samples - 1
             else:
                 kept, samples, cause = [], 0, UNMATCHED
-        targets, contents = old.targets, old.contents
-        if self._hashing and not has_ids:
-            targets = _added(targets, row_hashes(target, rows))
-            content = row_hashes(batch, size or rows)
-            contents = _added(contents, row_hashes((preds, target), rows) if content is None else content)
-        if self.plan.prebatched and kept is None and self.plan.sizes and old.batches < len(self.plan.sizes):
-            samples = self.plan.sizes[old.batches]
         self._tally = Tally(
-            old.batches + 1,
-            old.samples + samples,
-            old.rows + rows,
-            flattened,
-            has_ids,
-            cause,
-            targets,
-            contents,
+            old.batches + 1, old.samples + samples, old.rows + rows, flattened, has_ids, cause
         )
         return kept
 
+    def _take_evidence(self, samples: int, target: Any, batch: Any, preds: Any) -> None:
+        if self.position in self._traced:
+            self._traced[self.position] = evidence.row_hashes(batch, samples)
+        if self._fingerprints:
+            parts = evidence.fingerprint(batch, samples, preds, target)
+            self._fingerprint = [a + b for a, b in zip_longest(self._fingerprint, parts, fillvalue=0)]  # type: ignore[misc]
+
     def skip(self, cause: str = SKIPPED) -> None:
         """The next batch does not count."""
-        self._before = old = self._tally
-        self._tally = old._replace(batches=old.batches + 1, cause=cause)
+        self._tally = self._tally._replace(batches=self.position + 1, cause=cause)
 
     def undo(self) -> None:
         """Take back the last `keep`."""
-        self._tally = self._before
+        self._tally, self._fingerprint = self._before
 
     def lose_track(self, cause: str) -> None:
         """The batches that we see are not the loader's, one by one."""
-        if self.plan.padding:
+        if self.plan.padding and self._doubt is None:
             self._doubt = f"{cause}, so the sample that pads a rank's share cannot be found"
 
     def stop_short(self) -> None:
@@ -136,70 +123,33 @@ class Coverage:
             self._tally = self._tally._replace(cause=f"a limit ended the pass ({STOPPED_EARLY})")
 
     def share(self) -> Share:
-        plan, tally = self.plan, self._tally
-        if plan.batches is not None and plan.sizes is not None:
-            joined = tally.flattened and tally.batches < plan.batches and tally.rows == sum(plan.sizes)
-            if joined or tally.batches > plan.batches:
+        plan, seen = self.plan, self._tally
+        if plan.sizes is not None:
+            joined = seen.flattened and seen.batches < len(plan.sizes) and seen.rows == sum(plan.sizes)
+            if joined or seen.batches > len(plan.sizes):
                 self.lose_track("predictions were not given once for each batch of one pass")
-        indices = plan.indices
-        if self._shared and isinstance(self._dataset, Subset) and (plan.whole or indices is not None):
-            indices = in_root(self._dataset, np.arange(len(self._dataset)) if indices is None else indices)
-        root = self._dataset
-        while isinstance(root, Subset):
-            root = root.dataset
-        padded = self._padded is not None and plan.padding is not None
-        return Share(
-            batches=tally.batches,
-            planned_batches=plan.batches,
-            samples=tally.samples,
-            rows=tally.rows,
-            flattened=tally.flattened,
-            has_ids=tally.has_ids,
-            cause=tally.cause,
+        hashes = {number: own.tolist() for number, own in self._traced.items() if own is not None}
+        if plan.workers > 1 and 0 in hashes and hashes[0] == hashes.get(1):
+            seen = seen._replace(cause=WORKERS_REPEAT)
+        return Share.of(
+            plan,
+            self._dataset,
+            self._shared,
+            seen=seen,
             doubt=self._doubt,
-            length=plan.length,
-            population=plan.population,
-            root_length=len(root) if plan.population is not None and root is not None else None,
-            prebatched=plan.prebatched,
-            deal=self._deal(),
-            whole=plan.whole,
-            indices=indices,
-            targets=None if tally.targets is None else int(tally.targets),
-            contents=None if tally.contents is None else int(tally.contents),
-            first_rows=[] if self._first is None else self._first.tolist(),
-            padded_rows=self._padded.tolist() if padded and self._padded is not None else [],
+            fingerprint=[int(part) for part in self._fingerprint],
+            first_rows=hashes.get(0, []),
+            padded_rows=hashes.get(plan.padding[0], []) if plan.padding else [],
         )
 
     def judge(self, shares: list[Share], distinct_ids: int | None) -> Verdict:
         return judge(shares, distinct_ids, self._strict)
 
-    def _deal(self) -> Deal | None:
-        dealer = self.plan.dealer
-        if dealer is None:
-            return None
-        inner = wrapped_order(dealer)
-        subset = None
-        if self._shared and isinstance(self._dataset, Subset):
-            subset = _digest(in_root(self._dataset, np.arange(len(self._dataset))))
-        order = np.asarray(inner or [])
-        members = np.unique(order, axis=0)
-        return Deal(
-            part=dealer.rank,
-            parts=dealer.num_replicas,
-            seed=dealer.seed + dealer.epoch if dealer.shuffle else None,
-            subset=subset,
-            order=_digest(order),
-            members=_digest(members),
-            repeats=len(members) < len(order),
-            in_order=self.plan.sizes is not None,
-        )
 
-
-def _added(total: Tensor | None, hashes: Tensor | None) -> Tensor | None:
-    if hashes is None:
-        return total
-    return hashes.sum() if total is None else total + hashes.sum().to(total.device)
-
-
-def _digest(array: np.ndarray) -> bytes:
-    return hashlib.blake2s(array.tobytes()).digest()
+def _in_sample_order(target: Any, batch: Any, samples: int, flattened: bool) -> bool:
+    """Reads values from the device, for one batch of a pass."""
+    if not isinstance(target, Tensor):
+        return not flattened
+    if flattened:
+        return evidence.is_flattened_by_sample(target, batch, samples)
+    return not evidence.is_reordered(target, batch)

@@ -11,12 +11,11 @@ from torch.utils.data import (
     IterableDataset,
     RandomSampler,
     SequentialSampler,
-    Subset,
 )
 
-from lightning_evalkit.sampling.replay import is_batch, replays
+from lightning_evalkit.sampling.replay import replays
 
-RANDOM_SAMPLER = "the sampler draws at random on each rank"
+RANDOM_SAMPLER = "the sampler draws at random"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +36,9 @@ class Plan:
     indices: np.ndarray | None = None
     # With `batch_size=None` an item is a ready-made batch, of any number of samples.
     prebatched: bool = False
+    # A stream's batch size, and the worker processes that each make their own pass over it.
+    most: int | None = None
+    workers: int = 0
     # Why only ids can keep several ranks from counting a sample twice.
     doubt: str | None = None
 
@@ -44,9 +46,11 @@ class Plan:
 def plan_of(loader: Any) -> Plan:
     dataset = getattr(loader, "dataset", None)
     batcher, sampler = getattr(loader, "batch_sampler", None), getattr(loader, "sampler", None)
-    length = size_of(dataset)
+    length = _size_of(dataset)
     if length is None or isinstance(dataset, IterableDataset) or (batcher is None and sampler is None):
-        return Plan(length=length)
+        # Without a batch size, a stream's length may count batches.
+        most = getattr(loader, "batch_size", None) if hasattr(loader, "dataset") else None
+        return Plan(length=length if most else None, most=most, workers=getattr(loader, "num_workers", 0))
     prebatched = batcher is None and not isinstance(sampler, BatchSampler)
     if batcher is None:
         batcher = BatchSampler(sampler, 1, False) if prebatched else sampler  # type: ignore[arg-type]
@@ -61,26 +65,11 @@ def plan_of(loader: Any) -> Plan:
     return plan
 
 
-def size_of(value: Any) -> int | None:
+def _size_of(value: Any) -> int | None:
     try:
         return len(value)
     except (TypeError, NotImplementedError):
         return None
-
-
-def wrapped_order(dealer: DistributedSampler) -> list[int] | None:
-    """What the custom sampler inside Lightning's wrapper yielded for the current pass."""
-    order = getattr(dealer.dataset, "_sampler_list", None)
-    if order and not isinstance(order[0], tuple) and is_batch(order[0]):
-        return list(chain.from_iterable(order))
-    return order
-
-
-def in_root(dataset: Any, indices: np.ndarray) -> np.ndarray:
-    """The indices in the dataset that nested `Subset`s were cut from."""
-    while isinstance(dataset, Subset):
-        indices, dataset = np.asarray(dataset.indices, np.int64)[indices], dataset.dataset
-    return indices
 
 
 def _deals(sampler: Any) -> bool:
@@ -119,7 +108,7 @@ def _replayed(batcher: Any, sampler: Any, dataset: Any) -> Plan:
     drawn = [np.sort(np.fromiter(chain.from_iterable(batches), np.int64)) for batches in passes]
     sizes = [len(batch) for batch in first]
     # A sampler of the user's own says which samples are meant; a batch sampler only groups them.
-    population = size_of(sampler.dataset if isinstance(sampler, DistributedSampler) else sampler) or length
+    population = _size_of(sampler.dataset if isinstance(sampler, DistributedSampler) else sampler) or length
     if batcher is sampler and any(size > 1 for size in sizes):
         population = length
     plan = Plan(sizes, len(sizes), None, length, population, indices=drawn[0])

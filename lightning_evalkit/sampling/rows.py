@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
+from functools import reduce
 from typing import Any
 
 import torch
@@ -26,16 +27,40 @@ def tensors_in(batch: Any) -> Iterator[Tensor]:
 
 def row_hashes(batch: Any, rows: int) -> Tensor | None:
     """An int64 per row, made on the device, that trailing zeros do not change. None if no tensor has `rows`."""
-    hashes = None
-    for tensor in tensors_in(batch):
-        if len(tensor) != rows or not tensor.numel():
-            continue
-        bits = tensor.detach().reshape(rows, -1).view(_SAME_WIDTH[tensor.element_size()])
-        head = bits[:, :_ORDERED_COLUMNS].long()
-        factors = _mix(torch.arange(1, head.shape[1] + 1, device=head.device))
-        part = _mix((head * factors).sum(1) + bits.sum(1, dtype=torch.int64))
-        hashes = part if hashes is None else _mix(hashes * 3 + part.to(hashes.device))
-    return hashes
+    parts = [_hashes(tensor) for tensor in _with_rows(batch, rows)]
+    return _joint(parts) if parts else None
+
+
+def fingerprint(batch: Any, samples: int, preds: Any, target: Any) -> list[Tensor]:
+    """Sums of row hashes, which add up over batches of any order and size.
+
+    The first is of whole samples, or 0 if there are only labels, which different samples can share. The
+    others are of single tensors.
+    """
+    tensors = _with_rows(batch, samples)
+    if not any(tensor.ndim > 1 for tensor in tensors):
+        tensors += _with_rows(preds, samples)
+    parts = [_hashes(tensor) for tensor in tensors]
+    labels = [_hashes(tensor) for tensor in tensors_in(target) if tensor.numel()]
+    whole = torch.zeros((), dtype=torch.int64)
+    if any(tensor.ndim > 1 or tensor.is_floating_point() for tensor in tensors):
+        whole = _joint(parts + [part for part in labels if len(part) == samples]).sum()
+    return [whole, *(part.sum() for part in labels + parts)]
+
+
+def _with_rows(batch: Any, rows: int) -> list[Tensor]:
+    return [tensor for tensor in tensors_in(batch) if len(tensor) == rows and tensor.numel()]
+
+
+def _hashes(tensor: Tensor) -> Tensor:
+    bits = tensor.detach().view(_SAME_WIDTH[tensor.element_size()]).reshape(len(tensor), -1)
+    head = bits[:, :_ORDERED_COLUMNS].long()
+    factors = _mix(torch.arange(1, head.shape[1] + 1, device=head.device))
+    return _mix((head * factors).sum(1) + bits.sum(1, dtype=torch.int64))
+
+
+def _joint(parts: list[Tensor]) -> Tensor:
+    return reduce(lambda hashes, part: _mix(hashes * 3 + part.to(hashes.device)), parts)
 
 
 def _mix(values: Tensor) -> Tensor:
@@ -50,7 +75,23 @@ def is_flattened_by_sample(target: Tensor, batch: Any, samples: int) -> bool:
     by_sample = target.reshape(samples, -1)
     by_step = target.reshape(len(target) // samples, samples, -1).transpose(0, 1).reshape(samples, -1)
     sources = [t.reshape(samples, -1) for t in tensors_in(batch) if len(t) == samples and t.numel()]
-    return any(_matches(by_sample, source) and not _matches(by_step, source) for source in sources)
+    one_row = len(target) == samples
+    return any(
+        _matches(by_sample, source) and (one_row or not _matches(by_step, source)) for source in sources
+    )
+
+
+def is_reordered(target: Tensor, batch: Any) -> bool:
+    """Whether `target` holds the batch's labels in another order, as after a step that sorts by length."""
+    sources = [t for t in tensors_in(batch) if t.shape == target.shape and t.ndim == 1]
+    if any(equal(target, source) for source in sources):
+        return False
+    # Labels that were only renamed, as by `1 - y`, can have the same counts too.
+    pairs = [list(zip(source.tolist(), target.tolist(), strict=True)) for source in sources]
+    return any(
+        sorted(a for a, _ in own) == sorted(b for _, b in own) and len(set(own)) > len(dict(own))
+        for own in pairs
+    )
 
 
 def _matches(target: Tensor, source: Tensor) -> bool:

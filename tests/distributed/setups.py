@@ -1,0 +1,363 @@
+"""Loaders that users build, each under its row in docs/distributed.md."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+import torch.distributed as dist
+from lightning.pytorch.overrides.distributed import UnrepeatedDistributedSampler
+from lightning.pytorch.utilities import CombinedLoader
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    DistributedSampler,
+    IterableDataset,
+    Subset,
+    SubsetRandomSampler,
+    TensorDataset,
+    WeightedRandomSampler,
+    default_collate,
+)
+
+from tests.lightning.kit import dataset, loader, pair
+
+DATA = dataset()
+TOKENS = dataset(tokens=(5,))
+AS_GIVEN = {"use_distributed_sampler": False}
+EVERY = list(range(101))
+
+
+@dataclass
+class Setup:
+    row: str
+    make: Callable
+    # On 1, 2 and 3 ranks: "exact", "warning" or "error".
+    outcomes: str = "exact exact exact"
+    # Words of the warning or error on several ranks.
+    says: str = ""
+    trainer: dict = field(default_factory=dict)
+    returns: Callable = pair
+    data: TensorDataset = DATA
+    # The ids that count, from those that each rank's steps saw, batch by batch.
+    counts: Callable | None = None
+    # The outcome when the step also returns ids; None where it cannot.
+    with_ids: str | None = "exact"
+
+
+def own(items):
+    return items[dist.get_rank() :: dist.get_world_size()]
+
+
+def part(rows):
+    return TensorDataset(*DATA[rows])
+
+
+class Sorting(BatchSampler):
+    def __iter__(self):
+        yield from BatchSampler(sorted(self.sampler, key=lambda i: i * 37 % 101), self.batch_size, False)
+
+
+class InPairs(BatchSampler):
+    def __iter__(self):
+        yield from BatchSampler(self.sampler, 2, False)
+
+    def __len__(self):
+        return (len(self.sampler) + 1) // 2
+
+
+class Shuffling(BatchSampler):
+    def __iter__(self):
+        batches = list(BatchSampler(self.sampler, self.batch_size, False))
+        random.shuffle(batches)
+        yield from batches
+
+
+class Deaf(BatchSampler):
+    """Ignores its sampler."""
+
+    def __iter__(self):
+        yield from BatchSampler(EVERY, self.batch_size, False)
+
+    def __len__(self):
+        return 13
+
+
+class DeafAndShort(Deaf):
+    def __len__(self):
+        return BatchSampler.__len__(self)
+
+
+class Stream(IterableDataset):
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __iter__(self):
+        return (DATA[row] for row in self.rows)
+
+
+class SizedStream(Stream):
+    def __len__(self):
+        return 101
+
+
+def batched_by(kind):
+    return lambda: DataLoader(DATA, batch_sampler=kind(torch.utils.data.SequentialSampler(DATA), 8, False))
+
+
+def per_rank():
+    return torch.Generator().manual_seed(dist.get_rank())
+
+
+def sort_by_id(items):
+    return default_collate(sorted(items, key=lambda item: item[2]))
+
+
+def flat(batch):
+    return batch[0].flatten(0, 1), batch[1].flatten()
+
+
+def time_first(batch):
+    return batch[0].transpose(0, 1).flatten(0, 1), batch[1].T.flatten()
+
+
+def sorted_in_step(batch):
+    order = batch[2].argsort()
+    return batch[0][order], batch[1][order]
+
+
+def joined(batch):
+    live = [own for own in batch.values() if own is not None]
+    return tuple(torch.cat([own[column] for own in live]) for column in (0, 1))
+
+
+def side_by_side(mode):
+    return lambda: CombinedLoader(
+        {"a": loader(part(slice(70)), 12), "b": loader(part(slice(70, None)), 6)}, mode
+    )
+
+
+def without_padded_batches(seen):
+    padded = [len(seen) > 1 and rank >= 101 % len(seen) for rank in range(len(seen))]
+    return [
+        i
+        for own, cut in zip(seen, padded, strict=True)
+        for batch in own[: -1 if cut else None]
+        for i in batch
+    ]
+
+
+def draws_without_padding(seen):
+    shares = [[i for batch in own for i in batch] for own in seen]
+    return [i for rank, own in enumerate(shares) for i in own[: len(range(rank, 101, len(seen)))]]
+
+
+WARNING, ERROR = "warning warning warning", "exact error error"
+
+SETUPS = [
+    Setup("A plain `DataLoader`", loader),
+    Setup("`shuffle=True`", lambda: loader(shuffle=True)),
+    Setup("`num_workers=2`", lambda: loader(num_workers=2, multiprocessing_context="fork")),
+    Setup("`batch_size=1`", lambda: loader(batch_size=1)),
+    Setup(
+        "`batch_size=None`, with ready-made batches as items",
+        lambda: DataLoader([DATA[start : start + 15] for start in range(0, 101, 15)], batch_size=None),
+    ),
+    Setup("A `Subset`", lambda: loader(Subset(DATA, EVERY[::-1]))),
+    Setup("A custom sampler with a fixed order", lambda: loader(sampler=EVERY[::-1])),
+    Setup(
+        "A dataset whose keys are no integers",
+        lambda: loader({f"k{i}": DATA[i] for i in EVERY}, sampler=[f"k{i}" for i in EVERY]),
+    ),
+    Setup(
+        "A `collate_fn` that keeps the order", lambda: loader(collate_fn=lambda items: default_collate(items))
+    ),
+    Setup("Your own `DistributedSampler`", lambda: loader(sampler=DistributedSampler(DATA, seed=3))),
+    Setup(
+        "A `DistributedSampler` subclass that does not pad",
+        lambda: loader(sampler=UnrepeatedDistributedSampler(DATA, shuffle=False)),
+    ),
+    Setup("A batch sampler that keeps the order", batched_by(InPairs)),
+    Setup("A batch sampler that reorders, the same way each time", batched_by(Sorting)),
+    Setup("A batch sampler that ignores its sampler and yields everything", batched_by(Deaf)),
+    Setup("A loader that every rank reads in full", loader, trainer=AS_GIVEN),
+    Setup("The same, shuffled", lambda: loader(shuffle=True, generator=per_rank()), trainer=AS_GIVEN),
+    Setup(
+        "A sampler that shards itself, with `use_distributed_sampler=False`",
+        lambda: loader(sampler=own(EVERY)),
+        trainer=AS_GIVEN,
+    ),
+    Setup(
+        "A dataset per rank, with `use_distributed_sampler=False`",
+        lambda: loader(part(own(EVERY))),
+        trainer=AS_GIVEN,
+    ),
+    Setup(
+        "The same, all of one length",
+        lambda: loader(part(own(EVERY[:96]))),
+        trainer=AS_GIVEN,
+        data=part(slice(96)),
+    ),
+    Setup("A `Subset` per rank", lambda: loader(Subset(DATA, own(EVERY))), trainer=AS_GIVEN),
+    Setup(
+        "Uneven batch counts",
+        lambda: loader(
+            Subset(DATA, [i for i in EVERY if min(i // 5, dist.get_world_size() - 1) == dist.get_rank()])
+        ),
+        trainer=AS_GIVEN,
+    ),
+    Setup("An `IterableDataset` whose shards add up to its `len()`", lambda: loader(SizedStream(own(EVERY)))),
+    Setup("Token outputs shaped `[B, T, C]`", lambda: loader(TOKENS), data=TOKENS),
+    Setup(
+        "Tokens flattened sample by sample", lambda: loader(TOKENS), returns=flat, data=TOKENS, with_ids=None
+    ),
+    Setup("`CombinedLoader`, `max_size`", side_by_side("max_size"), returns=joined, with_ids=None),
+    Setup(
+        "`CombinedLoader`, `max_size_cycle`",
+        lambda: CombinedLoader(
+            {"a": loader(part(slice(70)), 6), "b": loader(part(slice(70, None)), 6)}, "max_size_cycle"
+        ),
+        returns=joined,
+        with_ids=None,
+    ),
+    Setup(
+        "`CombinedLoader`, `min_size`",
+        lambda: CombinedLoader(
+            {"a": loader(part(slice(70)), 6), "b": loader(part(slice(70, None)), 6)}, "min_size"
+        ),
+        WARNING,
+        "of 70 samples: the pass ended after",
+        returns=joined,
+        with_ids=None,
+    ),
+    Setup(
+        "`limit_val_batches`",
+        loader,
+        WARNING,
+        "limit_val_batches",
+        {"limit_val_batches": 3},
+        with_ids="warning",
+    ),
+    Setup(
+        "`drop_last=True` on the loader",
+        lambda: loader(drop_last=True),
+        WARNING,
+        "96 of 101 samples: the loader leaves the others out, by drop_last",
+        with_ids="warning",
+    ),
+    Setup(
+        "`drop_last=True` on a `DistributedSampler`",
+        lambda: loader(sampler=DistributedSampler(DATA, drop_last=True)),
+        "exact warning warning",
+        "drop_last",
+        with_ids="warning",
+    ),
+    Setup(
+        "A batch sampler that ignores its sampler and is cut short",
+        batched_by(DeafAndShort),
+        "exact warning warning",
+        "of 101 samples",
+        with_ids="warning",
+    ),
+    Setup(
+        "`WeightedRandomSampler`, seeded alike on all ranks",
+        lambda: loader(
+            sampler=WeightedRandomSampler([1.0] * 101, 101, generator=torch.Generator().manual_seed(0))
+        ),
+        WARNING,
+        "repeats samples",
+        counts=draws_without_padding,
+        with_ids="warning",
+    ),
+    Setup(
+        "Tokens flattened in another order, or masked",
+        lambda: loader(TOKENS),
+        "exact warning warning",
+        "was left out",
+        returns=time_first,
+        data=TOKENS,
+        counts=without_padded_batches,
+        with_ids=None,
+    ),
+    Setup(
+        "A step that reorders its rows",
+        loader,
+        "exact warning warning",
+        "was left out",
+        returns=sorted_in_step,
+        counts=without_padded_batches,
+        with_ids=None,
+    ),
+    Setup(
+        "An `IterableDataset` that every worker reads in full",
+        lambda: loader(Stream(own(EVERY)), num_workers=2, multiprocessing_context="fork"),
+        WARNING,
+        "each worker",
+        counts=lambda seen: EVERY * 2,
+    ),
+    Setup(
+        "Any other sharded `IterableDataset`",
+        lambda: loader(Stream(own(EVERY))),
+        "exact warning warning",
+        "101 samples: the loader has no sampler",
+    ),
+    Setup(
+        "An `IterableDataset` that every rank reads in full, in any order",
+        lambda: loader(Stream(torch.randperm(101, generator=per_rank()).tolist())),
+        "exact warning warning",
+        "101 samples: every rank read the same",
+    ),
+    Setup(
+        "An `IterableDataset` under `limit_val_batches`",
+        lambda: loader(Stream(own(EVERY))),
+        WARNING,
+        "a limit ended the pass",
+        {"limit_val_batches": 3},
+        with_ids="warning",
+    ),
+    Setup(
+        "`in_order=False` with workers",
+        lambda: loader(num_workers=2, in_order=False, multiprocessing_context="fork"),
+        ERROR,
+        "in_order=False",
+    ),
+    Setup("A batch sampler that shuffles at random", batched_by(Shuffling), ERROR, "random order"),
+    Setup(
+        "A `collate_fn` that reorders its batch", lambda: loader(collate_fn=sort_by_id), ERROR, "collate_fn"
+    ),
+    Setup(
+        "A sampler with another random order on each rank",
+        lambda: loader(sampler=SubsetRandomSampler(EVERY, per_rank())),
+        ERROR,
+        "another order",
+        with_ids="warning",
+    ),
+    Setup(
+        "A sampler that shards itself, sharded again by Lightning",
+        lambda: loader(sampler=own(EVERY)),
+        ERROR,
+        "use_distributed_sampler=False",
+        with_ids="warning",
+    ),
+    Setup(
+        "A `Subset` per rank, sharded again by Lightning",
+        lambda: loader(Subset(DATA, own(EVERY))),
+        ERROR,
+        "different datasets",
+        with_ids="warning",
+    ),
+    Setup(
+        "Samplers whose shares overlap",
+        lambda: loader(sampler=own(EVERY) + EVERY[: dist.get_rank()]),
+        ERROR,
+        "overlap",
+        AS_GIVEN,
+    ),
+    Setup(
+        "`DistributedSampler`s with different seeds",
+        lambda: loader(sampler=DistributedSampler(DATA, seed=dist.get_rank())),
+        ERROR,
+        "seed",
+        with_ids="warning",
+    ),
+]

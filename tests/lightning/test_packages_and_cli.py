@@ -1,0 +1,113 @@
+"""`lightning.pytorch` and `pytorch_lightning`, each with its LightningCLI."""
+
+import inspect
+from importlib import import_module
+
+import pytest
+import pytorch_lightning
+import yaml
+from sklearn import metrics
+
+from lightning_evalkit import EvalCallback
+from tests.lightning.kit import QUIET, Echo, Steps, dataset, exactly, loader, logged, reference
+
+BINARY = dataset(classes=1)
+
+
+class StandaloneEcho(Steps, pytorch_lightning.LightningModule):
+    pass
+
+
+class Configured(Echo):
+    def __init__(self):
+        super().__init__()
+
+
+class StandaloneConfigured(StandaloneEcho):
+    def __init__(self):
+        super().__init__()
+
+
+def test_a_fit_with_the_standalone_package(tmp_path):
+    best = pytorch_lightning.callbacks.ModelCheckpoint(tmp_path, monitor="val/f1", mode="max")
+    options = {**QUIET, "logger": True, "enable_checkpointing": True, "default_root_dir": tmp_path}
+    trainer = pytorch_lightning.Trainer(callbacks=[EvalCallback(), best], **options)
+    trainer.fit(StandaloneEcho(), loader(), loader())
+    assert best.best_model_score.item() == exactly(reference(dataset())["f1"])
+    assert trainer.test(dataloaders=loader(), ckpt_path="best") == [logged(reference(dataset()), "test")]
+    assert len(list(tmp_path.rglob("*.json"))) == 2
+
+
+EVERY_OPTION = yaml.safe_load("""
+metrics:
+  - f1
+  - class_path: lightning_evalkit.FBetaScore
+    init_args: {beta: 2.0}
+task: binary
+num_classes: 2
+num_labels: null
+threshold: 0.3
+average: default
+ignore_index: -1
+zero_division: 1
+scores: logits
+class_names: [ham, spam]
+class_dim: 1
+intervals: 0.9
+tune_threshold: precision>=0.8
+save_predictions: true
+max_score_bytes: 1000000
+seed: 3
+loss: 0
+prefix: head
+prog_bar: [f1]
+per_class: true
+train: false
+x_axis: epoch
+""")
+OTHER_FORMS = [
+    {"metrics": {"mine": "f1"}, "average": None, "intervals": None, "loss": "nll_loss", "prog_bar": True},
+    {
+        "task": "multilabel",
+        "num_labels": 2,
+        "threshold": [0.2, 0.4],
+        "zero_division": float("nan"),
+        "train": True,
+    },
+]
+
+
+@pytest.fixture(params=[("lightning.pytorch", Configured), ("pytorch_lightning", StandaloneConfigured)])
+def from_yaml(request, tmp_path, monkeypatch):
+    package, model = request.param
+    monkeypatch.setattr("sys.argv", ["train.py"])
+
+    def build(options):
+        callback = {"class_path": "lightning_evalkit.EvalCallback", "init_args": options}
+        path = tmp_path / "given.yaml"
+        path.write_text(
+            yaml.safe_dump({"trainer": {**QUIET, "callbacks": [callback], "default_root_dir": str(tmp_path)}})
+        )
+        cli = import_module(f"{package}.cli").LightningCLI(
+            model, args=["--config", str(path)], run=False, seed_everything_default=False
+        )
+        return cli, next(own for own in cli.trainer.callbacks if isinstance(own, EvalCallback))
+
+    return build
+
+
+def test_every_option_that_is_no_function_can_come_from_yaml(from_yaml):
+    assert set(inspect.signature(EvalCallback).parameters) == {*EVERY_OPTION, "extract"}
+    cli, callback = from_yaml(EVERY_OPTION)
+    (result,) = cli.trainer.validate(cli.model, loader(BINARY), verbose=False)
+    logits, target, _ = BINARY.tensors
+    assert result["head/val/f1"] == exactly(reference(BINARY, threshold=0.3)["f1"])
+    report = callback.reports["val"]
+    assert list(report.values())[1] == exactly(metrics.fbeta_score(target, logits.sigmoid() >= 0.3, beta=2))
+    assert (report.confidence, report.class_names) == (0.9, ["ham", "spam"])
+    assert report.predictions is not None
+
+
+def test_the_other_forms_of_options_arrive_as_written(from_yaml):
+    for options in OTHER_FORMS:
+        assert repr(from_yaml(options)[1]._settings) == repr(EvalCallback(**options)._settings)

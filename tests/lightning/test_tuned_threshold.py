@@ -1,0 +1,151 @@
+"""A threshold is tuned on validation, travels in the checkpoint and is applied by the test."""
+
+import numpy as np
+import pytest
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+from sklearn import metrics
+from torch.utils.data import TensorDataset
+
+from lightning_evalkit import EvalCallback
+from tests.lightning.kit import Echo, dataset, exactly, loader, our_warnings, trainer
+from tests.ranks import run_ranks
+
+VAL, TEST = dataset(200, 1), dataset(300, 1, seed=1)
+
+
+def best_cut(logits, target):
+    """By brute force: the F1 at the best logit, and the open range of cuts that give it."""
+    cuts = np.unique(logits)
+    scores = [metrics.f1_score(target, logits >= cut) for cut in cuts]
+    best = int(np.argmax(scores))
+    return scores[best], cuts[best - 1], cuts[best]
+
+
+BEST_F1, BELOW, AT = best_cut(*(tensor.numpy() for tensor in VAL.tensors[:2]))
+
+
+def check(report, shift=0.0):
+    threshold = report.threshold
+    cut = np.log(threshold / (1 - threshold)) - shift
+    assert BELOW - 1e-5 < cut < AT + 1e-5
+    assert report["f1"] == exactly(metrics.f1_score(TEST.tensors[1], TEST.tensors[0] >= cut))
+
+
+class Drifting(Echo):
+    """Each epoch shifts the logits by one more, so each has another best threshold."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("shift", torch.zeros(()))
+
+    def on_train_epoch_start(self):
+        self.shift.fill_(self.current_epoch)
+
+    def validation_step(self, batch, batch_idx):
+        self.log("second", float(self.current_epoch == 1))
+        return batch[0] + self.shift, batch[1]
+
+    def test_step(self, batch, batch_idx):
+        return batch[0] + self.shift, batch[1]
+
+
+def tuning(**options):
+    return EvalCallback(["f1"], tune_threshold="f1", intervals=None, **options)
+
+
+def fit(folder, callback, **saving):
+    best = ModelCheckpoint(folder, **(saving or {"monitor": "second", "mode": "max"}))
+    fitted = trainer(callback, best, max_epochs=3, enable_checkpointing=True)
+    fitted.fit(Drifting(), loader(), loader(VAL, 50))
+    return fitted, best.best_model_path
+
+
+def score(own, model, loaders, **options):
+    own.test(model, loaders, verbose=False, **options)
+    return next(callback for callback in own.callbacks if isinstance(callback, EvalCallback)).reports["test"]
+
+
+def score_checkpoint(path, callback=None):
+    return score(trainer(callback or tuning()), Drifting(), loader(TEST, 50), ckpt_path=path)
+
+
+def test_the_best_epochs_threshold_is_applied_also_in_a_new_process(tmp_path):
+    fitted, path = fit(tmp_path, tuning())
+    assert fitted.callback_metrics["val/f1_tuned"].item() == exactly(BEST_F1)
+    assert fitted.callback_metrics["val/f1"].item() < BEST_F1
+    with our_warnings() as warnings:
+        check(score(fitted, fitted.lightning_module, loader(TEST)), shift=2)
+        check(score(fitted, None, loader(TEST), ckpt_path="best"), shift=1)
+    assert warnings == []
+    check(run_ranks(score_checkpoint, 1, path)[0], shift=1)
+
+
+def test_the_state_is_versioned_and_loads_with_weights_only(tmp_path):
+    callback = tuning()
+    _, path = fit(tmp_path, callback)
+    checkpoint = torch.load(path, weights_only=True)
+    assert checkpoint["callbacks"][callback.state_key]["version"] == 1
+    checkpoint["callbacks"][callback.state_key]["version"] = 2
+    torch.save(checkpoint, path)
+    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+        score_checkpoint(path)
+
+
+def test_a_resumed_fit_keeps_tuning(tmp_path):
+    _, path = fit(tmp_path, tuning())
+    resumed, model = trainer(tuning(), max_epochs=4), Drifting()
+    resumed.fit(model, loader(), loader(VAL), ckpt_path=path)
+    check(score(resumed, model, loader(TEST)), shift=3)
+
+
+def test_a_test_never_tunes():
+    with pytest.raises(ValueError, match=r"no validation has run.*never tuned on test"):
+        score_checkpoint(None)
+
+
+def test_a_checkpoint_without_a_threshold_never_gets_another_epochs(tmp_path):
+    callback = tuning()
+    _, path = fit(tmp_path, callback, monitor="second", mode="max", save_weights_only=True)
+    with pytest.raises(ValueError, match=r"holds none.*same ckpt_path"):
+        score_checkpoint(path, callback)
+    trainer(callback).validate(Drifting(), loader(VAL), ckpt_path=path, verbose=False)
+    check(score_checkpoint(path, callback), shift=1)
+
+
+def test_a_threshold_from_an_earlier_step_is_pointed_out(tmp_path):
+    _, path = fit(tmp_path, tuning(), every_n_train_steps=30)
+    with our_warnings() as warnings:
+        score_checkpoint(path)
+    assert len(warnings) == 1
+    assert "saved at step 30, and its threshold was tuned at step 26" in warnings[0]
+
+
+def test_each_loader_gets_its_namesakes_threshold_or_the_firsts():
+    def shifted(data):
+        return loader(TensorDataset(data.tensors[0] + 1, *data.tensors[1:]))
+
+    own = trainer(tuning())
+    own.validate(Echo(), {"plain": loader(VAL), "shifted": shifted(VAL)}, verbose=False)
+    reports = score(own, Echo(), {"shifted": shifted(TEST), "new": loader(TEST)})
+    check(reports["shifted"], shift=1)
+    check(reports["new"])
+
+
+def test_one_threshold_per_label_and_per_head(tmp_path):
+    def labels(batch):
+        return torch.stack([batch[0], batch[0] + 1], 1), torch.stack([batch[1]] * 2, 1)
+
+    def heads():
+        return tuning(prefix="a"), tuning(prefix="b", extract=lambda outputs, batch: labels(batch))
+
+    fitted = trainer(*heads())
+    fitted.fit(Echo(), loader(), loader(VAL))
+    fitted.save_checkpoint(tmp_path / "last.ckpt")
+    first, second = callbacks = heads()
+    (result,) = trainer(*callbacks).test(
+        Echo(), loader(TEST), ckpt_path=tmp_path / "last.ckpt", verbose=False
+    )
+    check(first.reports["test"])
+    assert result["b/test/f1"] == exactly(result["a/test/f1"])
+    assert np.diff(torch.tensor(second.reports["test"].threshold).logit()) == pytest.approx([1], abs=1e-4)
