@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lightning_evalkit.analysis.comparison import compare
+    from lightning_evalkit.comparison.paired import compare
     from lightning_evalkit.evaluator import Evaluator
     from lightning_evalkit.lightning.callback import EvalCallback
     from lightning_evalkit.lightning.kfold import cross_validate
@@ -19,7 +19,7 @@ _HOMES = {
     "EvalWarning": "messages",
     "Evaluator": "evaluator",
     "Report": "report",
-    "compare": "analysis.comparison",
+    "compare": "comparison.paired",
     "cross_validate": "lightning.kfold",
     "write_tensorboard": "writers.tensorboard",
 }

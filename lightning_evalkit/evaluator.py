@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from lightning_evalkit.metrics.plan import NO_SAMPLES
 from lightning_evalkit.metrics.registry import Metrics
 from lightning_evalkit.options import DEFAULT, Analyses, Options
 from lightning_evalkit.report import Report
+from lightning_evalkit.sampling import Coverage
 from lightning_evalkit.sync import Ranks
 
 
@@ -48,7 +49,7 @@ class Evaluator:
         given = locals()
         self._evaluation = Evaluation(metrics, Options.among(given), Analyses.among(given))
         self._loader, self._process_group = loader, process_group
-        self._coverage: Any = None
+        self._coverage: Coverage | None = None
 
     def update(
         self,
@@ -63,7 +64,8 @@ class Evaluator:
             self._evaluation.update(preds, target, weights, ids, groups)
             return
         coverage = self._census()
-        keep = coverage.keep(len(target) if getattr(target, "ndim", 1) else 1, ids is not None)
+        rows = len(target) if isinstance(target, Sized) and getattr(target, "ndim", 1) else 1
+        keep = coverage.keep(rows, ids is not None, target=target, preds=preds)
         try:
             self._evaluation.update(preds, target, weights, ids, groups, keep)
         except ValueError:
@@ -91,9 +93,7 @@ class Evaluator:
     def _ranks(self) -> Ranks:
         return Ranks(self._process_group, self._evaluation.device)
 
-    def _census(self) -> Any:
+    def _census(self) -> Coverage:
         if self._coverage is None:
-            from lightning_evalkit.sampling import Coverage
-
             self._coverage = Coverage(self._loader, self._ranks())
         return self._coverage

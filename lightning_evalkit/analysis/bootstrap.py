@@ -7,6 +7,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+import torch
 
 from lightning_evalkit.analysis.curves import spread_rows
 from lightning_evalkit.batch.batch import Batch
@@ -93,7 +94,7 @@ class SampleBootstrap:
         rng, blocks = np.random.default_rng(seed), min(blocks, len(order))
         self._members = np.array_split(order[rng.permutation(len(order))], blocks)
         picks = rng.integers(blocks, size=(REPLICATES, blocks)) + np.arange(REPLICATES)[:, None] * blocks
-        self._draws = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(float)
+        self._draws = torch.from_numpy(np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)).double()
         self._totals: dict[Tally, np.ndarray] = {}
 
     def replicates(self, metric: Metric) -> np.ndarray:
@@ -104,12 +105,14 @@ class SampleBootstrap:
         totals = {spec: self._block_totals(spec) for spec in specs if isinstance(spec, Tally)}
         values = np.empty(REPLICATES)
         for chunk in _chunks(sum(total[0].size for total in totals.values())):
-            states = (
-                spec.read(np.tensordot(self._draws[chunk], total, 1), self._layout)
-                for spec, total in totals.items()
-            )
+            states = (spec.read(self._drawn(total, chunk), self._layout) for spec, total in totals.items())
             values[chunk] = metric._evaluate(self._layout, *states).value
         return values
+
+    def _drawn(self, by_block: np.ndarray, replicates: slice = slice(None)) -> np.ndarray:
+        """From `[blocks, ...]` to `[replicates, ...]`. In torch, which keeps to the threads that this rank may use."""
+        flat = torch.from_numpy(np.ascontiguousarray(by_block).reshape(len(by_block), -1))
+        return (self._draws[replicates] @ flat).numpy().reshape(len(self._draws[replicates]), *by_block.shape[1:])
 
     def _block_totals(self, tally: Tally) -> np.ndarray:
         if tally not in self._totals:
@@ -157,10 +160,10 @@ class SampleBootstrap:
         negatives, positives = by_block.reshape(-1, 2, cells).transpose(1, 0, 2)
         used = np.flatnonzero(positives.any(0))[::-1]
         from_top = np.cumsum(negatives[:, ::-1], 1)[:, ::-1]
-        fp, fp_above, hits = (
-            self._draws @ part[:, used] for part in (from_top, from_top - negatives, positives)
-        )
-        return RankTable(edges[used // 2], hits, fp, fp_above, hits.sum(1), self._draws @ from_top[:, 0])
+        fp, hits = self._drawn(from_top[:, used]), self._drawn(positives[:, used])
+        fp_above, tied = fp.copy(), np.flatnonzero(negatives[:, used].any(0))
+        fp_above[:, tied] -= self._drawn(negatives[:, used[tied]])
+        return RankTable(edges[used // 2], hits, fp, fp_above, hits.sum(1), self._drawn(from_top[:, 0]))
 
 
 def content_order(rows: Batch) -> np.ndarray:

@@ -6,7 +6,7 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -75,7 +75,7 @@ class Metric(nn.Module):
             if dataset is None:
                 raise ValueError(NO_SAMPLES)
             check_not_all_ignored(dataset.whole)
-            outcomes = {self.name: self._outcome(dataset.whole)}
+            outcomes = {self.name: self._own_outcome(dataset.whole)}
         for text in doubts(outcomes, dataset.whole.layout).values():
             warn(text)
         if dataset.folded:
@@ -93,7 +93,7 @@ class Metric(nn.Module):
         batch.update(preds, target, weights)
         with np.errstate(all="ignore"):
             dataset = merge(batch, Ranks.alone())
-            outcome = Outcome(np.array(math.nan)) if dataset is None else self._outcome(dataset.whole)
+            outcome = Outcome(np.array(math.nan)) if dataset is None else self._own_outcome(dataset.whole)
         own.update(preds, target, weights)
         return _as_tensor(outcome, batch.device)
 
@@ -117,6 +117,10 @@ class Metric(nn.Module):
                 Plan({self.name: twin}, self.options, self._analyses, for_report=False)
             )
         return self._accumulator
+
+    def _own_outcome(self, merged: Merged) -> Outcome:
+        (twin,) = cast(Plan, self._own().needs).metrics.values()
+        return twin._outcome(merged)
 
     def _configured(self, shared: Options, tuned: Cuts | None) -> Metric:
         """A twin without state, which takes from an evaluation what was left out here."""

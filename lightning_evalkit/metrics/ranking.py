@@ -121,7 +121,7 @@ class AUROC(_RankMetric):
     @property
     def _curve_points(self) -> int:
         # The whole area is smooth enough for a coarse curve.
-        return 256 if self.max_fpr is None else super()._curve_points
+        return 128 if self.max_fpr is None else super()._curve_points
 
     def _closed_form(self, layout: Layout, nested: bool) -> str | None:
         return "delong" if layout.task == "binary" and self.max_fpr is None and not nested else None

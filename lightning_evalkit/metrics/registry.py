@@ -48,7 +48,7 @@ def by_name(name: str) -> Metric:
                 metric.name = name
                 return metric
     known = [*sorted(_NAMED), *_WITH_NUMBER]
-    close = difflib.get_close_matches(name.lower(), known, 1, 0.4)
+    close = ["auroc"] if "auc" in name.lower() else difflib.get_close_matches(name.lower(), known, 1, 0.4)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     raise ValueError(f"There is no metric {name!r}.{hint} The names are {', '.join(known)}.")
 

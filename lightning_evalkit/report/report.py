@@ -54,6 +54,11 @@ class Report(Mapping[str, Any]):
     notes: dict[str, str] = field(default_factory=dict)
     predictions: Predictions | None = None
 
+    def __post_init__(self) -> None:
+        by_class = [self.support, *(result.per_class for result in self.results.values())]
+        if any(values is not None and values.shape != (len(self.class_names),) for values in by_class):
+            raise ValueError("its per-class values do not match its class names")
+
     def __getitem__(self, name: str) -> Any:
         result = self._result(name)
         return result.per_class if result.value is None else result.value

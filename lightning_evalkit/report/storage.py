@@ -7,6 +7,7 @@ import math
 import types
 import typing
 import uuid
+import zlib
 from functools import cache
 from os import PathLike, fspath
 from typing import Any, TypeVar
@@ -21,19 +22,22 @@ VERSION = 1
 T = TypeVar("T")
 
 
-def write_atomically(path: str | PathLike[str], content: bytes) -> None:
-    """Readers find the old file or the new one, never a part."""
+def locate(path: str | PathLike[str]) -> tuple[Any, str]:
+    """The fsspec file system of a path or URL, and the path within it."""
     import fsspec
 
     location = fspath(path)
     # A local name may hold "::", which fsspec would take for a chain of protocols.
-    system, target = (
-        fsspec.core.url_to_fs(location) if "://" in location else (fsspec.filesystem("file"), location)
-    )
+    return fsspec.core.url_to_fs(location) if "://" in location else (fsspec.filesystem("file"), location)
+
+
+def write_atomically(path: str | PathLike[str], content: bytes) -> None:
+    """Readers find the old file or the new one, never a part."""
+    system, target = locate(path)
     folder = system._parent(target)
     system.makedirs(folder, exist_ok=True)
     if system.isdir(target):
-        raise IsADirectoryError(f"{location} is a folder. Give the path of a file.")
+        raise IsADirectoryError(f"{fspath(path)} is a folder. Give the path of a file.")
     draft = f"{folder}/.{uuid.uuid4().hex}.tmp"
     try:
         system.pipe_file(draft, content)
@@ -44,12 +48,7 @@ def write_atomically(path: str | PathLike[str], content: bytes) -> None:
 
 
 def read_bytes(path: str | PathLike[str]) -> bytes:
-    import fsspec
-
-    location = fspath(path)
-    system, target = (
-        fsspec.core.url_to_fs(location) if "://" in location else (fsspec.filesystem("file"), location)
-    )
+    system, target = locate(path)
     return system.cat_file(target)
 
 
@@ -104,10 +103,12 @@ def _encode(value: Any, packed: bool = False) -> Any:
 def _encode_array(array: np.ndarray, packed: bool) -> Any:
     if packed:
         little = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
+        content = little.tobytes()
         return {
             "dtype": little.dtype.str,
             "shape": array.shape,
-            "base64": base64.b64encode(little.tobytes()).decode(),
+            "base64": base64.b64encode(content).decode(),
+            "crc32": zlib.crc32(content),
         }
     return array.tolist() if np.isfinite(array).all() else _encode(array.tolist())
 
@@ -150,6 +151,8 @@ def _json_types(kind: Any) -> tuple[type, ...]:
 def _decode_array(value: Any) -> np.ndarray:
     if isinstance(value, dict):
         content = base64.b64decode(value["base64"], validate=True)
+        if zlib.crc32(content) != value["crc32"]:
+            raise ValueError("its predictions do not match their checksum")
         return np.frombuffer(content, value["dtype"]).reshape(value["shape"]).copy()
     array = np.array(value)
     return array if array.dtype.kind in "if" else np.array([float(item) for item in value])

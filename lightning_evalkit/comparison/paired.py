@@ -9,8 +9,8 @@ from functools import cache
 import numpy as np
 
 from lightning_evalkit.analysis.bootstrap import SampleBootstrap, block_count
-from lightning_evalkit.analysis.replay import replayed, saved_rows, stored_metrics
 from lightning_evalkit.batch.batch import Batch
+from lightning_evalkit.comparison.replay import replayed, saved_rows, stored_metrics
 from lightning_evalkit.formulas import uncertainty
 from lightning_evalkit.merging import Merged, merge
 from lightning_evalkit.messages import listed

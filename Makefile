@@ -1,0 +1,27 @@
+# Every target works in its own environment, so a torch that you have installed is left alone.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo tensorboard test lint benchmark
+
+demo: $(VENV)/.examples
+	$(BIN)/python examples/digits.py
+
+tensorboard: $(VENV)/.examples
+	$(BIN)/tensorboard --logdir lightning_logs
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.peers
+
+$(VENV)/.examples $(VENV)/.dev: $(VENV)/.%: pyproject.toml
+	PYTHON=$(PYTHON) sh scripts/environment.sh $(VENV) --editable ".[$*]"
+	touch $@

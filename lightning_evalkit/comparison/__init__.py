@@ -1,0 +1,1 @@
+"""What is done with saved predictions: pooling them, and comparing two models."""

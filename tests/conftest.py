@@ -1,0 +1,25 @@
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from lightning_evalkit import arrays
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+if os.environ.get("PYTEST_XDIST_WORKER"):
+    # Threads that spin while other workers hold the cores make small operations many times slower.
+    torch.set_num_threads(1)
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
+
+@pytest.fixture(params=["numpy", "torch"])
+def either_path(request, monkeypatch):
+    """Runs a test on the CPU's NumPy path, and again on the torch code that other devices take."""
+    if request.param == "torch":
+        adopt = arrays.adopt
+        monkeypatch.setattr(arrays, "adopt", lambda tensor: torch.as_tensor(adopt(tensor)))

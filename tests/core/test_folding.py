@@ -1,0 +1,120 @@
+"""Past max_score_bytes."""
+
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import rankdata
+from sklearn import metrics as sk
+
+from lightning_evalkit import AUROC, Evaluator, EvalWarning
+from lightning_evalkit.states import accumulator, histograms
+from tests.reference import TASKS, assert_exact, expected, feed, make_data
+
+SIZE = 60_000
+HARD = {
+    "normal": lambda noise: noise,
+    "narrow and far from zero": lambda noise: 1000 + noise * 1e-6,
+    "tiny": lambda noise: noise * 1e-300,
+    "300 orders of magnitude": lambda noise: np.sign(noise) * 10 ** (noise * 30),
+    "heavy tails": lambda noise: np.sinh(noise * 5),
+    "saturated probabilities": lambda noise: 1 / (1 + np.exp(-noise * 10 - 12)),
+    "ties": lambda noise: noise.round(1),
+    "infinite and signed zero": lambda noise: np.select(
+        [noise > 2, noise < -2, abs(noise) < 0.3], [np.inf, -np.inf, noise * 0], noise
+    ),
+    "a spike among outliers": lambda noise: np.where(np.arange(SIZE) % 2, 1 + noise * 1e-12, noise * 100),
+}
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(accumulator, "BLOCK", 4096)
+    monkeypatch.setattr(histograms, "_ROWS_AT_ONCE", 4096)
+
+
+def folded(evaluator):
+    with pytest.warns(EvalWarning, match="max_score_bytes") as caught:
+        report = evaluator.compute()
+    assert len(caught) == 1
+    return report
+
+
+@pytest.mark.parametrize("shape", HARD)
+@pytest.mark.parametrize("cells", [256, 2**15])
+def test_the_bound_holds_on_hard_distributions(monkeypatch, shape, cells):
+    monkeypatch.setattr(histograms, "cells_per_class", lambda width: cells)
+    rng = np.random.default_rng(0)
+    target = rng.random(SIZE) < 0.3
+    scores = HARD[shape](rng.normal(size=SIZE) + target)
+    evaluator = Evaluator(["auroc", "auroc_at_fpr_0.2"], max_score_bytes=100_000)
+    order = np.argsort(scores)  # so that no early batch shows the range
+    for rows in np.array_split(order, 12):
+        evaluator.update(scores[rows], target[rows])
+    report = folded(evaluator)
+    for name, max_fpr in (("auroc", None), ("auroc_at_fpr_0.2", 0.2)):
+        error = abs(report[name] - sk.roc_auc_score(target, rankdata(scores), max_fpr=max_fpr))
+        assert error <= report.results[name].error_bound + 1e-12
+
+
+def test_the_bound_is_reached_when_cells_hide_the_whole_order(monkeypatch):
+    monkeypatch.setattr(histograms, "cells_per_class", lambda width: 256)
+    lower = 1 + np.arange(256) / 256
+    evaluator = Evaluator(["auroc"], max_score_bytes=0)
+    evaluator.update(np.r_[lower, lower + 1e-9], np.repeat([0, 1], 256))
+    report = folded(evaluator)
+    assert (report["auroc"], report.results["auroc"].error_bound) == (0.5, 1 / 512)
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize(("average", "weighted"), [("default", False), ("weighted", True), ("micro", False)])
+def test_every_task_stays_within_a_small_bound(either_path, task, average, weighted):
+    data = make_data(task, size=SIZE, weighted=weighted, classes=3)
+    report = folded(feed(Evaluator(average=average, max_score_bytes=200_000), data, 10_000))
+    bound = report.results["auroc"].error_bound
+    assert abs(report["auroc"] - expected("auroc", data, average)) <= bound < 1e-4
+    assert_exact(report["f1"], expected("f1", data, average))
+
+
+def test_memory_stops_growing(monkeypatch):
+    monkeypatch.setattr(histograms, "cells_per_class", lambda width: 1024)
+    metric = AUROC(max_score_bytes=50_000)
+    for seed in range(5):
+        feed(metric, make_data("binary", size=SIZE, seed=seed), 5000)
+        assert len(pickle.dumps(metric)) < 50_000 + 1024 * 24 + 10_000
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_count_metrics_store_no_scores(task):
+    evaluator = feed(Evaluator(["accuracy", "f1", "mcc"]), make_data(task, size=SIZE), 1000)
+    assert len(pickle.dumps(evaluator)) < 10_000
+
+
+def test_one_against_one_cannot_be_folded():
+    evaluator = feed(Evaluator(["auroc_ovo"], max_score_bytes=0), make_data("multiclass"))
+    assert np.isnan(folded(evaluator)["auroc_ovo"])
+
+
+def test_scores_that_prove_to_be_logits_after_a_fold():
+    evaluator = Evaluator(max_score_bytes=0)
+    for shift in (0, 5):
+        evaluator.update(torch.rand(3000, 3) + shift, torch.arange(3000) % 3)
+    with pytest.raises(ValueError, match="scores='logits'"):
+        evaluator.compute()
+
+
+def test_slices_and_intervals_past_the_limit():
+    data = make_data("multiclass", size=9000, classes=3)
+    evaluator, site = Evaluator(intervals=0.95, max_score_bytes=100_000), np.arange(9000) % 2
+    for rows in np.array_split(np.arange(9000), 6):
+        evaluator.update(data.preds[rows], data.target[rows], ids=rows, groups={"site": site[rows]})
+    report = folded(evaluator)
+    part = report.slice("site", 1)
+    assert_exact(part["f1"], expected("f1", data[site == 1]))
+    assert (
+        abs(part["auroc"] - expected("auroc", data[site == 1])) <= part.results["auroc"].error_bound + 1e-12
+    )
+    assert report.interval("f1")[0] < report["f1"]
+    with pytest.raises(ValueError, match="Raise max_score_bytes"):
+        report.interval("auroc")
