@@ -107,6 +107,6 @@ def ranks_agree(work: Any, device: Any) -> None:
     """Each process deals the folds and reads the folder for itself."""
     if any(theirs != work for theirs in Ranks(None, device).gather(work)):
         raise ValueError(
-            "The processes differ in their folds or folders, so this fold is not kept. Give all of them the same "
+            "The processes differ in their folds or folders, so this fold is not kept. Give them the same "
             "dataset (seed whatever builds it), the same arguments, and one log_dir on a shared file system."
         )
