@@ -11,13 +11,13 @@ from lightning_evalkit.lightning.settings import Settings
 
 
 class EvalCallback(Hooks):
-    """Logs exact classification metrics of each validation and test epoch, such as `val/f1`, on any number of ranks.
+    """Logs exact metrics of each validation and test epoch, such as `val/f1`, on any number of ranks.
 
-    The predictions are what the step returns, `(preds, target)` or a dict, or else what it passes to its loss.
+    The predictions are what the step returns, `(preds, target)` or a dict, else what it gives its loss.
     `reports["val"]` and `reports["test"]` hold the latest reports.
 
     Args:
-        metrics: Names or metric modules, in a list or by name. By default accuracy, precision, recall, F1 and AUROC.
+        metrics: Names or modules, in a list or dict. By default accuracy, precision, recall, F1 and AUROC.
         task: Left out, it comes from the shapes or the loss.
         num_classes: For a multiclass task.
         num_labels: For a multilabel task.

@@ -87,9 +87,9 @@ class Hooks(Callback):
         empty = [rank for rank, (batches, _) in enumerate(said) if batches == 0]
         if 0 < len(empty) < len(said):
             raise ValueError(
-                f"Ranks {empty} have no validation batch. Lightning would skip validation on them during fit(), "
-                "and the others would wait for ever. Give every rank a batch: a DistributedSampler does, and "
-                "EvalCallback leaves its padding out."
+                f"Ranks {empty} have no validation batch. Lightning would skip validation on them during "
+                "fit(), and the others would wait for ever. Give every rank a batch: a DistributedSampler "
+                "does, and EvalCallback leaves its padding out."
             )
         for rank, (_, error) in enumerate(said):
             if error is not None:
@@ -106,7 +106,7 @@ class Hooks(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        if (stage := self._stages.get("train")) and batch is not None:
+        if (stage := self._stages.get("train")) and stage.running:
             stage.after_step(trainer, outputs, batch, batch_idx, 0)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -169,7 +169,7 @@ class Hooks(Callback):
             self._reports[stage.name] = stage.reports
 
     def _publish(self, trainer: Trainer, stage: Stage) -> None:
-        # Callbacks with one prefix can have different keys, but their curves and files would have the same names.
+        # Callbacks with one prefix can differ in their keys, but their curves and files would share names.
         twins = [
             other
             for other in trainer.callbacks  # type: ignore[attr-defined]

@@ -78,7 +78,8 @@ class Keys:
 
     @staticmethod
     def _log(trainer: Trainer, key: str, value: torch.Tensor, **where: bool | None) -> None:
-        # Every rank has the same value. These two flags together say so: no collective, and no advice to add one.
+        # Every rank has the same value. The two flags together say so: no collective, no advice to add one.
+        # Few others log a sum, so Lightning refuses their use of this key where it would average the two.
         trainer.lightning_module.log(
             key,
             value,
@@ -99,12 +100,12 @@ class Keys:
     def thin_out(self, trainer: Trainer) -> None:
         """Before a spawned process sends `callback_metrics` to its parent, which has the reports anyway."""
         known = trainer.callback_metrics
-        for key in sorted(reversed(self.values), key=lambda key: "_per_class/" not in key):
+        for key in sorted(self.values, key=lambda key: "_per_class/" in key)[::-1]:
             if len(known) > MOST_FROM_SPAWN:
                 known.pop(key, None)
 
     def explain(self, error: BaseException) -> None:
-        """Lightning refuses the second `self.log` of a key in one hook, without saying who logged the first."""
+        """Lightning refuses a key's second `self.log` in one hook, without saying who logged the first."""
         text = str(error)
         if "twice in" in text and any(f"self.log({key}," in text for key in self.values):
             error.args = (f"{text}. EvalCallback logs this key as well. {OWN_PREFIX}",)

@@ -28,6 +28,10 @@ def find(outputs: Any, sure: bool, samples: int | None) -> Found | None:
     A pair of single numbers is a loss and an accuracy, unless we are `sure` that this step returns
     predictions, or the batch has as many `samples`.
     """
+    if sure and type(outputs) is tuple and len(outputs) == 2:  # The common case, kept quick.
+        preds, target = outputs
+        if type(preds) is type(target) is Tensor and preds.ndim and target.ndim:
+            return Found(preds, target, {})
     named = _by_name(outputs)
     keys = [key for key in PREDICTION_KEYS if key in named and _is_array(named[key])]
     target = next((named[key] for key in TARGET_KEYS if key in named and _is_array(named[key])), None)
@@ -74,7 +78,8 @@ def describe(outputs: Any) -> str:
     if isinstance(outputs, Mapping):
         return f"a dict with the keys {list(outputs)}"
     if isinstance(outputs, tuple | list):
-        return f"a {type(outputs).__name__} of ({', '.join(map(describe, outputs[:4]))}{', ...' * (len(outputs) > 4)})"
+        parts = [*map(describe, outputs[:4]), *["..."] * (len(outputs) > 4)]
+        return f"a {type(outputs).__name__} of ({', '.join(parts)})"
     return "None" if outputs is None else f"a {type(outputs).__name__}"
 
 

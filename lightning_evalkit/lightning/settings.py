@@ -30,7 +30,7 @@ class Settings:
     def __post_init__(self) -> None:
         if self.extract is not None and not callable(self.extract):
             raise ValueError(
-                f"extract={self.extract!r} is no function. Pass extract=lambda outputs, batch: (preds, target)."
+                f"extract={self.extract!r} is no function. Pass lambda outputs, batch: (preds, target)."
             )
         if not isinstance(self.prefix, str):
             raise ValueError(f'prefix={self.prefix!r} is no text. Pass a name, such as prefix="head".')

@@ -27,7 +27,7 @@ class Stage:
         self._readers: dict[str, Reader] = {}
         self._names: list[str] = []
         self._feeds: list[Feed] = []
-        self._watching = False
+        self._watching = self._pulls = False
         self._said: set[tuple[str, str]] = set()
         self._stale: str | None = None
 
@@ -40,7 +40,7 @@ class Stage:
         tests_cuts = self.name == "test" and self._settings.tunes
         if tests_cuts:
             self._stale = self._thresholds.check_for_test(_checkpoint(trainer))
-        self._ranks = trainers.ranks_of(trainer)
+        self._ranks, self._pulls = trainers.ranks_of(trainer), trainers.step_takes_iterator(trainer)
         coverages = trainers.coverages(trainer, self._ranks)
         self._names, self._feeds = list(coverages), []
         for name, coverage in coverages.items():
@@ -50,10 +50,10 @@ class Stage:
             self._feeds.append(Feed(reader, coverage, build, self._ranks, together=trainer.world_size > 1))
 
     def before_step(self, loader: int) -> None:
-        # A step that takes `dataloader_iter` tells its loader only afterwards.
-        self._watching = self._feeds[loader].reader.needs_loss or (
-            len(self._feeds) > loader + 1 and self._feeds[loader + 1].reader.needs_loss
-        )
+        if self._pulls:  # Such a step tells its loader only afterwards.
+            self._watching = any(feed.reader.needs_loss for feed in self._feeds)
+        else:
+            self._watching = self._feeds[loader].reader.needs_loss
         if self._watching:
             self.capture.start()
 
@@ -61,7 +61,10 @@ class Stage:
         if self._watching:
             self.capture.stop()
         feed = self._feeds[loader]
-        if batch_idx != feed.coverage.position and feed.error is None and self.name != "train":
+        if batch is None and trainer.training:  # Lightning ran no step for it.
+            feed.coverage.skip()
+            return
+        if self._pulls and batch_idx != feed.coverage.position:
             feed.coverage.lose_track("a step takes several batches from dataloader_iter")
         feed.add(outputs, batch)
         reader = feed.reader
@@ -82,9 +85,10 @@ class Stage:
         own = [key for key in trainers.logged_now(trainer) if key.startswith(self.keys.root) or key == "step"]
         said = self._ranks.gather((self._names, own))
         if any(names != self._names for names, _ in said):
+            theirs = [names if len(names) > 1 else "one loader" for names, _ in said]
             raise ValueError(
-                f"The ranks have different {self.name} loaders: {[names if len(names) > 1 else 'one' for names, _ in said]}. "
-                "Give every rank the same loaders, in the same order."
+                f"The ranks have different {self.name} loaders: {listed(theirs)}. Give every rank the same "
+                "loaders, in the same order."
             )
         reports, cuts = {}, {}
         for name, feed, limit in zip(self._names, feeds, trainers.batch_limits(trainer), strict=False):
@@ -111,8 +115,8 @@ class Stage:
             )
         self.keys.log(trainer, reports, {key for _, keys in said for key in keys}, in_hook)
         if reports and self.keys.not_in_bar:
-            text = f"prog_bar names {listed(self.keys.not_in_bar)}, and the keys are {listed(self.keys.values, 12)}."
-            self._warn(trainer, trainers.ONLY, "prog_bar", text)
+            unknown, known = listed(self.keys.not_in_bar), listed(self.keys.values, 12)
+            self._warn(trainer, trainers.ONLY, "prog_bar", f"prog_bar names {unknown}; the keys are {known}.")
         if reports:
             self.reports = reports[trainers.ONLY] if trainers.ONLY in reports else Conditions(reports)
 
@@ -122,7 +126,7 @@ class Stage:
             return
         step = trainer.current_epoch if self._settings.x_axis == "epoch" else trainers.logger_step(trainer)
         self.keys.write(trainer, step)
-        if trainer.loggers and not trainer.fast_dev_run:
+        if trainer.loggers and not trainer.fast_dev_run:  # type: ignore[attr-defined]
             epoch = trainer.current_epoch if trainer.state.fn == "fit" else None
             folder = trainers.log_folder(trainer)
             root = self.keys.root + suffix

@@ -44,8 +44,9 @@ class Thresholds:
         self._restored = True
         if None not in (saved_at, self.step) and saved_at != self.step:
             self._stale = (
-                f"The checkpoint was saved at step {saved_at}, and its threshold was tuned at step {self.step}, "
-                "for other weights. Save checkpoints right after validation, as ModelCheckpoint(monitor=...) does."
+                f"The checkpoint was saved at step {saved_at}, and its threshold was tuned at step "
+                f"{self.step}, for other weights. Save checkpoints right after validation, as "
+                "ModelCheckpoint(monitor=...) does."
             )
 
     def begin_run(self, fitting: bool) -> None:
@@ -66,8 +67,8 @@ class Thresholds:
             cause += "with another prefix, or with save_weights_only=True)"
             fix = "trainer.validate() with the same ckpt_path first"
         raise ValueError(
-            f"tune_threshold is set, and the test has no tuned threshold to apply: {cause}. A threshold is never "
-            f"tuned on test data. Call {fix}, or remove tune_threshold."
+            f"tune_threshold is set, and the test has no tuned threshold to apply: {cause}. A threshold is "
+            f"never tuned on test data. Call {fix}, or remove tune_threshold."
         )
 
     def for_loader(self, name: str) -> Cuts | None:

@@ -72,6 +72,10 @@ def batch_limits(trainer: Trainer) -> list[int | float]:
     return [trainer.num_training_batches] if trainer.training else _loop(trainer).max_batches
 
 
+def step_takes_iterator(trainer: Trainer) -> bool:
+    return is_a(_loop(trainer)._data_fetcher, "_DataLoaderIterDataFetcher")
+
+
 def skipped_evaluation(trainer: Trainer) -> bool:
     """Whether `validate()` or `test()` had loaders but no batch on this rank, and so called no hook."""
     return trainer.evaluating and _loop(trainer)._combined_loader is not None and _loop(trainer).skip
@@ -115,7 +119,7 @@ def is_spawned(trainer: Trainer) -> bool:
 
 
 def log_folder(trainer: Trainer) -> str | None:
-    """The run's own folder. `trainer.log_dir` would be a collective, and for some loggers is shared by all runs."""
+    """The run's own folder. `trainer.log_dir` is a collective, and some loggers share it among runs."""
     for logger in trainer.loggers:
         if logger.log_dir:
             return str(logger.log_dir)

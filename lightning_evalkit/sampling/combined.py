@@ -15,13 +15,13 @@ MOST_PERMUTED = 5
 
 
 class CombinedCoverage:
-    """A `Coverage` for a step that gives one set of predictions. `split` finds each loader's part of a batch."""
+    """A `Coverage` for a step with one set of predictions. `split` gives each loader's part of a batch."""
 
     next_size = None
 
     def __init__(self, parts: Sequence[Coverage], split: Callable[[Any], list[Any]], cycles: bool) -> None:
         self._parts, self._split, self._cycles = parts, split, cycles
-        self.position = 0
+        self.position, self._flattened = 0, False
 
     def keep(
         self, rows: int, has_ids: bool, target: Any = None, batch: Any = None, preds: Any = None
@@ -38,6 +38,7 @@ class CombinedCoverage:
             for (part, own), size, old in zip(live, sizes, stale, strict=True)
         ]
         self.position += 1
+        self._flattened |= rows > sum(sizes)
         if not surplus:
             return None
         counting = [range(size) if own is None else own for own, size in zip(kept, sizes, strict=True)]
@@ -71,15 +72,16 @@ class CombinedCoverage:
         for part in self._parts:
             part.stop_short()
 
-    def share(self) -> list[Share]:
-        return [part.share() for part in self._parts]
+    def share(self) -> tuple[list[Share], bool]:
+        return [part.share() for part in self._parts], self._flattened
 
-    def judge(self, shares: list[list[Share]], distinct_ids: int | None) -> Verdict:
+    def judge(self, shared: list[tuple[list[Share], bool]], distinct_ids: int | None) -> Verdict:
+        shares, flattened = zip(*shared, strict=True)
         verdicts = [part.judge([own[i] for own in shares], None) for i, part in enumerate(self._parts)]
         if len({verdict.ranks for verdict in verdicts}) > 1:
             raise ValueError(
-                "Samples could be counted twice: the CombinedLoader joins sharded loaders with loaders that every "
-                'rank reads in full. Use mode="sequential", or shard them all.'
+                "Samples could be counted twice: the CombinedLoader joins sharded loaders with loaders "
+                'that every rank reads in full. Use mode="sequential", or shard them all.'
             )
         texts = [
             f"Loader {i}: {text}" for i, verdict in enumerate(verdicts) for text in verdict.notes.values()
@@ -89,7 +91,8 @@ class CombinedCoverage:
             texts.append(
                 "A loader of unknown length may have started over, and then its samples count again."
             )
-        return Verdict(ranks=verdicts[0].ranks, notes={"coverage": " ".join(texts)} if texts else {})
+        notes = {"coverage": " ".join(texts)} if texts else {}
+        return Verdict(ranks=verdicts[0].ranks, notes=notes, flattened=any(flattened))
 
 
 def _orders(target: Any, batches: list[Any], sizes: list[int], rows: int) -> list[tuple[int, ...]]:

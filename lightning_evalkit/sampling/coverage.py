@@ -37,6 +37,7 @@ class Coverage:
         self._tally = Tally()
         self._fingerprint: list[Tensor] = []
         self._before = self._tally, self._fingerprint
+        self._first_labels: list[Tensor] = []
         # Only their contents tell ranks that read one dataset from ranks that have a dataset each.
         self._fingerprints = self._shared and plan.dealer is None
         # A collate function may sort its batch. Then the padding is not where the sampler put it.
@@ -70,8 +71,8 @@ class Coverage:
     ) -> list[int] | None:
         """The positions among the next batch's `rows` predictions that count; None for all of them.
 
-        Give `target` and `preds`, and the loader's `batch` if it is at hand. Without them, a loader that every
-        rank reads in full cannot be told from a dataset per rank, and gets a warning.
+        Give `target` and `preds`, and the loader's `batch` if it is at hand. Without them, a loader that
+        every rank reads in full cannot be told from a dataset per rank, and gets a warning.
         """
         plan, old = self.plan, self._tally
         self._before = old, self._fingerprint
@@ -82,12 +83,14 @@ class Coverage:
         flattened, kept, cause = old.flattened or rows != samples, None, old.cause
         if not has_ids and (self._fingerprints or old.batches in self._traced):
             self._take_evidence(samples, target, batch, preds)
+        if plan.padding and not old.batches and isinstance(target, Tensor):
+            self._first_labels = evidence.labels(target, batch)
         if plan.prebatched and plan.sizes and old.batches < len(plan.sizes):
             samples = plan.sizes[old.batches]
         if plan.padding and plan.padding[0] == old.batches and not has_ids:
             if samples == 1:
                 kept, samples = [], 0
-            elif _in_sample_order(target, batch, samples, flattened):
+            elif self._in_sample_order(target, batch, samples, flattened):
                 each, padding = rows // samples, plan.padding[1]
                 kept, samples = [*range(padding * each), *range((padding + 1) * each, rows)], samples - 1
             else:
@@ -96,6 +99,16 @@ class Coverage:
             old.batches + 1, old.samples + samples, old.rows + rows, flattened, has_ids, cause
         )
         return kept
+
+    def _in_sample_order(self, target: Any, batch: Any, samples: int, flattened: bool) -> bool:
+        """Reads values from the device, for one batch of a pass."""
+        if not isinstance(target, Tensor):
+            return not flattened
+        if flattened:
+            return evidence.is_flattened_by_sample(target, batch, samples)
+        # The last batch may be too small to show that the step sorts, so the first is asked as well.
+        labels = [self._first_labels, evidence.labels(target, batch)]
+        return not any(evidence.is_reordered(*own) for own in labels if own)
 
     def _take_evidence(self, samples: int, target: Any, batch: Any, preds: Any) -> None:
         if self.position in self._traced:
@@ -144,12 +157,3 @@ class Coverage:
 
     def judge(self, shares: list[Share], distinct_ids: int | None) -> Verdict:
         return judge(shares, distinct_ids, self._strict)
-
-
-def _in_sample_order(target: Any, batch: Any, samples: int, flattened: bool) -> bool:
-    """Reads values from the device, for one batch of a pass."""
-    if not isinstance(target, Tensor):
-        return not flattened
-    if flattened:
-        return evidence.is_flattened_by_sample(target, batch, samples)
-    return not evidence.is_reordered(target, batch)

@@ -65,8 +65,8 @@ def _dealt(shares: Shares) -> Finding:
     elif len({(shares[rank].population, deal.subset) for rank, deal in deals.items()}) > 1:
         expected = sum(share.population or 0 for share in shares.values())
         danger = (
-            "the ranks hold different datasets, and a DistributedSampler shards each; seed a random split alike "
-            "on every rank, and if the data is already sharded set use_distributed_sampler=False"
+            "the ranks hold different datasets, and a DistributedSampler shards each; seed a random split "
+            "alike on every rank, and if the data is already sharded set use_distributed_sampler=False"
         )
     elif len({(deal.parts, deal.seed) for deal in deals.values()}) > 1:
         danger = "the ranks' DistributedSamplers differ in seed, epoch or num_replicas; make them equal"
@@ -119,8 +119,8 @@ def _listed(shares: Shares) -> Finding:
     together = np.concatenate([np.unique(own) for own in lists])
     if repeated := len(together) - len(np.unique(together)):
         danger = (
-            f"the ranks' shares overlap in {counted(repeated, 'sample')}; use a DistributedSampler, and let a "
-            "batch sampler draw from it"
+            f"the ranks' shares overlap in {counted(repeated, 'sample')}; use a DistributedSampler, and "
+            "let a batch sampler draw from it"
         )
         return Finding(ranks, len(np.unique(together)) if first.whole else expected, danger=danger)
     return Finding(ranks, expected, remark)
@@ -141,8 +141,8 @@ def _streamed(shares: Shares) -> Finding:
     if all(share.length == sum(counts) for share in every):
         return Finding(ranks, sum(counts))
     shown = " + ".join(f"{count:,}" for count in counts[:8]) + " + ..." * (len(counts) > 8)
-    remark = f"the loader has no sampler to show that the ranks' shares ({shown}) do not overlap; to be sure, {GIVE_IDS}"
-    return Finding(ranks, None, remark)
+    remark = f"the loader has no sampler to show that the ranks' shares ({shown}) do not overlap"
+    return Finding(ranks, None, f"{remark}; to be sure, {GIVE_IDS}")
 
 
 def _same_samples(every: list[Share]) -> bool:
@@ -151,6 +151,9 @@ def _same_samples(every: list[Share]) -> bool:
 
 
 def _unrelated(every: list[Share]) -> bool:
-    """No two ranks agree in any tensor. A random transform changes some tensors of a sample, but hardly all."""
+    """The ranks differ in every tensor. A random transform changes some tensors, but hardly all."""
+    wholes = [share.fingerprint[0] for share in every if any(share.fingerprint[:1])]
     columns = list(zip(*(share.fingerprint[1:] for share in every), strict=False))
-    return bool(columns) and all(len(set(column)) == len(every) for column in columns)
+    return (
+        bool(columns) and all(len(set(column)) > 1 for column in columns) and len(set(wholes)) == len(wholes)
+    )

@@ -55,7 +55,8 @@ def plan_of(loader: Any) -> Plan:
     if batcher is None:
         batcher = BatchSampler(sampler, 1, False) if prebatched else sampler  # type: ignore[arg-type]
     sampler = getattr(batcher, "sampler", sampler)
-    if type(batcher).__iter__ is BatchSampler.__iter__ and (_deals(sampler) or _reads_all(sampler, length)):
+    plain = getattr(type(batcher), "__iter__", None) is BatchSampler.__iter__
+    if plain and (_deals(sampler) or _reads_all(sampler, length)):
         plan = _computed(batcher, sampler, length)
     else:
         plan = _replayed(sampler if prebatched else batcher, sampler, dataset)

@@ -17,7 +17,7 @@ FEW_BATCHES = 12
 
 
 def replays(sampler: Iterable[Any], dataset: Any) -> list[list[list[int]]] | None:
-    """Several passes over a copy, each a list of batches of indices; None if the sampler does not allow it."""
+    """Several passes over a copy, each a list of batches of indices; None if that fails."""
     try:
         most = min(16 * len(dataset) + 1024, MOST_INDICES)
         with _random_streams_restored():

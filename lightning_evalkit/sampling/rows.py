@@ -1,4 +1,4 @@
-"""Evidence from the content of batches: which sample a row belongs to, and whether two ranks hold the same."""
+"""Evidence from the batches: which sample a row belongs to, and whether two ranks hold the same."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
@@ -26,7 +26,7 @@ def tensors_in(batch: Any) -> Iterator[Tensor]:
 
 
 def row_hashes(batch: Any, rows: int) -> Tensor | None:
-    """An int64 per row, made on the device, that trailing zeros do not change. None if no tensor has `rows`."""
+    """An int64 per row, made on the device, that trailing zeros do not change."""
     parts = [_hashes(tensor) for tensor in _with_rows(batch, rows)]
     return _joint(parts) if parts else None
 
@@ -69,7 +69,7 @@ def _mix(values: Tensor) -> Tensor:
 
 
 def is_flattened_by_sample(target: Tensor, batch: Any, samples: int) -> bool:
-    """Whether `target` is provably a `[samples, T]` tensor of the batch, flattened one sample after another."""
+    """Whether `target` is provably a `[samples, T]` tensor of the batch, flattened sample by sample."""
     if not target.numel() or len(target) % samples:
         return False
     by_sample = target.reshape(samples, -1)
@@ -81,9 +81,14 @@ def is_flattened_by_sample(target: Tensor, batch: Any, samples: int) -> bool:
     )
 
 
-def is_reordered(target: Tensor, batch: Any) -> bool:
-    """Whether `target` holds the batch's labels in another order, as after a step that sorts by length."""
-    sources = [t for t in tensors_in(batch) if t.shape == target.shape and t.ndim == 1]
+def labels(target: Tensor, batch: Any) -> list[Tensor]:
+    """Copies of a target with one value per row, and of the batch's tensors that it may come from."""
+    sources = [tensor for tensor in tensors_in(batch) if tensor.numel() == len(tensor) == target.numel()]
+    return [tensor.flatten().clone() for tensor in (target, *sources)] if sources else []
+
+
+def is_reordered(target: Tensor, *sources: Tensor) -> bool:
+    """Whether `target` holds a source's labels in another order, as after a step that sorts by length."""
     if any(equal(target, source) for source in sources):
         return False
     # Labels that were only renamed, as by `1 - y`, can have the same counts too.

@@ -122,7 +122,7 @@ def time_first(batch):
 
 
 def sorted_in_step(batch):
-    order = batch[2].argsort()
+    order = batch[0][:, 0].argsort()
     return batch[0][order], batch[1][order]
 
 
@@ -171,6 +171,11 @@ SETUPS = [
     ),
     Setup(
         "A `collate_fn` that keeps the order", lambda: loader(collate_fn=lambda items: default_collate(items))
+    ),
+    Setup(
+        "A `SubsetRandomSampler`, seeded alike on all ranks",
+        lambda: loader(sampler=SubsetRandomSampler(EVERY[:61], torch.Generator().manual_seed(0))),
+        data=part(slice(61)),
     ),
     Setup("Your own `DistributedSampler`", lambda: loader(sampler=DistributedSampler(DATA, seed=3))),
     Setup(

@@ -1,4 +1,4 @@
-"""Data, a module and a Trainer for the callback's tests. The data holds the logits, so references are exact."""
+"""Data, a module and a Trainer for the callback's tests. The data holds the logits themselves."""
 
 import warnings
 from contextlib import contextmanager

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from lightning.pytorch.utilities import CombinedLoader
 from lightning_utilities.core import rank_zero
 from sklearn import metrics
-from torch.utils.data import TensorDataset
+from torch.utils.data import IterableDataset, TensorDataset
 
 from lightning_evalkit import EvalCallback, F1Score, Report
 from lightning_evalkit.report import Conditions
@@ -159,8 +160,8 @@ def test_a_step_that_returns_predictions_runs_unpatched():
         patched.append(torch._C._nn.cross_entropy_loss is not original)
         return batch[:2]
 
-    validate(EvalCallback(), returns)
-    assert not any(patched[2:])
+    validate(EvalCallback(), returns, [loader(), loader()])
+    assert patched == ([True] + [False] * 12) * 2
 
 
 def test_weights_ids_and_groups():
@@ -234,9 +235,21 @@ def test_intervals_are_on_for_the_test_only():
         assert (callback.reports["val"].confidence, callback.reports["test"].confidence) == levels
 
 
-def test_no_interval_treats_flattened_tokens_as_samples():
-    callback = EvalCallback(["accuracy"], intervals=0.95)
-    validate(callback, lambda b: (b[0].flatten(0, 1), b[1].flatten()), loader(dataset(tokens=(4,))))
+@pytest.mark.parametrize("kind", ["map-style", "stream", "combined"])
+def test_no_interval_treats_flattened_tokens_as_samples(kind):
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return iter(tokens)
+
+    def returns(batch):
+        logits, target, _ = batch["a"] if kind == "combined" else batch
+        return logits.flatten(0, 1), target.flatten()
+
+    tokens, callback = dataset(tokens=(4,)), EvalCallback(["accuracy"], intervals=0.95)
+    batches = loader(Stream() if kind == "stream" else tokens)
+    if kind == "combined":
+        batches = CombinedLoader({"a": batches, "b": loader(tokens)}, "max_size")
+    trainer(callback).validate(Echo(returns), batches, verbose=False)
     with pytest.raises(ValueError, match="has no interval"):
         callback.reports["val"].interval("accuracy")
 

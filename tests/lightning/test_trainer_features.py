@@ -118,6 +118,15 @@ def test_the_epoch_is_the_x_axis_of_a_test_too(tmp_path):
     assert [event.step for event in events(logger).Scalars("test/f1")] == [2]
 
 
+def test_a_training_batch_of_none_is_left_out():
+    batches = loader([DATA[:50], None, DATA[50:]], None)
+    callback = EvalCallback(train=True)
+    with our_warnings() as warnings:
+        trainer(callback).fit(Training(), batches)
+    assert dict(callback.reports["train"]) == exactly(reference(DATA))
+    assert "no predictions for some batches" in warnings[0]
+
+
 def test_curves_follow_the_modules_own_step_key(tmp_path):
     class Stepping(Echo):
         def on_validation_epoch_end(self):
