@@ -16,9 +16,17 @@ def make_collection(task, columns, names):
     import torchmetrics as tm
 
     size = {"binary": {}, "multiclass": {"num_classes": columns}, "multilabel": {"num_labels": columns}}[task]
-    kinds = {"accuracy": tm.Accuracy, "precision": tm.Precision, "recall": tm.Recall, "f1": tm.F1Score, "auroc": tm.AUROC}
+    kinds = {
+        "accuracy": tm.Accuracy,
+        "precision": tm.Precision,
+        "recall": tm.Recall,
+        "f1": tm.F1Score,
+        "auroc": tm.AUROC,
+    }
     averages = {name: "micro" if name == "accuracy" else "macro" for name in names}
-    return tm.MetricCollection({n: kinds[n](task=task, average=averages[n], validate_args=False, **size) for n in names})
+    return tm.MetricCollection(
+        {n: kinds[n](task=task, average=averages[n], validate_args=False, **size) for n in names}
+    )
 
 
 def torchmetrics(workload, batches):
@@ -73,7 +81,10 @@ def sklearn(workload, batches):
     predicted = torch.cat([s.argmax(1) if multiclass else s >= 0 for s, _ in batches]).cpu().numpy()
     average = "binary" if workload.task == "binary" else "macro"
     three = sk.precision_recall_fscore_support(target, predicted, average=average, zero_division=0)
-    values = {"accuracy": (target == predicted).mean(), **dict(zip(("precision", "recall", "f1"), three, strict=False))}
+    values = {
+        "accuracy": (target == predicted).mean(),
+        **dict(zip(("precision", "recall", "f1"), three, strict=False)),
+    }
     if ranked:
         scores = torch.cat([s.softmax(1) if multiclass else s for s, _ in batches]).cpu().numpy()
         values["auroc"] = sk.roc_auc_score(target, scores, multi_class="ovr")

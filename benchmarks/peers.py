@@ -24,16 +24,20 @@ TOLERANCES = {"sklearn": 1e-12, "torchmetrics": 1e-4, "torcheval": 1e-4}
 
 
 def measure(library, workload, device):
-    """The median of 3 to 15 runs, as many as fit in a few seconds, after one on a few batches."""
+    """The median of up to 15 runs, as many as fit in a few seconds, after one on a few batches."""
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     scores, target = (part.to(device) for part in workload.data())
     batches = list(zip(scores.split(workload.batch), target.split(workload.batch), strict=True))
     run = LIBRARIES[library]
-    run(workload, batches[: max(len(batches) // 8, 1)] if library != "sklearn" or workload.columns < 500 else batches)
+    run(
+        workload,
+        batches[: max(len(batches) // 8, 1)] if library != "sklearn" or workload.columns < 500 else batches,
+    )
+    start = time.perf_counter()
     values, peak = with_peak(lambda: run(workload, batches), device)
-    times = []
-    while len(times) < 3 or (len(times) < 15 and sum(times) < 3):
+    times = [first] if (first := time.perf_counter() - start) > 10 else []
+    while sum(times) < 10 and (len(times) < 3 or (len(times) < 15 and sum(times) < 3)):
         start = time.perf_counter()
         run(workload, batches)
         times.append(time.perf_counter() - start)
@@ -53,7 +57,10 @@ def row(name, arguments):
         for metric, value in results[peer]["values"].items():
             if not abs(value - ours["values"][metric]) <= TOLERANCES[peer]:
                 sys.exit(f"{name}: {metric} is {ours['values'][metric]} here but {value} in {peer}")
-    times = [f"{results[library]['seconds'] * 1000:,.{int(results[library]['seconds'] < 0.1)}f}" for library in LIBRARIES]
+    times = [
+        f"{results[library]['seconds'] * 1000:,.{int(results[library]['seconds'] < 0.1)}f}"
+        for library in LIBRARIES
+    ]
     speedup = min(results[peer]["seconds"] for peer in PEERS) / ours["seconds"]
     leanest = min(results[peer]["peak"] for peer in PEERS)
     return [WORKLOADS[name].title, *times, f"{speedup:.1f}x", f"{ours['peak']:.2f}", f"{leanest:.2f}"]
@@ -72,7 +79,9 @@ def main():
         parser.error("this torch finds no CUDA device")
     torch.set_num_threads(arguments.threads)
     if not arguments.one:
-        print("Times in ms; peak extra memory in multiples of the scores' size. Values are checked to agree.\n")
+        print(
+            "Times in ms; peak extra memory in multiples of the scores' size. Values are checked to agree.\n"
+        )
         titles = ["workload", *LIBRARIES, "speed-up", "our memory", "leanest peer's"]
         print("| " + " | ".join(titles) + " |\n" + "|---" * len(titles) + "|")
     for name in arguments.workloads or WORKLOADS:

@@ -81,6 +81,20 @@ def join(arrays: Sequence[Array]) -> Array:
     return arrays[0] if len(arrays) == 1 else library(arrays[0]).concatenate(arrays)
 
 
+def join_keys(parts: Sequence[Array]) -> Array:
+    """Ids or group values. NumPy would join int64 and uint64 as floats, which can make two ids one."""
+    if on_host(parts[0]) and len({part.dtype.kind for part in parts}) > 1:
+        parts = [part.astype(str) for part in parts]
+    return join(parts)
+
+
+def empty(rows: int, like: Array) -> Array:
+    if on_host(like):
+        return np.empty((rows, *like.shape[1:]), like.dtype)
+    with torch.inference_mode(False):
+        return torch.empty((rows, *like.shape[1:]), dtype=like.dtype, device=like.device)
+
+
 def zeros(shape: tuple[int, ...], dtype: str, like: Array) -> Array:
     if on_host(like):
         return np.zeros(shape, dtype)

@@ -64,7 +64,7 @@ class Evaluator:
             self._evaluation.update(preds, target, weights, ids, groups)
             return
         coverage = self._census()
-        rows = len(target) if isinstance(target, Sized) and getattr(target, "ndim", 1) else 1
+        rows = len(target) if isinstance(target, Sized) and getattr(target, "shape", None) != () else 1
         keep = coverage.keep(rows, ids is not None, target=target, preds=preds)
         try:
             self._evaluation.update(preds, target, weights, ids, groups, keep)

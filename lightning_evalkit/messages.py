@@ -14,9 +14,9 @@ def warn(text: str) -> None:
 
 def listed(names: Iterable[object], most: int = 5) -> str:
     """`'a', 'b' and 3 more`: short even at 1,000 classes."""
-    quoted = [repr(name) for name in names]
-    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + rest
+    everything = list(names)
+    rest = f" and {len(everything) - most:,} more" if len(everything) > most else ""
+    return ", ".join(map(repr, everything[:most])) + rest
 
 
 def counted(count: int, noun: str) -> str:

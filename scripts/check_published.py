@@ -17,7 +17,12 @@ import pandas as pd
 from lightning_evalkit import Evaluator, compare
 
 Z = NormalDist().inv_cdf(0.975)
-RENAMED = {"roc_auc": "auroc", "roc_auc_ovr": "auroc", "roc_auc_hand_till": "auroc_ovo", "subset_accuracy": "exact_match"}
+RENAMED = {
+    "roc_auc": "auroc",
+    "roc_auc_ovr": "auroc",
+    "roc_auc_hand_till": "auroc_ovo",
+    "subset_accuracy": "exact_match",
+}
 AVERAGES = {"_macro": "macro", "_micro": "micro", "_weighted": "weighted", "_per_label": None}
 
 
@@ -100,7 +105,9 @@ def main(folder):
         for key, wanted in notes["metrics"].items():
             value = globals()[path.stem](data, key, notes)
             error = None if value is None else np.abs(np.subtract(value, wanted["value"])).max()
-            outcomes.append("not offered" if error is None else "ok" if error <= wanted["abs_tol"] else "WRONG")
+            outcomes.append(
+                "not offered" if error is None else "ok" if error <= wanted["abs_tol"] else "WRONG"
+            )
             print(f"{outcomes[-1]:12}{file:15}{key:40}{'' if error is None else f'off by {error:.1e}'}")
     print({outcome: outcomes.count(outcome) for outcome in sorted(set(outcomes))})
     return "WRONG" in outcomes

@@ -10,7 +10,30 @@ import pytest
 import lightning_evalkit
 
 PACKAGE = Path(lightning_evalkit.__file__).parent
-ROOMS = ["messages", "report", "dashboard", "writers", "work", "arrays", "options", "sync", "formulas", "batch", "states", "merging", "sampling", "metrics", "analysis", "evaluation", "comparison", "evaluator", "lightning", "cli", "__main__", "__init__"]
+ROOMS = [
+    "messages",
+    "report",
+    "dashboard",
+    "writers",
+    "work",
+    "arrays",
+    "options",
+    "sync",
+    "formulas",
+    "batch",
+    "states",
+    "merging",
+    "sampling",
+    "metrics",
+    "analysis",
+    "evaluation",
+    "comparison",
+    "evaluator",
+    "lightning",
+    "cli",
+    "__main__",
+    "__init__",
+]
 # Report.save_html loads the view when it is called.
 BACKWARDS = {("report/report.py", "dashboard")}
 

@@ -94,7 +94,9 @@ class SampleBootstrap:
         rng, blocks = np.random.default_rng(seed), min(blocks, len(order))
         self._members = np.array_split(order[rng.permutation(len(order))], blocks)
         picks = rng.integers(blocks, size=(REPLICATES, blocks)) + np.arange(REPLICATES)[:, None] * blocks
-        self._draws = torch.from_numpy(np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)).double()
+        self._draws = torch.from_numpy(
+            np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)
+        ).double()
         self._totals: dict[Tally, np.ndarray] = {}
 
     def replicates(self, metric: Metric) -> np.ndarray:
@@ -112,7 +114,11 @@ class SampleBootstrap:
     def _drawn(self, by_block: np.ndarray, replicates: slice = slice(None)) -> np.ndarray:
         """From `[blocks, ...]` to `[replicates, ...]`. In torch, which keeps to the threads that this rank may use."""
         flat = torch.from_numpy(np.ascontiguousarray(by_block).reshape(len(by_block), -1))
-        return (self._draws[replicates] @ flat).numpy().reshape(len(self._draws[replicates]), *by_block.shape[1:])
+        return (
+            (self._draws[replicates] @ flat)
+            .numpy()
+            .reshape(len(self._draws[replicates]), *by_block.shape[1:])
+        )
 
     def _block_totals(self, tally: Tally) -> np.ndarray:
         if tally not in self._totals:

@@ -8,43 +8,48 @@ from lightning_evalkit.batch.layout import Layout
 from lightning_evalkit.formulas.ranking import RankTable
 from lightning_evalkit.report.curves import GRID, Curve
 from lightning_evalkit.states.keys import to_probabilities
+from lightning_evalkit.states.positives import spans
 
 
-def spread_rows(tp: np.ndarray, fp: np.ndarray, most: int) -> np.ndarray:
-    """About `most` rows of a long table, evenly spread along both axes of its ROC curve."""
-    steps = np.linspace(0, 1, most // 2)
+def spread_rows(tp: np.ndarray, fp: np.ndarray, most: int, also: np.ndarray | None = None) -> np.ndarray:
+    """About `most` rows of a long table, evenly spread along both axes of its ROC curve, and `also` these."""
+    steps = np.arange(most // 2) / (most // 2 - 1)
     # The first few rows decide how a precision-recall curve begins.
-    rows = [
+    parts = [
         np.arange(most // 16),
         tp.searchsorted(steps * tp[-1]),
         fp.searchsorted((steps * fp[-1]).astype(fp.dtype)),
     ]
-    return np.unique(np.concatenate(rows).clip(max=len(tp) - 1))
+    rows = np.concatenate(parts if also is None else [*parts, also])
+    rows.sort()
+    return rows[np.concatenate(([True], rows[1:] != rows[:-1]))]
 
 
 def curves(tables: Sequence[RankTable], layout: Layout, kind: str) -> dict[str, Curve]:
     most = min(max(20_000 // len(tables), 48), 512)
-    names = layout.names()[-len(tables) :]
-    return {
-        name: _curve(table, most, layout, kind)
-        for index, (name, table) in enumerate(zip(names, tables, strict=True))
-        if index != layout.ignored_class or layout.task == "binary"
-    }
-
-
-def _curve(table: RankTable, most: int, layout: Layout, kind: str) -> Curve:
-    tp, grid = table.tp, table.grid
-    rows: np.ndarray | slice = slice(None)
-    if len(tp) > 2 * most + (0 if grid is None else len(grid)):
-        rows = spread_rows(tp, table.fp, most)
+    columns, grids = zip(*(_thinned(table, most) for table in tables), strict=True)
+    # One pass for all classes, as there can be thousands.
+    keys, *counts = (np.concatenate(column) for column in zip(*columns, strict=True))
+    thresholds = to_probabilities(keys, layout, kind)
+    tp, hits, fp, fp_above = (column.astype(float if layout.weighted else np.int64) for column in counts)
+    parts = (thresholds, tp, fp, tp - hits, fp_above)
+    places = spans(np.cumsum([0, *(len(column[0]) for column in columns)]))
+    found = {}
+    for index, name in enumerate(layout.names()[-len(tables) :]):
+        table, span, grid = tables[index], places[index], grids[index]
         if grid is not None:
-            rows = np.union1d(rows, grid)
-            grid = rows.searchsorted(grid)
-    thresholds = to_probabilities(table.thresholds[rows], layout, kind)
-    if grid is not None:
-        thresholds[grid] = GRID
-    tp, whole = tp[rows], float if layout.weighted else np.int64
-    counts = (
-        part.astype(whole) for part in (tp, table.fp[rows], tp - table.hits[rows], table.fp_above[rows])
-    )
-    return Curve(thresholds, *counts, float(table.positives), float(table.negatives), grid)  # type: ignore[call-arg]
+            thresholds[span][grid] = GRID
+        if index != layout.ignored_class or layout.task == "binary":
+            at, tp, fp, tp_above, fp_above = (part[span] for part in parts)
+            found[name] = Curve(
+                at, tp, fp, tp_above, fp_above, float(table.positives), float(table.negatives), grid
+            )
+    return found
+
+
+def _thinned(table: RankTable, most: int) -> tuple[list[np.ndarray], np.ndarray | None]:
+    columns, grid = [table.thresholds, table.tp, table.hits, table.fp, table.fp_above], table.grid
+    if len(table.hits) <= 2 * most + (0 if grid is None else len(grid)):
+        return columns, grid
+    rows = spread_rows(columns[1], table.fp, most, grid)
+    return [column[rows] for column in columns], None if grid is None else rows.searchsorted(grid)

@@ -9,7 +9,7 @@ from lightning_evalkit.batch.layout import Layout
 from lightning_evalkit.formulas.scale import Cuts
 from lightning_evalkit.report import Mistake
 from lightning_evalkit.states.keys import rank_keys, to_probabilities
-from lightning_evalkit.states.tallies import fired
+from lightning_evalkit.states.tallies import ClassCounts
 
 MOST_MISTAKES = 10
 
@@ -35,7 +35,7 @@ def _mistakes_in(batch: Batch, layout: Layout, kind: str, cuts: Cuts | None) -> 
     if batch.ids is None or batch.scores is None:
         return []
     multiclass = layout.task == "multiclass"
-    predicted = batch.predicted if multiclass else fired(batch, cuts, kind)
+    predicted = ClassCounts(cuts).predictions(batch, layout, kind)
     wrong = predicted != batch.target
     rows, labels = np.nonzero((wrong if batch.valid is None else wrong & batch.valid).reshape(len(wrong), -1))
     if not len(rows):

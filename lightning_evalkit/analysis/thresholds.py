@@ -19,6 +19,7 @@ from lightning_evalkit.metrics.counts import CountMetric
 from lightning_evalkit.metrics.outcome import Outcome
 from lightning_evalkit.metrics.registry import by_name
 from lightning_evalkit.options import Options
+from lightning_evalkit.report.curves import GRID
 
 _CONSTRAINT = re.compile(r"\s*(?:(precision|recall|specificity)\s*>=|(fpr)\s*<=)\s*(\d*\.?\d+(?:e-\d+)?)\s*")
 _ROWS_AT_ONCE = 2**16
@@ -97,7 +98,7 @@ class Goal:
         closest = np.flatnonzero(shortfall == shortfall.min())
         best = closest[np.argmax(merit[closest])]
         counts = table.counts_at(tp[best, None], fp[best, None])
-        threshold = float(table.thresholds[rows[best]]) if best < len(rows) else np.inf
+        threshold = _inside_gap(table, rows[best]) if best < len(rows) else np.inf
         return threshold, np.ravel([counts.tp, counts.fp, counts.fn, counts.tn]), not shortfall[best]
 
     def _judge(self, counts: Counts, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
@@ -118,3 +119,12 @@ class Goal:
             missing = self.bound - getattr(formulas, self.constrained)(counts)
         merit = formulas.precision(counts) if self.constrained == "recall" else formulas.recall(counts)
         return np.nan_to_num(missing[:, 0].clip(0), nan=np.inf), np.nan_to_num(merit[:, 0], nan=-np.inf)
+
+
+def _inside_gap(table: RankTable, row: int) -> float:
+    """The middle of the thresholds known to give this row's counts, so that a new positive just below is kept."""
+    below = slice(row + 1, row + 1 + len(GRID))
+    same = np.logical_and.accumulate((table.hits[below] == 0) & (table.fp[below] == table.fp[row]))
+    lower = table.thresholds[below][same & np.isfinite(table.thresholds[below])]
+    highest = float(table.thresholds[row])
+    return (highest + float(lower[-1])) / 2 if len(lower) and np.isfinite(highest) else highest

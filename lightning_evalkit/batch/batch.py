@@ -105,7 +105,7 @@ class Batch:
         first = batches[0]
         parts = {
             name: arrays.join([getattr(batch, name) for batch in batches])
-            for name in (*_BY_ROW, "ids")
+            for name in _BY_ROW
             if name != "valid" and getattr(first, name) is not None
         }
         if any(batch.valid is not None for batch in batches):
@@ -117,5 +117,7 @@ class Batch:
                 np.ones(b.num_samples, np.int64) if b.sample_rows is None else b.sample_rows for b in batches
             ]
             parts["sample_rows"] = arrays.join(sizes)
-        groups = {name: arrays.join([batch.groups[name] for batch in batches]) for name in first.groups}
+        if first.ids is not None:
+            parts["ids"] = arrays.join_keys([batch.ids for batch in batches])
+        groups = {name: arrays.join_keys([batch.groups[name] for batch in batches]) for name in first.groups}
         return Batch(**parts, groups=groups)

@@ -1,6 +1,7 @@
 """What the shapes of `preds` and `target` say about the task, and how they become rows."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -41,7 +42,7 @@ class Layout:
 
     def names(self) -> list[str]:
         if self.class_names is None:
-            return list(map(str, range(self.num_classes)))
+            return list(_numbered(self.num_classes))
         if len(self.class_names) < self.num_classes:
             return [f"not {self.class_names[0]}", self.class_names[0]]
         return list(self.class_names)
@@ -51,6 +52,11 @@ class Layout:
         extras = ["weights"] * self.weighted + ["ids"] * self.has_ids + [f"group {g!r}" for g in self.groups]
         unit = "labels" if self.task == "multilabel" else "classes"
         return f"{self.task} with {self.num_classes} {unit} ({', '.join([form, *extras])})"
+
+
+@lru_cache(4)
+def _numbered(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
 
 
 class Reading(NamedTuple):

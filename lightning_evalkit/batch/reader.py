@@ -19,6 +19,8 @@ class Form(NamedTuple):
     layout: Layout
     axis: int | None
     rows_per_sample: int
+    # Batches with equal keys can share a buffer.
+    key: tuple[Any, ...]
 
 
 class Rows(NamedTuple):
@@ -36,6 +38,7 @@ class Reader:
     def __init__(self, options: Options) -> None:
         self.options = options
         self._last: tuple[Any, Form] | None = None
+        self._last_plain: tuple[Any, Form] | None = None
 
     def read(
         self,
@@ -48,31 +51,26 @@ class Reader:
         axis: int | None,
     ) -> Rows | None:
         """None for an empty batch. `axis` is the class axis of earlier batches."""
-        preds, target = _numbers("preds", preds), _numbers("target", target)
-        if not (preds.ndim and target.ndim):
-            preds, target = _restore_batch_axis(preds), _restore_batch_axis(target)
-            preds = preds[None] if len(preds) > 1 and preds.ndim == 1 == len(target) else preds
+        look = None
+        if weights is ids is groups is keep is None and type(preds) is type(target) is torch.Tensor:
+            # Most batches look like the one before, and then nothing is left to check.
+            look = (preds.shape, target.shape, preds.dtype, target.dtype, preds.device, target.device, axis)
+            if self._last_plain is not None and self._last_plain[0] == look and preds.layout is torch.strided:
+                return _as_rows(
+                    arrays.adopt(preds), arrays.adopt(target), None, None, None, self._last_plain[1]
+                )
+            look = look if preds.ndim and target.ndim and preds.device == target.device else None
+        preds, target = _pair(preds, target)
         if 0 in target.shape and 0 in preds.shape:
             return None
-        if not (arrays.on_host(preds) and arrays.on_host(target)):
-            preds = arrays.beside(preds, target) if arrays.on_host(preds) else preds
-            target = arrays.beside(target, preds)
         if groups is not None:
             groups = _groups(groups, len(target))
-        key = (
-            preds.shape,
-            target.shape,
-            preds.dtype,
-            weights is None,
-            ids is None,
-            groups and tuple(groups),
-            axis,
-        )
-        if self._last is None or self._last[0] != key:
-            self._last = key, self._form(preds, target, weights is not None, ids is not None, groups, axis)
-        form = self._last[1]
+        form = self._form(preds, target, weights is not None, ids is not None, tuple(groups or ()), axis)
+        if look is not None:
+            self._last_plain = look, form
         if weights is not None:
             weights = _weights(weights, preds, form)
+            form = form._replace(key=(*form.key, weights.dtype))
         if ids is not None:
             ids = _keys("ids", ids, len(target))
         if keep is not None:
@@ -83,8 +81,18 @@ class Reader:
         return _as_rows(preds, target, weights, ids, groups, form)
 
     def _form(
-        self, preds: Array, target: Array, weighted: bool, has_ids: bool, groups: Any, axis: int | None
+        self,
+        preds: Array,
+        target: Array,
+        weighted: bool,
+        has_ids: bool,
+        groups: tuple[str, ...],
+        axis: int | None,
     ) -> Form:
+        types = (preds.dtype, target.dtype, arrays.device_of(preds))
+        look = (preds.shape, target.shape, types, weighted, has_ids, groups, axis)
+        if self._last is not None and self._last[0] == look:
+            return self._last[1]
         options, whole = self.options, not arrays.is_float(preds)
         reading = read_shapes(
             tuple(preds.shape), tuple(target.shape), whole and not options.scores, options, axis
@@ -105,11 +113,22 @@ class Reader:
             options.class_names,
             weighted,
             has_ids,
-            tuple(groups or ()),
+            groups,
         )
-        return Form(
-            layout, reading.axis if preds.ndim > 2 else None, prod(preds.shape[1:]) // reading.columns
-        )
+        span = prod(preds.shape[1:]) // reading.columns
+        form = Form(layout, reading.axis if preds.ndim > 2 else None, span, (span, *types))
+        self._last = look, form
+        return form
+
+
+def _pair(preds: Any, target: Any) -> tuple[Array, Array]:
+    """On one device, each with a batch axis."""
+    preds, target = _numbers("preds", preds), _numbers("target", target)
+    if not (preds.ndim and target.ndim):
+        preds, target = _restore_batch_axis(preds), _restore_batch_axis(target)
+        preds = preds[None] if len(preds) > 1 and preds.ndim == 1 == len(target) else preds
+    preds = arrays.beside(preds, target) if arrays.on_host(preds) else preds
+    return preds, arrays.beside(target, preds)
 
 
 def _as_rows(preds: Array, target: Array, weights: Array, ids: Array, groups: Any, form: Form) -> Rows:
@@ -118,7 +137,7 @@ def _as_rows(preds: Array, target: Array, weights: Array, ids: Array, groups: An
         if multilabel:
             target = arrays.library(target).moveaxis(target.reshape(preds.shape), 1, -1)
         preds = arrays.library(preds).moveaxis(preds, 1, -1)
-    rows = len(preds) * form.rows_per_sample
+    rows = preds.shape[0] * form.rows_per_sample
     target = target.reshape(rows, -1) if multilabel else target.reshape(rows)
     return Rows(
         preds.reshape(rows, -1), target, None if weights is None else weights.reshape(rows), ids, groups, form
@@ -146,7 +165,7 @@ def _numbers(name: str, value: Any) -> Array:
             array = np.asarray(None)
         if array.dtype.kind in "biuf":
             return np.require(
-                array, np.float32 if array.dtype == np.float16 else array.dtype.newbyteorder("="), "CW"
+                array, np.float32 if array.dtype == np.float16 else array.dtype.newbyteorder("="), ["C", "W"]
             )
     raise ValueError(f"{name} must be a tensor, array or list of real numbers, but is {_described(value)}.")
 

@@ -23,15 +23,9 @@ class Identities:
 
     @classmethod
     def of(cls, banked: Sequence[np.ndarray], held: Sequence[Batch]) -> Identities:
-        ids = _joined([*banked, *(arrays.to_host(batch.ids) for batch in held)])
+        ids = arrays.join_keys([*banked, *(arrays.to_host(batch.ids) for batch in held)])
         checksums = np.concatenate([np.empty(0, np.uint32), *map(_target_checksums, held)])
         return cls(ids, len(ids) - len(checksums), checksums)
-
-
-def _joined(ids: Sequence[np.ndarray]) -> np.ndarray:
-    # NumPy would join int64 and uint64 as floats, which can make two ids one.
-    mixed = len({part.dtype.kind for part in ids}) > 1
-    return np.concatenate([part.astype(str) for part in ids] if mixed else ids)
 
 
 def _target_checksums(batch: Batch) -> np.ndarray:
@@ -46,7 +40,9 @@ def _target_checksums(batch: Batch) -> np.ndarray:
 def first_occurrences(ranks: Sequence[Identities | None]) -> tuple[list[np.ndarray], int]:
     """For each rank, which of its held samples count; and the number of distinct ids."""
     present = [own for own in ranks if own is not None]
-    ids = _joined([own.ids[: own.banked] for own in present] + [own.ids[own.banked :] for own in present])
+    ids = arrays.join_keys(
+        [own.ids[: own.banked] for own in present] + [own.ids[own.banked :] for own in present]
+    )
     banked = sum(own.banked for own in present)
     _, firsts, which = np.unique(ids, return_index=True, return_inverse=True)
     original = firsts[which]

@@ -54,7 +54,7 @@ class Share:
     def parcel(self, travels: bool) -> Parcel:
         sparse = [index for index, tally in enumerate(self._bank.tallies) if tally.sparse and travels]
         cells = {index: _filled_cells(self._totals[index]) for index in sparse}
-        return Parcel(self._bank.scores and Offer.of(self._bank.scores), cells)
+        return Parcel(None if self._bank.scores is None else Offer.of(self._bank.scores), cells)
 
     def receive(self, parcels: Sequence[Parcel], cells: int, grid: bool) -> None:
         for index in parcels[0].cells:

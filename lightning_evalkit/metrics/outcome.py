@@ -43,7 +43,7 @@ def doubts(outcomes: Mapping[str, Outcome], layout: Layout) -> dict[str, str]:
         if where.ndim:
             names = layout.names()
             unit = "label" if layout.task == "multilabel" else "class"
-            name = f"{name} of {unit} {listed(names[index] for index in np.flatnonzero(where))}"
+            name = f"{name} of {unit} {listed(names[index] for index in np.flatnonzero(where).tolist())}"
         subjects.setdefault(cause, []).append(name)
     return {cause: _EXPLANATIONS[cause].format(" and ".join(names)) for cause, names in subjects.items()}
 

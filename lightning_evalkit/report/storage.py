@@ -125,7 +125,8 @@ def _decode(kind: Any, value: Any, where: str) -> Any:
     if origin in (types.UnionType, typing.Union):
         choices = [choice for choice in arguments if isinstance(value, _json_types(choice))]
         return _decode((choices or arguments)[0], value, where)
-    if not isinstance(value, _json_types(kind)):
+    fits = isinstance(value, _json_types(kind))
+    if not fits:
         raise TypeError(f"{where} holds {str(value)[:40]!r}")
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         fields = _field_types(kind)

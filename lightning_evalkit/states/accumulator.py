@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -11,6 +11,7 @@ import torch
 
 from lightning_evalkit import arrays
 from lightning_evalkit.batch.batch import Batch
+from lightning_evalkit.batch.buffer import Buffer
 from lightning_evalkit.batch.checks import Evidence, check
 from lightning_evalkit.batch.layout import Layout
 from lightning_evalkit.batch.reader import Reader, Rows
@@ -19,9 +20,7 @@ from lightning_evalkit.states import slices
 from lightning_evalkit.states.bank import Bank, Spec
 from lightning_evalkit.states.slices import SliceKey
 
-# Small batches wait until they hold this many scores: a pass costs little more for a block than for one batch.
-BLOCK = 2**17
-_MOST_PENDING = 1024
+_REPLAYED_AT_ONCE = 2**20
 # Wider scores are not held just to say how confident the mistakes were.
 _MOST_COLUMNS_FOR_MISTAKES = 1024
 
@@ -57,9 +56,8 @@ class Accumulator:
         # Whether any sample has several rows.
         self.nested = False
         self._specs: list[Spec] = []
-        self._pending: list[Rows] = []
-        self._pending_size = self._held_bytes = 0
-        self._pending_key: Any = None
+        self._buffer: Buffer | None = None
+        self._held_bytes = 0
 
     def __getstate__(self) -> dict[str, Any]:
         self.flush()
@@ -84,27 +82,21 @@ class Accumulator:
         if rows.form.layout is not self.layout or rows.groups:
             self._admit(rows.form.layout, rows.groups or {})
         self.class_axis = rows.form.axis or self.class_axis
-        preds, target, weights = rows[:3]
-        key = (rows.form.rows_per_sample, preds.dtype, target.dtype, arrays.device_of(preds))
-        if key != self._pending_key:
-            self.flush()
-            self._pending_key = key
-        size = preds.shape[0] * preds.shape[1]
-        if size >= BLOCK // 2:
-            self.flush()
-            self._digest([rows])
+        if self._buffer is not None and self._buffer.add(rows):
             return
-        weights = None if weights is None else arrays.copy(weights)
-        self._pending.append(Rows(arrays.copy(preds), arrays.copy(target), weights, *rows[3:]))
-        self._pending_size += size
-        if self._pending_size >= BLOCK or len(self._pending) >= _MOST_PENDING:
-            self.flush()
+        self._drain()
+        if not Buffer.suits(rows):
+            self._buffer = None
+            self._digest(rows)
+        elif self._buffer is None or not self._buffer.add(rows):
+            self._buffer = Buffer(rows)
+            self._buffer.add(rows)
 
     def replay(self, batch: Batch, layout: Layout) -> None:
         """Add samples that were checked before."""
         self._admit(layout, batch.groups)
         self.flush()
-        step = max(1, 8 * BLOCK * batch.num_samples // (len(batch.target) * max(layout.columns, 1)))
+        step = max(1, _REPLAYED_AT_ONCE * batch.num_samples // (len(batch.target) * max(layout.columns, 1)))
         for part in batch.split([*range(0, batch.num_samples, step), batch.num_samples]):
             self._store(part, layout)
 
@@ -125,14 +117,17 @@ class Accumulator:
         self.slice_values.update(values)
 
     def flush(self) -> None:
-        if self._pending:
-            pending, self._pending, self._pending_size = self._pending, [], 0
-            self._digest(pending)
+        self._drain()
+        self._buffer = None
 
-    def _digest(self, parts: Sequence[Rows]) -> None:
+    def _drain(self) -> None:
+        if self._buffer is not None and self._buffer.filled:
+            self._digest(self._buffer.drain())
+
+    def _digest(self, rows: Rows) -> None:
         try:
             with np.errstate(all="ignore"):
-                self._store(check(_joined(parts), self.evidence), parts[0].form.layout)
+                self._store(check(rows, self.evidence), rows.form.layout)
         except BaseException as error:
             # Some states have the block and others do not, so no number can be trusted until a reset.
             self.errors.append(f"A batch could not be added to the metrics: {type(error).__name__}: {error}")
@@ -186,23 +181,3 @@ def deposit(
         if key not in banks:
             banks[key] = Bank(layout, needs.specs(layout, sliced=key is not None))
         banks[key].add(part, kinds)
-
-
-def _joined(parts: Sequence[Rows]) -> Rows:
-    first = parts[0]
-    if len(parts) == 1:
-        return first
-
-    def keys(columns: list[arrays.Array]) -> arrays.Array:
-        mixed = len({arrays.device_of(column) for column in columns}) > 1
-        return arrays.join([arrays.to_host(column) for column in columns] if mixed else columns)
-
-    preds, target, weights, ids, groups, _ = map(list, zip(*parts, strict=True))
-    return Rows(
-        arrays.join(preds),
-        arrays.join(target),
-        None if first.weights is None else arrays.join(weights),
-        None if first.ids is None else keys(ids),
-        first.groups and {name: keys([part[name] for part in groups]) for name in first.groups},
-        first.form,
-    )

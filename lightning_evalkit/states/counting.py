@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lightning_evalkit.states.histograms import sort_keys
+from lightning_evalkit.states.positives import spans
 from lightning_evalkit.states.runs import Run
 from lightning_evalkit.work import in_threads
 
@@ -20,13 +21,10 @@ def count_sorted(
     if not len(keys):
         return
     left = keys.searchsorted(thresholds)
-    if len(thresholds) < 256:
-        right = keys.searchsorted(thresholds, "right")
-    else:
-        # Ties are usually rare, and only they need the second search.
-        right = left.copy()
-        tied = (keys.take(left, mode="clip") == thresholds).nonzero()[0]
-        right[tied] = keys.searchsorted(thresholds[tied], "right")
+    # Ties are usually rare, and only they need the second search.
+    right = left.copy()
+    tied = (keys.take(left, mode="clip") == thresholds).nonzero()[0]
+    right[tied] = keys.searchsorted(thresholds[tied], "right")
     if weights is None:
         into[0] += len(keys) - left
         into[1] += len(keys) - right
@@ -36,28 +34,46 @@ def count_sorted(
         into[1] += from_here_on[right]
 
 
-def count_runs(runs: Sequence[Run], thresholds: Sequence[np.ndarray], into: Sequence[np.ndarray]) -> None:
-    """For each class, with ascending thresholds that start at -inf."""
-    if not runs:
+def count_runs(runs: Sequence[Run], thresholds: np.ndarray, bounds: list[int], into: np.ndarray) -> None:
+    """Each class's thresholds lie between two `bounds`, ascending from -inf."""
+    rows, width = sum(run.negatives.shape[1] for run in runs), len(bounds) - 1
+    if not rows:
         return
-    if len(thresholds) == 1 and runs[0].weights is None:
-        _count_one_class(runs, thresholds[0], into[0])
+    if width == 1 and runs[0].weights is None:
+        _count_one_class(runs, thresholds, into)
         return
-    rows = sum(run.negatives.shape[1] for run in runs)
     weights = None if runs[0].weights is None else np.concatenate([run.weights for run in runs])
-    step = max(1, _TILE // max(rows, 1))
+    step = max(1, _TILE // rows)
 
     def count_tile(first: int) -> None:
-        tile = np.concatenate(
-            [run.negatives[first : first + step] for run in runs], 1, dtype=thresholds[0].dtype
-        )
+        span = slice(first, first + step)
+        tile = np.concatenate([run.negatives[span] for run in runs], 1, dtype=thresholds.dtype)
+        own = bounds[first : first + step + 1]
         if weights is None:
             tile.sort(axis=1)
-        for index, keys in enumerate(tile, first):
-            column = (_without_nan(keys), None) if weights is None else sort_keys(keys, weights)
-            count_sorted(*column, thresholds[index], into[index])
+            _count_sorted_rows(tile, thresholds[own[0] : own[-1]], np.diff(own), into[:, own[0] : own[-1]])
+        else:
+            for keys, part in zip(tile, spans(own), strict=True):
+                count_sorted(*sort_keys(keys, weights), thresholds[part], into[:, part])
 
-    in_threads(count_tile, range(0, len(thresholds), step), rows * len(thresholds), _TITLE)
+    in_threads(count_tile, range(0, width, step), rows * width, _TITLE)
+
+
+def _count_sorted_rows(tile: np.ndarray, thresholds: np.ndarray, sizes: np.ndarray, into: np.ndarray) -> None:
+    """`count_sorted` for each row of a tile, in few calls: threads contend for the GIL after each."""
+    row, parts = np.repeat(np.arange(len(tile)), sizes), spans(np.append(0, np.cumsum(sizes)))
+    left = np.concatenate(
+        [keys.searchsorted(thresholds[part]) for keys, part in zip(tile, parts, strict=True)]
+    )
+    right = left.copy()
+    tied = np.flatnonzero(tile.take(row * tile.shape[1] + np.minimum(left, tile.shape[1] - 1)) == thresholds)
+    for index in set(row[tied].tolist()):
+        own = tied[row[tied] == index]
+        right[own] = tile[index].searchsorted(thresholds[own], "right")
+    nan = tile.dtype.type(np.nan)
+    counts = np.array([keys.searchsorted(nan) for keys in tile])[row]
+    into[0] += counts - left
+    into[1] += counts - right
 
 
 def _without_nan(keys: np.ndarray) -> np.ndarray:
@@ -78,10 +94,10 @@ def _count_one_class(runs: Sequence[Run], thresholds: np.ndarray, into: np.ndarr
     pivots = np.unique(np.append(sample[:: _TILE // 2 // stride], thresholds[0]))
     cuts = np.array([np.append(keys.searchsorted(pivots), len(keys)) for keys in columns])
     beyond = (cuts[:, -1:] - cuts[:, 1:]).sum(0).tolist()
-    spans, bounds = [*thresholds.searchsorted(pivots).tolist(), len(thresholds)], cuts.tolist()
+    ranges, bounds = spans([*thresholds.searchsorted(pivots).tolist(), len(thresholds)]), cuts.tolist()
 
     def count_range(index: int) -> None:
-        span = slice(*spans[index : index + 2])
+        span = ranges[index]
         if span.start < span.stop:
             keys = np.concatenate(
                 [keys[cut[index] : cut[index + 1]] for keys, cut in zip(columns, bounds, strict=True)]

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lightning_evalkit.states.runs import Positives, Run
+from lightning_evalkit.states.positives import Positives, sum_equal
+from lightning_evalkit.states.runs import Run
 from lightning_evalkit.work import in_threads
 
 _MAGNITUDE = np.int64(2**63 - 1)
@@ -28,7 +29,7 @@ def _reordered(bits: np.ndarray) -> np.ndarray:
     return bits ^ ((bits >> 63) & _MAGNITUDE)
 
 
-def cell_edges(keys: np.ndarray, dropped_bits: int) -> np.ndarray:
+def cell_edges(keys: np.ndarray, dropped_bits: int | np.ndarray) -> np.ndarray:
     """The lower edge of each key's cell."""
     values = np.add(keys, 0.0, dtype=float)  # -0.0 becomes 0.0
     codes = _reordered(values.view(np.int64))
@@ -36,22 +37,8 @@ def cell_edges(keys: np.ndarray, dropped_bits: int) -> np.ndarray:
     return np.where(np.isfinite(values), _reordered(codes).view(float), values)
 
 
-def sum_equal(keys: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct values of sorted keys, and the weight or count of each."""
-    changes = np.empty(len(keys), bool)
-    changes[:1] = True
-    np.not_equal(keys[1:], keys[:-1], out=changes[1:])
-    starts = changes.nonzero()[0]
-    if weights is not None:
-        return keys[starts], np.add.reduceat(weights, starts, axis=-1)
-    counts = np.empty(len(starts), np.int32 if len(keys) < 2**31 else np.int64)
-    np.subtract(starts[1:], starts[:-1], out=counts[:-1], casting="unsafe")
-    counts[-1:] = len(keys) - starts[-1:]
-    return keys[starts], counts
-
-
 def sort_keys(keys: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
-    """Ascending and without NaN. Sorting values is several times quicker than finding their order."""
+    """Ascending and without NaN."""
     if weights is None:
         keys = np.sort(keys)
     else:
@@ -73,17 +60,19 @@ class Histogram:
         self, keys: np.ndarray, weights: np.ndarray | None, positive: bool, most_cells: int
     ) -> Histogram:
         keys, weights = sort_keys(keys, weights)
-        edges, amounts = sum_equal(cell_edges(keys, self.dropped_bits), weights)
+        edges, amounts, _ = sum_equal(cell_edges(keys, self.dropped_bits), weights)
         sides = np.zeros((2, len(edges)))
         sides[int(positive)] = amounts
-        edges, joined = sum_equal(*sort_keys(np.append(self.edges, edges), np.hstack([self.weights, sides])))
+        edges, joined, _ = sum_equal(
+            *sort_keys(np.append(self.edges, edges), np.hstack([self.weights, sides]))
+        )
         bits = self.dropped_bits
         if len(edges) > most_cells:
             codes = _reordered(edges.view(np.int64)).view(np.uint64)
             # Neighbours share a cell once all bits in which they differ are dropped.
             difference = np.partition(codes[1:] ^ codes[:-1], -most_cells)[-most_cells]
             bits = max(bits, min(int(difference).bit_length(), _MOST_BITS))
-            edges, joined = sum_equal(cell_edges(edges, bits), joined)
+            edges, joined, _ = sum_equal(cell_edges(edges, bits), joined)
         return Histogram(edges, joined, bits)
 
 
@@ -96,12 +85,13 @@ def fold(histograms: Sequence[Histogram] | None, runs: Sequence[Run], width: int
 
     def fold_class(index: int) -> Histogram:
         histogram = histograms[index] if histograms else Histogram()
-        for group, positives in batches:
+        for group, (keys, amounts, bounds) in batches:
             weights = None if group[0].weights is None else np.concatenate([run.weights for run in group])
             histogram = histogram.plus(
                 np.concatenate([run.negatives[index] for run in group]), weights, False, most_cells
             )
-            histogram = histogram.plus(*positives[index], True, most_cells)
+            own = slice(*bounds[index : index + 2])
+            histogram = histogram.plus(keys[own], None if amounts is None else amounts[own], True, most_cells)
         return histogram
 
     return in_threads(fold_class, range(width), sum(run.negatives.size for run in runs), "Folding scores")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,35 +10,9 @@ import numpy as np
 from lightning_evalkit.batch.batch import Batch
 from lightning_evalkit.batch.layout import Layout
 from lightning_evalkit.states.keys import rank_keys
+from lightning_evalkit.states.positives import Positives
 
 _MIB = 2**20
-
-
-@dataclass(frozen=True, eq=False)
-class Positives:
-    keys: np.ndarray
-    classes: np.ndarray
-    weights: np.ndarray | None = None
-
-    @staticmethod
-    def join(parts: Sequence[Positives]) -> Positives:
-        parts = [part for part in parts if len(part.keys)]
-        if len(parts) <= 1:
-            return parts[0] if parts else Positives(np.empty(0, np.float32), np.empty(0, np.uint8))
-        keys, classes = np.concatenate([p.keys for p in parts]), np.concatenate([p.classes for p in parts])
-        return Positives(
-            keys, classes, None if parts[0].weights is None else np.concatenate([p.weights for p in parts])
-        )
-
-    def by_class(self, width: int) -> list[tuple[np.ndarray, np.ndarray | None]]:
-        """Each class's keys and weights."""
-        if width == 1:
-            return [(self.keys, self.weights)]
-        order = np.argsort(self.classes, kind="stable")
-        bounds = [0, *np.cumsum(np.bincount(self.classes, minlength=width)).tolist()]
-        keys, weights = self.keys[order], None if self.weights is None else self.weights[order]
-        spans = map(slice, bounds, bounds[1:])
-        return [(keys[span], None if weights is None else weights[span]) for span in spans]
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,14 +4,14 @@ Ranks exchange their positives. Each then counts its own negatives against all o
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lightning_evalkit.formulas.ranking import RankTable
 from lightning_evalkit.states.counting import count_runs, count_sorted
-from lightning_evalkit.states.histograms import cell_edges, sort_keys, sum_equal
-from lightning_evalkit.states.runs import Positives
+from lightning_evalkit.states.histograms import cell_edges
+from lightning_evalkit.states.positives import Positives, spans
 from lightning_evalkit.states.scores import Scores
 
 
@@ -49,74 +49,55 @@ class TableBuilder:
         """`grid` holds keys to add as thresholds, and `cells` bounds the number of scores on all ranks."""
         self._view, self._scores = view, scores
         width = 1 if view == "pooled" else scores.layout.width
-        dtype = np.dtype(max(offer.dtype for offer in offers))
+        positives = Positives.join([offer.positives for offer in offers])
+        keys = positives.keys.astype(max(offer.dtype for offer in offers), copy=False)
         self._bits = None
         if scores.histograms is not None:
-            bits = np.max([offer.dropped_bits for offer in offers], axis=0)
-            self._bits, grid = (bits.max(keepdims=True) if width == 1 else bits).tolist(), None
-        self._thresholds, self._hits, self._grids = [], [], []
+            bits = np.max([offer.dropped_bits for offer in offers if offer.dropped_bits is not None], axis=0)
+            bits, grid = (bits if width > 1 else np.full_like(bits, bits.max())), None
+            keys, self._bits = cell_edges(keys, bits[positives.classes]), bits.tolist()
+        self._grid = None if grid is None else grid.astype(keys.dtype)
         # Counting at -inf gives the number of negatives.
-        extra = np.array([-np.inf] if grid is None else [-np.inf, *grid], dtype)
-        for index, (keys, weights) in enumerate(
-            Positives.join([offer.positives for offer in offers]).by_class(width)
-        ):
-            keys = (
-                keys.astype(dtype, copy=False) if self._bits is None else cell_edges(keys, self._bits[index])
-            )
-            thresholds, hits = _with_extra(*sum_equal(*sort_keys(keys, weights)), extra)
-            self._thresholds.append(thresholds)
-            self._hits.append(hits)
-            self._grids.append(
-                None if grid is None else len(thresholds) - 1 - thresholds.searchsorted(extra[1:])
-            )
-        self._bounds = np.cumsum([0, *map(len, self._thresholds)]).tolist()
+        extra = np.append(-np.inf, [] if grid is None else grid[grid > -np.inf]).astype(keys.dtype)
+        self._thresholds = replace(positives, keys=keys).thresholds(width).including(extra)
+        self._spans = spans(self._thresholds.bounds)
         whole = not (scores.layout.weighted or self._bits or view == "balanced")
-        self.counts = np.zeros(
-            (2, self._bounds[-1]), (np.int32 if cells < 2**31 else np.int64) if whole else float
-        )
-
-    def _by_class(self, counts: np.ndarray) -> list[np.ndarray]:
-        return [counts[:, span] for span in map(slice, self._bounds, self._bounds[1:])]
+        dtype = (np.int32 if cells < 2**31 else np.int64) if whole else np.float64
+        self.counts = np.zeros((2, len(self._thresholds.keys)), dtype)
 
     def count(self) -> None:
-        into, runs = self._by_class(self.counts), self._scores.runs
+        (keys, hits, bounds), runs = self._thresholds, self._scores.runs
         if self._bits is not None:
             for index, histogram in enumerate(self._scores.histograms or ()):
-                table = index if len(into) > 1 else 0
-                edges = cell_edges(histogram.edges, self._bits[table])
-                count_sorted(edges, histogram.weights[0], self._thresholds[table], into[table])
+                span = self._spans[0 if self._view == "pooled" else index]
+                edges = cell_edges(histogram.edges, self._bits[index])
+                count_sorted(edges, histogram.weights[0], keys[span], self.counts[:, span])
             return
         if self._view == "pooled":
             runs = [run.pooled() for run in runs]
         elif self._view == "balanced":
-            support = np.array([hits.sum() for hits in self._hits], float)
+            support = np.add.reduceat(hits, bounds[:-1], dtype=float)
             runs = [run.balanced(support) for run in runs]
-        count_runs(runs, self._thresholds, into)
+        count_runs(runs, keys, bounds.tolist(), self.counts)
 
     def tables(self, counts: np.ndarray) -> list[RankTable]:
-        columns = zip(self._thresholds, self._hits, self._by_class(counts), self._grids, strict=True)
+        keys, hits, bounds = self._thresholds
+        positives, negatives = (
+            np.add.reduceat(hits, bounds[:-1]).astype(float),
+            counts[0, bounds[:-1]].astype(float),
+        )
         return [
             RankTable(
-                thresholds[::-1],
-                hits[::-1],
-                fp=negatives[0, ::-1],
-                fp_above=negatives[1, ::-1],
-                positives=hits.sum(dtype=float),
-                negatives=np.float64(negatives[0, 0]),
-                grid=grid,
+                keys[span][::-1],
+                hits[span][::-1],
+                fp=counts[0, span][::-1],
+                fp_above=counts[1, span][::-1],
+                positives=positives[index],
+                negatives=negatives[index],
+                grid=None
+                if self._grid is None
+                else span.stop - span.start - 1 - keys[span].searchsorted(self._grid),
                 dropped_bits=None if self._bits is None else self._bits[index],
             )
-            for index, (thresholds, hits, negatives, grid) in enumerate(columns)
+            for index, span in enumerate(self._spans)
         ]
-
-
-def _with_extra(keys: np.ndarray, hits: np.ndarray, extra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Adds ascending thresholds that need not be any positive's."""
-    if len(extra) == 1:
-        if len(keys) and keys[0] == extra[0]:
-            return keys, hits
-        return np.concatenate([extra, keys]), np.concatenate([np.zeros(1, hits.dtype), hits])
-    extra = np.unique(extra)
-    places = keys.searchsorted(extra)
-    new = keys.searchsorted(extra, "right") == places
-    return np.insert(keys, places[new], extra[new]), np.insert(hits, places[new], 0)

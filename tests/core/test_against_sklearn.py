@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from sklearn import metrics as sk
 
 from lightning_evalkit import AUROC, Accuracy, ConfusionMatrix, Evaluator
-from lightning_evalkit.states import accumulator, counting
+from lightning_evalkit.batch import buffer
+from lightning_evalkit.states import counting
 from tests.reference import NAMES, TASKS, assert_exact, expected, feed, make_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_evalkit.EvalWarning")
@@ -127,7 +128,7 @@ def test_single_cells_of_a_multilabel_target_can_be_ignored(either_path):
 @pytest.mark.parametrize("ties", [False, True])
 @pytest.mark.parametrize("batch", [100, 3000])
 def test_the_paths_that_large_data_takes(monkeypatch, task, ties, batch):
-    monkeypatch.setattr(accumulator, "BLOCK", 2048)
+    monkeypatch.setattr(buffer, "BLOCK", 2048)
     monkeypatch.setattr(counting, "_TILE", 2048)
     monkeypatch.setattr("lightning_evalkit.work._SMALL", 0)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)

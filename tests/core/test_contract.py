@@ -75,7 +75,7 @@ def test_life_cycle(make, data):
 def test_the_callers_tensors_are_neither_kept_nor_changed(either_path, make, data, monkeypatch):
     wanted = make()(*data.tensors())
     for block in (2, 2**17):
-        monkeypatch.setattr("lightning_evalkit.states.accumulator.BLOCK", block)
+        monkeypatch.setattr("lightning_evalkit.batch.buffer.BLOCK", block)
         metric, (preds, target, _) = make(), data.tensors()
         metric.update(preds, target)
         assert_exact(preds, data.preds)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from lightning_evalkit import AUROC, Evaluator, arrays
-from lightning_evalkit.states import accumulator
+from lightning_evalkit.batch import buffer
 from tests.reference import NAMES, TASKS, assert_exact, expected, feed, make_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_evalkit.EvalWarning")
@@ -20,8 +20,7 @@ def state_devices(owner):
         if (
             id(item) in seen
             or isinstance(item, type)
-            or (callable(item)
-            and not isinstance(item, torch.nn.Module))
+            or (callable(item) and not isinstance(item, torch.nn.Module))
         ):
             continue
         seen.add(id(item))
@@ -62,7 +61,7 @@ def update_everything(task, device, extras):
 @pytest.mark.parametrize("extras", ["plain", "weights", "ids"])
 @pytest.mark.parametrize("block", [2, 2**17])
 def test_updates_work_on_meta_where_reading_a_value_fails(monkeypatch, task, extras, block):
-    monkeypatch.setattr(accumulator, "BLOCK", block)
+    monkeypatch.setattr(buffer, "BLOCK", block)
     evaluator = update_everything(task, "meta", extras)()
     assert evaluator._evaluation.errors == []
     assert state_devices(evaluator) == {"meta"}

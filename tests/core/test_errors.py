@@ -125,7 +125,6 @@ def test_auroc_of_labels():
         {"groups": ["a", "b"]},
         {"groups": {"site": ["a"]}},
     ],
-    ids=str,
 )
 def test_a_refused_update_leaves_the_state_as_it_was(refused):
     data = make_data("multiclass")

@@ -9,7 +9,8 @@ from scipy.stats import rankdata
 from sklearn import metrics as sk
 
 from lightning_evalkit import AUROC, Evaluator, EvalWarning
-from lightning_evalkit.states import accumulator, histograms
+from lightning_evalkit.batch import buffer
+from lightning_evalkit.states import histograms
 from tests.reference import TASKS, assert_exact, expected, feed, make_data
 
 SIZE = 60_000
@@ -30,7 +31,7 @@ HARD = {
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(accumulator, "BLOCK", 4096)
+    monkeypatch.setattr(buffer, "BLOCK", 4096)
     monkeypatch.setattr(histograms, "_ROWS_AT_ONCE", 4096)
 
 

@@ -30,7 +30,7 @@ t = torch.tensor
 
 @pytest.fixture(params=[2, 2**17], ids=["each batch at once", "buffered"])
 def any_block(request, monkeypatch):
-    monkeypatch.setattr("lightning_evalkit.states.accumulator.BLOCK", request.param)
+    monkeypatch.setattr("lightning_evalkit.batch.buffer.BLOCK", request.param)
 
 
 def value(metric, preds, target, batch=2):
@@ -235,7 +235,7 @@ def test_extra_dimensions(task):
 
 def test_as_many_tokens_as_classes():
     scores = torch.eye(3)[t([[1, 2, 0]])]
-    with pytest.raises(ValueError, match="class_dim=1 .* class_dim=-1"):
+    with pytest.raises(ValueError, match=r"class_dim=1 .* class_dim=-1"):
         Accuracy().update(scores, t([[1, 2, 0]]))
     assert Accuracy(class_dim=-1)(scores, t([[1, 2, 0]])) == 1
     assert Accuracy(class_dim=1)(scores, t([[1, 2, 0]])) == 0

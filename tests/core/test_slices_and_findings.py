@@ -42,7 +42,7 @@ def test_a_slice_is_the_evaluation_of_its_samples(either_path, task):
 def test_too_many_values_are_refused_and_nothing_is_lost():
     evaluator = Evaluator(["accuracy"])
     evaluator.update([1, 0], [1, 1], groups={"user": [1, 2]})
-    with pytest.raises(ValueError, match="1,000 distinct values.*pass them as ids"):
+    with pytest.raises(ValueError, match=r"1,000 distinct values.*pass them as ids"):
         evaluator.update([1] * 1000, [1] * 1000, groups={"user": range(1000)})
     assert evaluator.compute()["accuracy"] == 0.5
 

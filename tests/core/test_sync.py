@@ -35,7 +35,7 @@ def everything(task, rows):
 
 def error_of(evaluator, *batch, **extras):
     evaluator.update(*batch, **extras)
-    with pytest.raises(ValueError, match=".") as caught:
+    with pytest.raises(ValueError) as caught:
         evaluator.compute()
     return str(caught.value)
 

@@ -48,7 +48,7 @@ def test_a_constraint_that_no_threshold_meets():
     evaluator.update([0.9, 0.8, 0.7, 0.1], [0, 1, 1, 0])
     with pytest.warns(EvalWarning, match="closest"):
         report = evaluator.compute()
-    assert (report.tuned_threshold, report["precision_tuned"]) == (0.7, 2 / 3)
+    assert (report.tuned_threshold, report["precision_tuned"]) == (pytest.approx(0.4, abs=0.01), 2 / 3)
 
 
 def test_a_label_without_positives_keeps_its_threshold():
@@ -56,7 +56,7 @@ def test_a_label_without_positives_keeps_its_threshold():
     evaluator.update([[0.2, 0.9], [0.1, 0.3]], [[1, 0], [0, 0]])
     with pytest.warns(EvalWarning, match="'1' is not tuned"):
         report = evaluator.compute()
-    assert (report.tuned_threshold, report["accuracy_tuned"]) == ([0.2, 0.4], 0.75)
+    assert (report.tuned_threshold, report["accuracy_tuned"]) == (pytest.approx([0.155, 0.4]), 0.75)
 
 
 def test_two_columns_with_a_goal_are_a_binary_task():
