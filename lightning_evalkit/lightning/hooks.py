@@ -156,7 +156,14 @@ class Hooks(Callback):
         if not trainer.sanity_checking:
             self._publish(trainer, self._evaluated())
 
-    on_test_epoch_start = on_validation_epoch_start
+    def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._settings.tunes and trainer.ckpt_path is not None and not self._thresholds.restored:
+            # Lightning 2.4 restores callbacks for a fit only.
+            checkpoint = trainers.read_checkpoint(trainer)
+            if state := checkpoint.get("callbacks", {}).get(self.state_key):
+                self._thresholds.load(state, checkpoint.get("global_step"))
+        self._evaluated().begin(trainer)
+
     on_test_batch_start = on_validation_batch_start
     on_test_batch_end = on_validation_batch_end
     on_test_epoch_end = on_validation_epoch_end
@@ -190,7 +197,8 @@ class Hooks(Callback):
             own.discard()
             if not own.begun and trainers.skipped_evaluation(trainer):
                 # The other ranks are waiting for this one at the end of their pass.
-                own.begin(trainer)
+                start = self.on_test_epoch_start if trainer.testing else self.on_validation_epoch_start
+                start(trainer, pl_module)
                 self._finish(trainer, own, in_hook=False)
                 self._publish(trainer, own)
         self._publisher.close()

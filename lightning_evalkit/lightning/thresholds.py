@@ -14,7 +14,7 @@ class Thresholds:
         # The checkpoint whose weights they were tuned for, and the step of a fit at which they were.
         self.checkpoint: str | None = None
         self.step: int | None = None
-        self._restored = False
+        self.restored = False
         self._stale: str | None = None
 
     def tuned(self, cuts: dict[str, Cuts], checkpoint: str | None, step: int | None) -> None:
@@ -41,7 +41,7 @@ class Thresholds:
             name: Cuts(**{k: tuple(v) for k, v in own.items()}) for name, own in state["thresholds"].items()
         }
         self.tuned(cuts, None, state["step"])
-        self._restored = True
+        self.restored = True
         if None not in (saved_at, self.step) and saved_at != self.step:
             self._stale = (
                 f"The checkpoint was saved at step {saved_at}, and its threshold was tuned at step "
@@ -50,13 +50,13 @@ class Thresholds:
             )
 
     def begin_run(self, fitting: bool) -> None:
-        self._restored = False
+        self.restored = False
         if fitting:
             self.tuned({}, None, None)
 
     def check_for_test(self, checkpoint: str | None) -> str | None:
         """Raises unless there are thresholds for the weights under test. Returns what to warn of."""
-        if self._restored:
+        if self.restored:
             self.checkpoint = checkpoint
         if self.cuts and checkpoint in (None, self.checkpoint):
             return self._stale

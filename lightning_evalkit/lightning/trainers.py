@@ -113,6 +113,14 @@ def logger_step(trainer: Trainer) -> int:
     return trainer.fit_loop.epoch_loop._batches_that_stepped - trainer.training
 
 
+def read_checkpoint(trainer: Trainer) -> dict[str, Any]:
+    """The checkpoint that this run loaded; empty where it is no single file that can be read again."""
+    try:
+        return trainer.strategy.checkpoint_io.load_checkpoint(trainer.ckpt_path)  # type: ignore[arg-type]
+    except Exception:
+        return {}
+
+
 def is_spawned(trainer: Trainer) -> bool:
     """Whether this process ends with the run, while the user's script goes on in its parent."""
     return hasattr(trainer.strategy.launcher, "_start_method")
