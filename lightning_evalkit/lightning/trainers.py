@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import torch.distributed
 from lightning.pytorch import Trainer
 
 from lightning_evalkit.sampling import CombinedCoverage, Coverage
@@ -19,7 +18,7 @@ def ranks_of(trainer: Trainer) -> Ranks:
     strategy = trainer.strategy
     if trainer.world_size == 1:
         return Ranks.alone()
-    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+    if Ranks().size == 1:
         raise ValueError(
             f"{type(strategy).__name__} runs {trainer.world_size} processes without a torch.distributed "
             "process group, which EvalCallback needs to join their results. Evaluate on one device."
