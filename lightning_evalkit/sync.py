@@ -18,7 +18,7 @@ class Ranks:
     def __init__(self, group: Any = None, device: torch.device | None = None) -> None:
         self._group, self._device = group, device
         self.rank, self.size = 0, 1
-        if dist.is_available() and dist.is_initialized():
+        if self.connected():
             self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
             if self.rank < 0:
                 raise ValueError(
@@ -30,6 +30,11 @@ class Ranks:
         ranks = cls()
         ranks.rank, ranks.size = 0, 1
         return ranks
+
+    @staticmethod
+    def connected() -> bool:
+        """Whether a process group is up."""
+        return dist.is_available() and dist.is_initialized()
 
     def gather(self, item: T) -> list[T]:
         """Every rank's item, in rank order, in two collectives."""

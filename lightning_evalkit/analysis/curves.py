@@ -26,7 +26,7 @@ def spread_rows(tp: np.ndarray, fp: np.ndarray, most: int, also: np.ndarray | No
 
 
 def curves(tables: Sequence[RankTable], layout: Layout, kind: str) -> dict[str, Curve]:
-    most = min(max(20_000 // len(tables), 48), 512)
+    most = min(max(2560 // len(tables), 64), 512)
     columns, grids = zip(*(_thinned(table, most) for table in tables), strict=True)
     # One pass for all classes, as there can be thousands.
     keys, *counts = (np.concatenate(column) for column in zip(*columns, strict=True))

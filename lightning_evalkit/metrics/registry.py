@@ -9,33 +9,43 @@ from typing import Any
 
 import numpy as np
 
-from lightning_evalkit import metrics as modules
 from lightning_evalkit.formulas.scale import Cuts
+from lightning_evalkit.metrics import agreement, counts, probabilities, ranking
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.options import Options
 
 Metrics = Sequence[str | Metric] | Mapping[str, str | Metric]
 DEFAULT_METRICS = ("accuracy", "precision", "recall", "f1", "auroc")
 
-_BUILT_IN = {name: getattr(modules, name) for name in modules.__all__}
+_BUILT_IN = {
+    name: kind
+    for module in (counts, agreement, ranking, probabilities)
+    for name, kind in vars(module).items()
+    if isinstance(kind, type) and issubclass(kind, Metric)
+}
 _NAMED: dict[str, Callable[[], Metric]] = {
     **{kind.name: kind for kind in _BUILT_IN.values() if kind.name},
-    "auroc": modules.AUROC,
-    "auroc_ovo": partial(modules.AUROC, multi_class="ovo"),
-    "kappa_linear": partial(modules.CohenKappa, weighting="linear"),
-    "kappa_quadratic": partial(modules.CohenKappa, weighting="quadratic"),
+    "auroc": ranking.AUROC,
+    "auroc_ovo": partial(ranking.AUROC, multi_class="ovo"),
+    "kappa_linear": partial(agreement.CohenKappa, weighting="linear"),
+    "kappa_quadratic": partial(agreement.CohenKappa, weighting="quadratic"),
 }
 # An example of the name, and the argument that its number sets.
 _WITH_NUMBER = {
-    "f2": (modules.FBetaScore, "beta"),
-    "top_5_accuracy": (modules.Accuracy, "top_k"),
-    "auroc_at_fpr_0.1": (modules.AUROC, "max_fpr"),
-    "recall_at_precision_0.9": (modules.RecallAtPrecision, "min_precision"),
-    "recall_at_fpr_0.01": (modules.RecallAtFPR, "max_fpr"),
+    "f2": (counts.FBetaScore, "beta"),
+    "top_5_accuracy": (counts.Accuracy, "top_k"),
+    "auroc_at_fpr_0.1": (ranking.AUROC, "max_fpr"),
+    "recall_at_precision_0.9": (ranking.RecallAtPrecision, "min_precision"),
+    "recall_at_fpr_0.01": (ranking.RecallAtFPR, "max_fpr"),
 }
 _NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e-\d+)?")
 # The options that say what the predictions are, which all metrics of an evaluation must agree on.
 _OF_THE_DATA = ("task", "num_classes", "num_labels", "scores", "class_names", "class_dim", "ignore_index")
+
+
+def names() -> list[str]:
+    """Those with a number stand for all numbers."""
+    return [*sorted(_NAMED), *_WITH_NUMBER]
 
 
 def by_name(name: str) -> Metric:
@@ -47,7 +57,7 @@ def by_name(name: str) -> Metric:
                 metric = kind(**{argument: float(number.group())})
                 metric.name = name
                 return metric
-    known = [*sorted(_NAMED), *_WITH_NUMBER]
+    known = names()
     close = ["auroc"] if "auc" in name.lower() else difflib.get_close_matches(name.lower(), known, 1, 0.4)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     raise ValueError(f"There is no metric {name!r}.{hint} The names are {', '.join(known)}.")

@@ -70,7 +70,9 @@ class Curve:
         return None if self.grid is None else Reliability.from_grid(*self.on_grid())
 
     def _corners(self) -> tuple[np.ndarray, np.ndarray]:
-        tp = np.r_[0, np.column_stack([self.tp_above, self.tp]).ravel(), self.positives]
-        fp = np.r_[0, np.column_stack([self.fp_above, self.fp]).ravel(), self.negatives]
-        moved = np.r_[True, (np.diff(tp) > 0) | (np.diff(fp) > 0)]
-        return tp[moved], fp[moved]
+        points = np.zeros((2, 2 * len(self.tp) + 2))
+        points[:, 1:-1:2], points[:, 2:-1:2] = (self.tp_above, self.fp_above), (self.tp, self.fp)
+        points[:, -1] = self.positives, self.negatives
+        moved = np.ones(points.shape[1], bool)
+        moved[1:] = (points[:, 1:] > points[:, :-1]).any(0)
+        return points[0, moved], points[1, moved]

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from lightning_evalkit.report.curves import Curve
 from lightning_evalkit.report.parts import Predictions
 
 FORMAT = "lightning-evalkit-report"
@@ -84,7 +85,7 @@ def load(kind: type[T], path: str | PathLike[str]) -> T:
 
 def _encode(value: Any, packed: bool = False) -> Any:
     if dataclasses.is_dataclass(value):
-        packed = isinstance(value, Predictions)
+        packed = isinstance(value, Predictions | Curve)
         return {
             field.name: _encode(getattr(value, field.name), packed) for field in dataclasses.fields(value)
         }
@@ -101,16 +102,21 @@ def _encode(value: Any, packed: bool = False) -> Any:
 
 
 def _encode_array(array: np.ndarray, packed: bool) -> Any:
-    if packed:
-        little = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
-        content = little.tobytes()
-        return {
-            "dtype": little.dtype.str,
-            "shape": array.shape,
-            "base64": base64.b64encode(content).decode(),
-            "crc32": zlib.crc32(content),
-        }
-    return array.tolist() if np.isfinite(array).all() else _encode(array.tolist())
+    """Long arrays are `packed` as bytes, which is exact too and many times quicker than digits."""
+    if not packed:
+        return array.tolist() if np.isfinite(array).all() else _encode(array.tolist())
+    stored = array.dtype
+    if stored.kind == "i" and array.min(initial=0) >= 0:
+        stored = np.min_scalar_type(array.max(initial=0))
+    stored = stored.newbyteorder("<")
+    content = array.astype(stored, copy=False).tobytes()
+    return {
+        "dtype": array.dtype.str[1:],
+        "shape": array.shape,
+        "stored_as": stored.str,
+        "base64": base64.b64encode(content).decode(),
+        "crc32": zlib.crc32(content),
+    }
 
 
 @cache
@@ -153,7 +159,7 @@ def _decode_array(value: Any) -> np.ndarray:
     if isinstance(value, dict):
         content = base64.b64decode(value["base64"], validate=True)
         if zlib.crc32(content) != value["crc32"]:
-            raise ValueError("its predictions do not match their checksum")
-        return np.frombuffer(content, value["dtype"]).reshape(value["shape"]).copy()
+            raise ValueError("an array does not match its checksum")
+        return np.frombuffer(content, value["stored_as"]).reshape(value["shape"]).astype(value["dtype"])
     array = np.array(value)
     return array if array.dtype.kind in "if" else np.array([float(item) for item in value])

@@ -93,7 +93,7 @@ def _changed(**fields):
         (_changed(results={"f1": {"value": 1}}), "missing or unknown fields"),
         (_changed(support=[1]), "damaged"),
         (_changed(class_names=["one"]), "damaged"),
-        (lambda text: text.replace('"dtype":"<f8"', '"dtype":"O"'), "damaged"),
+        (lambda text: text.replace('"stored_as":"<f8"', '"stored_as":"O"'), "damaged"),
         (lambda text: text.replace('"base64":"', '"base64":"AAAA', 1), "damaged"),
         (lambda text: text.replace('"base64":"AA', '"base64":"AQ', 1), "damaged"),
     ],
