@@ -49,6 +49,23 @@ def run_ranks(function, world_size, *args, timeout=120, backend="gloo", nodes=1)
         return [pickle.loads(Path(folder, f"{rank}.result").read_bytes()) for rank in range(world_size)]
 
 
+def once(launch):
+    """`functools.cache` that also remembers a failure, so that tests do not repeat a failed launch."""
+    outcomes = {}
+
+    def shared(*args):
+        if args not in outcomes:
+            try:
+                outcomes[args] = launch(*args)
+            except AssertionError as failure:
+                outcomes[args] = failure
+        if isinstance(outcomes[args], AssertionError):
+            raise outcomes[args]
+        return outcomes[args]
+
+    return shared
+
+
 def _wait(processes, deadline):
     while running := [process for process in processes if process.is_alive()]:
         if time.monotonic() > deadline or any(process.exitcode for process in processes):

@@ -192,7 +192,7 @@ class Hooks(Callback):
         self._publisher.close()
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        stages, self._stages = self._stages, {}
+        stages = self._stages
         for own in stages.values():
             own.discard()
             if not own.begun and trainers.skipped_evaluation(trainer):
@@ -201,6 +201,7 @@ class Hooks(Callback):
                 start(trainer, pl_module)
                 self._finish(trainer, own, in_hook=False)
                 self._publish(trainer, own)
+        self._stages = {}
         self._publisher.close()
         if "test" in stages and trainer.is_global_zero and trainer.test_loop.verbose:
             _print(stages["test"])

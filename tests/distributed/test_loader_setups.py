@@ -1,7 +1,6 @@
 """Every row of the table of loaders in docs/distributed.md, on 1, 2 and 3 real ranks."""
 
 import inspect
-from functools import cache
 from pathlib import Path
 
 import pytest
@@ -10,7 +9,7 @@ from torch.utils.data import DataLoader
 from lightning_evalkit import EvalCallback
 from tests.distributed.setups import SETUPS
 from tests.lightning.kit import Echo, logged, on_ranks, our_warnings, reference, with_ids
-from tests.ranks import run_ranks
+from tests.ranks import once, run_ranks
 
 if "in_order" not in inspect.signature(DataLoader).parameters:
     RUNNABLE = [setup for setup in SETUPS if "in_order" not in setup.row]
@@ -48,7 +47,7 @@ def observe_all(ids):
     }
 
 
-@cache
+@once
 def observed(world_size, ids):
     return run_ranks(observe_all, world_size, ids)
 

@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-from functools import cache
 from pathlib import Path
 
 import lightning as L
@@ -32,7 +31,7 @@ from tests.lightning.kit import (
     pair,
     reference,
 )
-from tests.ranks import run_ranks
+from tests.ranks import once, run_ranks
 
 SCENARIOS = []
 WORLDS = pytest.mark.parametrize("world_size", [2, 3])
@@ -57,7 +56,7 @@ def run_all(folder):
     return results
 
 
-@cache
+@once
 def launched(world_size):
     with tempfile.TemporaryDirectory() as folder:
         return run_ranks(run_all, world_size, folder)
