@@ -58,6 +58,4 @@ if __name__ == "__main__":
             for name, result in evaluate(draw(rng, size), intervals=0.95, seed=study).results.items():
                 if result.interval is not None:
                     held[name].append(result.interval[0] <= truth[name] <= result.interval[1])
-        print(
-            f"| {title} | " + " | ".join(f"{np.mean(held[name]):.1%}" for name in METRICS) + " |", flush=True
-        )
+        print(f"| {title} | " + " | ".join(f"{np.mean(held[name]):.1%}" for name in METRICS) + " |", flush=True)

@@ -62,9 +62,7 @@ def measure(classes, browser):
         for flags in SERVERS.values():
             with tensorboard(logs, *flags) as address:
                 wait_until_read(address)
-                row.append(
-                    f"{statistics.median(time_to_show(browser, address) for _ in range(REPEATS)):.2f} s"
-                )
+                row.append(f"{statistics.median(time_to_show(browser, address) for _ in range(REPEATS)):.2f} s")
     return row
 
 

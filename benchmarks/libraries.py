@@ -81,10 +81,7 @@ def sklearn(workload, batches):
     predicted = torch.cat([s.argmax(1) if multiclass else s >= 0 for s, _ in batches]).cpu().numpy()
     average = "binary" if workload.task == "binary" else "macro"
     three = sk.precision_recall_fscore_support(target, predicted, average=average, zero_division=0)
-    values = {
-        "accuracy": (target == predicted).mean(),
-        **dict(zip(("precision", "recall", "f1"), three, strict=False)),
-    }
+    values = {"accuracy": (target == predicted).mean(), **dict(zip(("precision", "recall", "f1"), three, strict=False))}
     if ranked:
         scores = torch.cat([s.softmax(1) if multiclass else s for s, _ in batches]).cpu().numpy()
         values["auroc"] = sk.roc_auc_score(target, scores, multi_class="ovr")

@@ -30,10 +30,7 @@ def measure(library, workload, device):
     scores, target = (part.to(device) for part in workload.data())
     batches = list(zip(scores.split(workload.batch), target.split(workload.batch), strict=True))
     run = LIBRARIES[library]
-    run(
-        workload,
-        batches[: max(len(batches) // 8, 1)] if library != "sklearn" or workload.columns < 500 else batches,
-    )
+    run(workload, batches[: max(len(batches) // 8, 1)] if library != "sklearn" or workload.columns < 500 else batches)
     start = time.perf_counter()
     values, peak = with_peak(lambda: run(workload, batches), device)
     times = [first] if (first := time.perf_counter() - start) > 10 else []
@@ -58,8 +55,7 @@ def row(name, arguments):
             if not abs(value - ours["values"][metric]) <= TOLERANCES[peer]:
                 sys.exit(f"{name}: {metric} is {ours['values'][metric]} here but {value} in {peer}")
     times = [
-        f"{results[library]['seconds'] * 1000:,.{int(results[library]['seconds'] < 0.1)}f}"
-        for library in LIBRARIES
+        f"{results[library]['seconds'] * 1000:,.{int(results[library]['seconds'] < 0.1)}f}" for library in LIBRARIES
     ]
     speedup = min(results[peer]["seconds"] for peer in PEERS) / ours["seconds"]
     leanest = min(results[peer]["peak"] for peer in PEERS)
@@ -79,9 +75,7 @@ def main():
         parser.error("this torch finds no CUDA device")
     torch.set_num_threads(arguments.threads)
     if not arguments.one:
-        print(
-            "Times in ms; peak extra memory in multiples of the scores' size. Values are checked to agree.\n"
-        )
+        print("Times in ms; peak extra memory in multiples of the scores' size. Values are checked to agree.\n")
         titles = ["workload", *LIBRARIES, "speed-up", "our memory", "leanest peer's"]
         print("| " + " | ".join(titles) + " |\n" + "|---" * len(titles) + "|")
     for name in arguments.workloads or WORKLOADS:

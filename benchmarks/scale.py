@@ -36,10 +36,7 @@ def best_seconds(workload, repeats=3, **options):
 def growth():
     for name in LARGE:
         small = WORKLOADS[name]
-        times = [
-            best_seconds(each, max_score_bytes=2**33)
-            for each in (small, replace(small, rows=small.rows * 10))
-        ]
+        times = [best_seconds(each, max_score_bytes=2**33) for each in (small, replace(small, rows=small.rows * 10))]
         allowed = 10 * math.log(small.rows * 10) / math.log(small.rows)
         print(
             f"{small.title}: 10 times the rows take {times[1] / times[0]:.1f} times as long; n log n is {allowed:.1f}"
@@ -62,16 +59,16 @@ def segmentation():
         evaluator = Evaluator()
         for _ in range(191):
             target = torch.randint(20, (2, 512, 512))
-            evaluator.update(
-                torch.randn(2, 20, 512, 512).scatter_(1, target[:, None], 2.5, reduce="add"), target
-            )
+            evaluator.update(torch.randn(2, 20, 512, 512).scatter_(1, target[:, None], 2.5, reduce="add"), target)
         return evaluator.compute()
 
     start = time.perf_counter()
     report, _ = with_peak(run)
     print(
-        f"{report.num_rows * 20:,} scores in {time.perf_counter() - start:.0f} s, making them included. The whole process "
-        f"peaked at {resident('VmHWM') / 1e9:.2f} GB. AUROC {report['auroc']:.5f} +- {report.results['auroc'].error_bound:.1e}"
+        f"{report.num_rows * 20:,} scores in {time.perf_counter() - start:.0f} s, making them included. "
+        "The whole process "
+        f"peaked at {resident('VmHWM') / 1e9:.2f} GB. "
+        f"AUROC {report['auroc']:.5f} +- {report.results['auroc'].error_bound:.1e}"
     )
 
 
@@ -82,18 +79,14 @@ def epochs():
         evaluate(workload, data, evaluator)
         evaluator.reset()
         sizes.append(resident() / 1e6)
-    print(
-        f"{workload.title}: resident MB after epochs 5, 50 and 100: {sizes[4]:.0f}, {sizes[49]:.0f}, {sizes[99]:.0f}"
-    )
+    print(f"{workload.title}: resident MB after epochs 5, 50 and 100: {sizes[4]:.0f}, {sizes[49]:.0f}, {sizes[99]:.0f}")
 
 
 def intervals():
     for workload in (WORKLOADS[name] for name in ("classes-10", *LARGE)):
         counts = replace(workload, metrics=workload.metrics[:4])
         times = [best_seconds(each, 2, intervals=0.95) for each in (counts, workload)]
-        print(
-            f"{workload.title}, with intervals: count metrics {times[0]:.2f} s, with AUROC {times[1]:.2f} s"
-        )
+        print(f"{workload.title}, with intervals: count metrics {times[0]:.2f} s, with AUROC {times[1]:.2f} s")
 
 
 if __name__ == "__main__":

@@ -51,11 +51,10 @@ if __name__ == "__main__":
     from benchmarks.traffic import one_rank as importable
     from tests.ranks import run_ranks
 
-    print(
-        "| classes | ranks | collectives | received | a gather of all scores | ratio |\n|---|---|---|---|---|---|"
-    )
+    print("| classes | ranks | collectives | received | a gather of all scores | ratio |\n|---|---|---|---|---|---|")
     for classes, ranks in [(10, 2), (1000, 2), (1000, 4)]:
         collectives, received, gather = run_ranks(importable, ranks, classes)[0]
         print(
-            f"| {classes:,} | {ranks} | {collectives} | {received / 1e6:.2f} MB | {gather / 1e6:.0f} MB | {gather / received:.1f}x |"
+            f"| {classes:,} | {ranks} | {collectives} | {received / 1e6:.2f} MB "
+            f"| {gather / 1e6:.0f} MB | {gather / received:.1f}x |"
         )

@@ -93,9 +93,7 @@ def seconds_per_epoch(model, with_callback, batches):
 def main():
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    print(
-        "| validation samples | set-up | ms per epoch | added | share of torchmetrics' |\n|---|---|---|---|---|"
-    )
+    print("| validation samples | set-up | ms per epoch | added | share of torchmetrics' |\n|---|---|---|---|---|")
     for samples in (2_000, 10_000, 50_000):
         torch.manual_seed(0)
         target = torch.randint(CLASSES, (samples,))
@@ -103,8 +101,7 @@ def main():
         batches = list(zip(inputs.split(BATCH), target.split(BATCH), strict=True))
         # In turns, so that drift reaches all alike; the first turn warms up.
         turns = [
-            {name: seconds_per_epoch(*setup, batches) for name, setup in SETUPS.items()}
-            for _ in range(REPEATS + 1)
+            {name: seconds_per_epoch(*setup, batches) for name, setup in SETUPS.items()} for _ in range(REPEATS + 1)
         ]
         times = {name: median(turn[name] for turn in turns[1:]) * 1000 for name in SETUPS}
         added = {name: value - times["no metrics"] for name, value in times.items()}

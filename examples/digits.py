@@ -57,9 +57,7 @@ def main():
     model = Classifier()
     trainer.fit(model, DataLoader(train, 32, shuffle=True), DataLoader(val, 64))
     trainer.test(model, DataLoader(test, 64), ckpt_path="best")
-    trainer.print(
-        "\nTo see the curves, run this and open the Evaluation tab:\n  tensorboard --logdir lightning_logs"
-    )
+    trainer.print("\nTo see the curves, run this and open the Evaluation tab:\n  tensorboard --logdir lightning_logs")
 
 
 if __name__ == "__main__":

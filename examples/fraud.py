@@ -58,9 +58,7 @@ def main():
     val, test = evaluation.reports["val"], evaluation.reports["test"]
     low, high = test.interval("f1")
     print(f"\nAt threshold 0.5, validation F1 is {val['f1']:.2f}.")
-    print(
-        f"At the tuned threshold {test.threshold:.2f}, test F1 is {test['f1']:.2f} ({low:.2f} to {high:.2f})."
-    )
+    print(f"At the tuned threshold {test.threshold:.2f}, test F1 is {test['f1']:.2f} ({low:.2f} to {high:.2f}).")
 
 
 if __name__ == "__main__":

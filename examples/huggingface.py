@@ -40,17 +40,13 @@ def make_loader(size):
     topics = torch.randint(len(TOPICS), (size,))
     own_words = 10 * (topics[:, None] + 1) + torch.randint(10, (size, 16))
     texts = torch.where(torch.rand(size, 16) < 0.2, own_words, torch.randint(1, 100, (size, 16)))
-    return DataLoader(
-        [{"input_ids": text, "labels": topic} for text, topic in zip(texts, topics, strict=True)], 50
-    )
+    return DataLoader([{"input_ids": text, "labels": topic} for text, topic in zip(texts, topics, strict=True)], 50)
 
 
 def main():
     L.seed_everything(0)
     model = TextClassifier()
-    trainer = L.Trainer(
-        max_epochs=3, devices=1, log_every_n_steps=10, callbacks=[EvalCallback(class_names=TOPICS)]
-    )
+    trainer = L.Trainer(max_epochs=3, devices=1, log_every_n_steps=10, callbacks=[EvalCallback(class_names=TOPICS)])
     trainer.fit(model, make_loader(1500), make_loader(300))
     trainer.test(model, make_loader(300))
 

@@ -36,11 +36,7 @@ def main():
     dataset = TensorDataset(torch.tensor(features).float(), torch.tensor(1 - benign).float())
     quiet = {"enable_progress_bar": False, "enable_model_summary": False, "log_every_n_steps": 10}
     result = cross_validate(
-        Classifier,
-        dataset,
-        k=5,
-        trainer={"max_epochs": 5, "devices": 1, **quiet},
-        class_names=["benign", "malignant"],
+        Classifier, dataset, k=5, trainer={"max_epochs": 5, "devices": 1, **quiet}, class_names=["benign", "malignant"]
     )
     print(f"\n{result}\n\nPooled: {result.pooled}")
 

@@ -40,9 +40,7 @@ def make_loader(images, digits, noise=0.0):
 
 def main():
     L.seed_everything(0)
-    train_images, images, train_digits, digits = train_test_split(
-        *load_digits(return_X_y=True), test_size=500
-    )
+    train_images, images, train_digits, digits = train_test_split(*load_digits(return_X_y=True), test_size=500)
     model = Classifier()
     L.Trainer(max_epochs=8, devices=1, logger=False, enable_checkpointing=False).fit(
         model, make_loader(train_images, train_digits)

@@ -116,9 +116,7 @@ def pick(matrix: Array, columns: Array) -> Array:
 def add_at(total: Array, index: Array, amounts: Array | None = None) -> None:
     """`total[index] += amounts`, or 1, with repeated indices adding up."""
     if on_host(total):
-        np.add.at(
-            total, index, total.dtype.type(1) if amounts is None else amounts.astype(total.dtype, copy=False)
-        )
+        np.add.at(total, index, total.dtype.type(1) if amounts is None else amounts.astype(total.dtype, copy=False))
     else:
         total.index_add_(0, index, (torch.ones_like(index) if amounts is None else amounts).to(total.dtype))
 

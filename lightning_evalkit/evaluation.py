@@ -12,7 +12,8 @@ from lightning_evalkit.analysis.mistakes import with_mistakes
 from lightning_evalkit.analysis.thresholds import Goal
 from lightning_evalkit.formulas.scale import Cuts
 from lightning_evalkit.merging import Census, merge
-from lightning_evalkit.metrics import ConfusionMatrix, registry
+from lightning_evalkit.metrics import ConfusionMatrix, CountMetric, ExactMatch, registry
+from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.plan import Plan
 from lightning_evalkit.metrics.registry import Metrics
 from lightning_evalkit.options import Analyses, Options
@@ -34,27 +35,20 @@ class Evaluation(Accumulator):
         limits = [metric._analyses.max_score_bytes for metric in chosen.values()] + [analyses.max_score_bytes]
         if own_limits := [limit for limit in limits if limit != Analyses.max_score_bytes]:
             analyses = replace(analyses, max_score_bytes=min(own_limits))
-        self._goal = (
-            Goal.parse(analyses.tune_threshold, configured, options) if analyses.tune_threshold else None
-        )
+        self._goal = Goal.parse(analyses.tune_threshold, configured, options) if analyses.tune_threshold else None
         self.tuned: Cuts | None = None
 
         # The report shows one threshold and one confusion matrix: that of a module, or else the common one.
-        owners = [m for m in configured.values() if isinstance(m, ConfusionMatrix)] or configured.values()
+        owners: list[Metric] = [m for m in configured.values() if isinstance(m, ConfusionMatrix)]
+        owners = owners or [m for m in configured.values() if isinstance(m, CountMetric | ExactMatch)]
         thresholds = {metric.options.threshold for metric in owners if not metric._tuned}
         threshold = thresholds.pop() if len(thresholds) == 1 else options.threshold
         shown = cuts or Cuts.at(0.5 if threshold is None else threshold)
         # Any threshold says that two columns are a binary task.
-        if options.threshold is None and (
-            cuts or self._goal or any(m.options.threshold for m in chosen.values())
-        ):
+        if options.threshold is None and (cuts or self._goal or any(m.options.threshold for m in chosen.values())):
             options = replace(options, threshold=0.5)
         self.plan = Plan(configured, options, analyses, for_report=True, cuts=shown)
         super().__init__(self.plan)
-
-    def refuse(self, text: str) -> None:
-        """Record an error for `compute` to raise on all ranks together."""
-        self.errors.append(text)
 
     def compute(self, ranks: Ranks, census: Census | None = None) -> Report | None:
         """None if no rank has a sample. Warnings are left in the report's notes."""

@@ -52,17 +52,21 @@ class Evaluator:
         self._coverage: Coverage | None = None
 
     def update(
-        self,
-        preds: Any,
-        target: Any,
-        weights: Any = None,
-        ids: Any = None,
-        groups: Mapping[str, Any] | None = None,
+        self, preds: Any, target: Any, weights: Any = None, ids: Any = None, groups: Mapping[str, Any] | None = None
     ) -> None:
         """Add a batch. `weights`, `ids` and each of `groups` have one value per sample."""
-        if self._loader is None:
-            self._evaluation.update(preds, target, weights, ids, groups)
-            return
+        try:
+            if self._loader is None:
+                self._evaluation.update(preds, target, weights, ids, groups)
+            else:
+                self._update_without_padding(preds, target, weights, ids, groups)
+        except ValueError as error:
+            if self._ranks().size == 1:
+                raise
+            # To raise now would leave the other ranks waiting for this one.
+            self._evaluation.refuse(str(error))
+
+    def _update_without_padding(self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any) -> None:
         coverage = self._census()
         rows = len(target) if isinstance(target, Sized) and getattr(target, "shape", None) != () else 1
         keep = coverage.keep(rows, ids is not None, target=target, preds=preds)

@@ -28,9 +28,7 @@ class _Checked:
     @classmethod
     def among(cls: type[T], arguments: Mapping[str, Any]) -> T:
         """From the `locals()` of a constructor that spells the options out for help() and LightningCLI."""
-        return cls.of(
-            **{field.name: arguments[field.name] for field in fields(cls) if field.name in arguments}
-        )
+        return cls.of(**{field.name: arguments[field.name] for field in fields(cls) if field.name in arguments})
 
 
 @dataclass(frozen=True)
@@ -76,17 +74,11 @@ class Options(_Checked):
         if self.num_labels and self.task in ("binary", "multiclass"):
             raise ValueError(f"num_labels is for task='multilabel', but task={self.task!r}. Use num_classes.")
         if self.num_labels and self.num_classes not in (None, self.num_labels):
-            raise ValueError(
-                f"num_classes={self.num_classes} contradicts num_labels={self.num_labels}. Set one."
-            )
+            raise ValueError(f"num_classes={self.num_classes} contradicts num_labels={self.num_labels}. Set one.")
         if self.task == "binary" and (self.num_classes or 2) > 2:
-            raise ValueError(
-                f"task='binary' has 2 classes, but num_classes={self.num_classes}. Use task='multiclass'."
-            )
+            raise ValueError(f"task='binary' has 2 classes, but num_classes={self.num_classes}. Use task='multiclass'.")
         if self.task == "multiclass" and self.num_classes == 1:
-            raise ValueError(
-                "task='multiclass' needs 2 classes or more, but num_classes=1. Use task='binary'."
-            )
+            raise ValueError("task='multiclass' needs 2 classes or more, but num_classes=1. Use task='binary'.")
         if self.task == "binary":
             self.check_count("binary", 2)
         elif self.num_labels:
@@ -98,9 +90,7 @@ class Options(_Checked):
         """Check the options against a task and its number of classes or labels, once these are known."""
         names = self.class_names
         if names and count and len(names) != count and not (task == "binary" and len(names) == 1):
-            raise ValueError(
-                f"class_names has {len(names)} names for {count} classes. Give one name for each."
-            )
+            raise ValueError(f"class_names has {len(names)} names for {count} classes. Give one name for each.")
         if task == "multiclass" and self.threshold not in (None, 0.5):
             raise ValueError(
                 f"threshold={self.threshold} has no meaning for a multiclass task, which predicts the highest "
@@ -129,13 +119,9 @@ class Analyses(_Checked):
         raw = cls(**given)
         level = {True: 0.95, False: None}[raw.intervals] if isinstance(raw.intervals, bool) else raw.intervals
         if level is not None and not (isinstance(level, numbers.Real) and 0 < level < 1):
-            raise ValueError(
-                f"intervals={level!r} is no confidence level. Give one between 0 and 1, such as 0.95."
-            )
+            raise ValueError(f"intervals={level!r} is no confidence level. Give one between 0 and 1, such as 0.95.")
         if not isinstance(raw.tune_threshold, str | None):
-            raise ValueError(
-                f"tune_threshold={raw.tune_threshold!r} must be text, such as 'f1' or 'precision>=0.9'."
-            )
+            raise ValueError(f"tune_threshold={raw.tune_threshold!r} must be text, such as 'f1' or 'precision>=0.9'.")
         _choice("save_predictions", raw.save_predictions, (True, False))
         return cls(
             None if level is None else float(level),
@@ -151,9 +137,7 @@ def whole_number(name: str, value: Any, least: int | None = None) -> int | None:
         return None
     whole = isinstance(value, numbers.Real) and not isinstance(value, bool) and float(value).is_integer()
     if not whole or (least is not None and value < least):
-        raise ValueError(
-            f"{name}={value!r} must be a whole number{'' if least is None else f' of at least {least}'}."
-        )
+        raise ValueError(f"{name}={value!r} must be a whole number{'' if least is None else f' of at least {least}'}.")
     return int(value)
 
 
@@ -165,9 +149,7 @@ def share(name: str, value: Any) -> float:
 
 def _choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
     if not any(value is choice or (isinstance(value, str | int) and value == choice) for choice in choices):
-        raise ValueError(
-            f"{name}={value!r} is not known. Use one of {listed(c for c in choices if c != DEFAULT)}."
-        )
+        raise ValueError(f"{name}={value!r} is not known. Use one of {listed(c for c in choices if c != DEFAULT)}.")
 
 
 def _threshold(value: Any) -> float | tuple[float, ...] | None:
@@ -176,9 +158,7 @@ def _threshold(value: Any) -> float | tuple[float, ...] | None:
     value = value.tolist() if hasattr(value, "tolist") else value
     values = value if isinstance(value, list | tuple) else [value]
     if not values or not all(isinstance(item, numbers.Real) and 0 <= float(item) <= 1 for item in values):
-        raise ValueError(
-            f"threshold={value!r} must be a probability from 0 to 1, or one per label, also where the scores are logits."
-        )
+        raise ValueError(f"threshold={value!r} must be a probability from 0 to 1, or one per label, also for logits.")
     return tuple(map(float, values)) if values is value else float(value)
 
 

@@ -21,9 +21,7 @@ class Ranks:
         if self.connected():
             self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
             if self.rank < 0:
-                raise ValueError(
-                    "This process is not in process_group. Evaluate on the group's members only."
-                )
+                raise ValueError("This process is not in process_group. Evaluate on the group's members only.")
 
     @classmethod
     def alone(cls) -> Ranks:

@@ -105,9 +105,7 @@ def main(folder):
         for key, wanted in notes["metrics"].items():
             value = globals()[path.stem](data, key, notes)
             error = None if value is None else np.abs(np.subtract(value, wanted["value"])).max()
-            outcomes.append(
-                "not offered" if error is None else "ok" if error <= wanted["abs_tol"] else "WRONG"
-            )
+            outcomes.append("not offered" if error is None else "ok" if error <= wanted["abs_tol"] else "WRONG")
             print(f"{outcomes[-1]:12}{file:15}{key:40}{'' if error is None else f'off by {error:.1e}'}")
     print({outcome: outcomes.count(outcome) for outcome in sorted(set(outcomes))})
     return "WRONG" in outcomes

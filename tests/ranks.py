@@ -75,9 +75,7 @@ def _wait(processes, deadline):
 
 def _run(job, rank, world_size, nodes, backend, timeout, folder):
     node, local_rank = divmod(rank, world_size // nodes)
-    os.environ.update(
-        RANK=str(rank), LOCAL_RANK=str(local_rank), NODE_RANK=str(node), WORLD_SIZE=str(world_size)
-    )
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(local_rank), NODE_RANK=str(node), WORLD_SIZE=str(world_size))
     os.environ.update(MASTER_ADDR="127.0.0.1", OMP_NUM_THREADS="1")
     torch.set_num_threads(1)
     try:

@@ -27,9 +27,7 @@ class Data:
         return len(self.target)
 
     def tensors(self):
-        return [
-            None if part is None else torch.tensor(part) for part in (self.preds, self.target, self.weights)
-        ]
+        return [None if part is None else torch.tensor(part) for part in (self.preds, self.target, self.weights)]
 
     def predicted(self, threshold=0.5):
         if self.task == "multiclass":
@@ -100,11 +98,7 @@ def _specificity(data, predicted, how):
     (tn, fp), (fn, tp) = matrices.transpose(1, 2, 0)
     if how in ("binary", "micro"):
         return (tn / (tn + fp))[1] if how == "binary" else tn.sum() / (tn + fp).sum()
-    return (
-        tn / (tn + fp)
-        if how is None
-        else np.average(tn / (tn + fp), weights=tp + fn if how == "weighted" else None)
-    )
+    return tn / (tn + fp) if how is None else np.average(tn / (tn + fp), weights=tp + fn if how == "weighted" else None)
 
 
 _RANKING = {

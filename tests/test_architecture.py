@@ -55,20 +55,14 @@ def test_imports_keep_their_order():
             assert top not in ("torchmetrics", "sklearn"), place
             assert top not in ("lightning", "pytorch_lightning") or room == "lightning", place
             assert not name.startswith("torch.distributed") or room == "sync", place
-            if (
-                top == "lightning_evalkit"
-                and (place.as_posix(), other := rest.split(".")[0]) not in BACKWARDS
-            ):
+            if top == "lightning_evalkit" and (place.as_posix(), other := rest.split(".")[0]) not in BACKWARDS:
                 assert ROOMS.index(other) <= ROOMS.index(room), f"{place} imports {name}"
 
 
 @pytest.mark.parametrize(
     ("code", "absent"),
     [
-        (
-            "from lightning_evalkit import Evaluator, F1Score, compare",
-            ["lightning", "torchmetrics", "tensorboard"],
-        ),
+        ("from lightning_evalkit import Evaluator, F1Score, compare", ["lightning", "torchmetrics", "tensorboard"]),
         ("from lightning_evalkit import Report; import lightning_evalkit.cli", ["torch"]),
     ],
 )

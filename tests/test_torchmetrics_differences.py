@@ -27,7 +27,12 @@ def fed(metric, *batches):
         (theirs.BinaryAccuracy(), ours.Accuracy(), [([0.2, 0.4], [1, 1]), ([-3.0, 2], [0, 1])], (0.5, 1)),
         (theirs.BinaryAUROC(), ours.AUROC(), [([20.0, 21, 22, 23], [0, 0, 1, 1])], (0.5, 1)),
         (theirs.BinaryRecall(), ours.Recall(), [([0.5], [1])], (0, 1)),
-        (theirs.F1Score("multiclass", num_classes=2), ours.F1Score(num_classes=2), [([0] * 4, [0, 0, 0, 1])], (0.75, 3 / 7)),
+        (
+            theirs.F1Score("multiclass", num_classes=2),
+            ours.F1Score(num_classes=2),
+            [([0] * 4, [0, 0, 0, 1])],
+            (0.75, 3 / 7),
+        ),
         (theirs.MulticlassAccuracy(2), ours.Accuracy(num_classes=2), [([0] * 4, [0, 0, 0, 1])], (0.5, 0.75)),
         (
             theirs.MulticlassRecall(3, ignore_index=0),

@@ -14,10 +14,11 @@ from lightning_evalkit.analysis.mistakes import most_confident
 from lightning_evalkit.analysis.thresholds import Goal
 from lightning_evalkit.formulas.scale import Cuts
 from lightning_evalkit.merging import Dataset, Merged
+from lightning_evalkit.messages import listed
 from lightning_evalkit.metrics import ConfusionMatrix
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.outcome import FOLDED, Outcome, doubts, folding_note
-from lightning_evalkit.metrics.plan import Plan, check_not_all_ignored
+from lightning_evalkit.metrics.plan import Plan, check_something_counts
 from lightning_evalkit.metrics.registry import recipe
 from lightning_evalkit.report import Confusion, Predictions, Reliability, Report, Result
 from lightning_evalkit.states.scores import Ranking
@@ -30,26 +31,25 @@ from lightning_evalkit.work import progress
 def assemble(dataset: Dataset, plan: Plan, goal: Goal | None) -> tuple[Report, Cuts | None]:
     """The report, and the tuned thresholds if there is a goal."""
     whole, layout = dataset.whole, dataset.whole.layout
-    check_not_all_ignored(whole)
+    check_something_counts(whole)
     possible, obstacles = plan.possible(layout)
     metrics = {name: metric for name, metric in possible.items() if not isinstance(metric, ConfusionMatrix)}
     report, outcomes = _scored(whole, metrics, plan)
-    report.notes = {**dataset.verdict.notes, **obstacles, **report.notes}
+    report.notes = {**dataset.notes, **obstacles, **report.notes}
     if dataset.folded:
         report.notes[FOLDED] = " ".join(
             [folding_note(outcomes, plan.analyses.max_score_bytes), report.notes.get(FOLDED, "")]
         ).strip()
     if Ranking() in whole.states:
         report.curves = curves(whole.states[Ranking()], layout, whole.kind)
-    for (group, value), part in dataset.slices.items():
-        report.slices.setdefault(group, {})[value] = _scored(part, metrics, plan)[0]
+    _add_slices(report, dataset, metrics, plan)
     report.flattened = dataset.verdict.flattened
     report.findings = findings(report, dataset, plan.counts(layout))
     report.mistakes = most_confident(dataset.excerpts)
     if plan.analyses.intervals:
         _add_intervals(report, dataset, plan)
     if plan.analyses.save_predictions and dataset.rows is not None:
-        report.predictions = Predictions(**vars(dataset.rows))
+        report.predictions = Predictions(**vars(dataset.rows.copy()))
     return report, None if goal is None else _tune(report, whole, plan, goal)
 
 
@@ -78,6 +78,22 @@ def _scored(merged: Merged, metrics: dict[str, Metric], plan: Plan) -> tuple[Rep
     elif ConfusionCounts() in merged.states:
         report.confusion = _filled_cells(merged.states[ConfusionCounts()])
     return report, outcomes
+
+
+def _add_slices(report: Report, dataset: Dataset, metrics: dict[str, Metric], plan: Plan) -> None:
+    silent: dict[str, list[str]] = {}
+    for (group, value), merged in dataset.slices.items():
+        part = report.slices.setdefault(group, {})[value] = _scored(merged, metrics, plan)[0]
+        for name, result in part.results.items():
+            if result.value is not None and (np.isnan(result.value) or metrics[name]._is_moot(merged)):
+                part.results[name] = replace(result, informative=False)
+                silent.setdefault(f"{group} = {value}", []).append(name)
+    if silent:
+        names = dict.fromkeys(name for own in silent.values() for name in own)
+        report.notes["slices"] = (
+            f"The slices {listed(silent)} lack a class, so {listed(names)} can say nothing there and leave them out of "
+            "the worst slice. Merge small slices."
+        )
 
 
 def _add_intervals(report: Report, dataset: Dataset, plan: Plan) -> None:
@@ -118,14 +134,10 @@ def _reliability(merged: Merged) -> Reliability | None:
 def _tune(report: Report, whole: Merged, plan: Plan, goal: Goal) -> Cuts:
     layout = whole.layout
     assert plan.cuts is not None
-    tuning = goal.tune(
-        whole.states[Ranking()], layout, whole.kind, plan.cuts, whole.states[plan.counts(layout)]
-    )
+    tuning = goal.tune(whole.states[Ranking()], layout, whole.kind, plan.cuts, whole.states[plan.counts(layout)])
     report.tuned_threshold = tuning.cuts.shown(per_label=layout.task == "multilabel")
     report.notes |= tuning.notes
-    reason = (
-        "its threshold was tuned on these samples, so it is optimistic" if plan.analyses.intervals else None
-    )
+    reason = "its threshold was tuned on these samples, so it is optimistic" if plan.analyses.intervals else None
     for name, metric in goal.metrics.items():
         report.results[f"{name}_tuned"] = replace(
             _result(tuning.outcomes[name], metric), interval_method=reason, recipe=None

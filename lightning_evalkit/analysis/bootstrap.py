@@ -39,9 +39,7 @@ def resample_counts(metrics: Mapping[str, Metric], merged: Merged, seed: int) ->
     layout, classes = merged.layout, merged.layout.num_classes
     sources: dict[Any, list[str]] = {}
     for name, metric in metrics.items():
-        sources.setdefault(
-            metric._needs(layout)[0] if layout.task == "binary" else ConfusionCounts(), []
-        ).append(name)
+        sources.setdefault(metric._needs(layout)[0] if layout.task == "binary" else ConfusionCounts(), []).append(name)
     replicates = {name: np.empty(REPLICATES) for name in metrics}
     for source, names in sources.items():
         matrix = merged.states[source].matrices()[-1] if layout.task == "binary" else merged.states[source]
@@ -72,8 +70,7 @@ def _sums(index: np.ndarray, draws: np.ndarray, size: int) -> np.ndarray:
 def block_count(metric: Metric, layout: Layout) -> int:
     """How many blocks of samples fit in memory and time; 0 if too few."""
     sizes = [
-        prod(spec.shape(layout)) if isinstance(spec, Tally) else 100 * layout.width
-        for spec in metric._needs(layout)
+        prod(spec.shape(layout)) if isinstance(spec, Tally) else 100 * layout.width for spec in metric._needs(layout)
     ]
     blocks = min(1000, _MOST_BLOCK_CELLS // max(sizes))
     if any(isinstance(spec, Ranking) for spec in metric._needs(layout)):
@@ -94,9 +91,7 @@ class SampleBootstrap:
         rng, blocks = np.random.default_rng(seed), min(blocks, len(order))
         self._members = np.array_split(order[rng.permutation(len(order))], blocks)
         picks = rng.integers(blocks, size=(REPLICATES, blocks)) + np.arange(REPLICATES)[:, None] * blocks
-        self._draws = torch.from_numpy(
-            np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)
-        ).double()
+        self._draws = torch.from_numpy(np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)).double()
         self._totals: dict[Tally, np.ndarray] = {}
 
     def replicates(self, metric: Metric) -> np.ndarray:
@@ -114,11 +109,7 @@ class SampleBootstrap:
     def _drawn(self, by_block: np.ndarray, replicates: slice = slice(None)) -> np.ndarray:
         """From `[blocks, ...]` to `[replicates, ...]`. In torch, which keeps to the threads that this rank may use."""
         flat = torch.from_numpy(np.ascontiguousarray(by_block).reshape(len(by_block), -1))
-        return (
-            (self._draws[replicates] @ flat)
-            .numpy()
-            .reshape(len(self._draws[replicates]), *by_block.shape[1:])
-        )
+        return (self._draws[replicates] @ flat).numpy().reshape(len(self._draws[replicates]), *by_block.shape[1:])
 
     def _block_totals(self, tally: Tally) -> np.ndarray:
         if tally not in self._totals:
@@ -132,9 +123,7 @@ class SampleBootstrap:
     def _tables(self, ranking: Ranking, points: int) -> Iterator[RankTable]:
         rows, layout = self._rows, self._layout
         block = np.empty(rows.num_samples, np.int64)
-        block[np.concatenate(self._members)] = np.repeat(
-            np.arange(len(self._members)), list(map(len, self._members))
-        )
+        block[np.concatenate(self._members)] = np.repeat(np.arange(len(self._members)), list(map(len, self._members)))
         keys = rank_keys(rows, layout, self._merged.kind)
         positive, valid = rows.target, np.True_ if rows.valid is None else rows.valid
         if layout.task == "multiclass":

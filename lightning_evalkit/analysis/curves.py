@@ -15,11 +15,7 @@ def spread_rows(tp: np.ndarray, fp: np.ndarray, most: int, also: np.ndarray | No
     """About `most` rows of a long table, evenly spread along both axes of its ROC curve, and `also` these."""
     steps = np.arange(most // 2) / (most // 2 - 1)
     # The first few rows decide how a precision-recall curve begins.
-    parts = [
-        np.arange(most // 16),
-        tp.searchsorted(steps * tp[-1]),
-        fp.searchsorted((steps * fp[-1]).astype(fp.dtype)),
-    ]
+    parts = [np.arange(most // 16), tp.searchsorted(steps * tp[-1]), fp.searchsorted((steps * fp[-1]).astype(fp.dtype))]
     rows = np.concatenate(parts if also is None else [*parts, also])
     rows.sort()
     return rows[np.concatenate(([True], rows[1:] != rows[:-1]))]
@@ -41,9 +37,7 @@ def curves(tables: Sequence[RankTable], layout: Layout, kind: str) -> dict[str, 
             thresholds[span][grid] = GRID
         if index != layout.ignored_class or layout.task == "binary":
             at, tp, fp, tp_above, fp_above = (part[span] for part in parts)
-            found[name] = Curve(
-                at, tp, fp, tp_above, fp_above, float(table.positives), float(table.negatives), grid
-            )
+            found[name] = Curve(at, tp, fp, tp_above, fp_above, float(table.positives), float(table.negatives), grid)
     return found
 
 

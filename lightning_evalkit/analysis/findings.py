@@ -29,21 +29,17 @@ def findings(report: Report, dataset: Dataset, spec: ClassCounts) -> list[str]:
 def _majority(report: Report, counts: Counts) -> Iterator[str]:
     if report.task == "multilabel":
         right, total = (counts.tp + counts.tn).sum(), counts.total.sum()
-        baseline, habit = (
-            np.maximum(counts.support, counts.rest).sum(),
-            "giving each label its commoner value",
-        )
+        baseline, habit = (np.maximum(counts.support, counts.rest).sum(), "giving each label its commoner value")
     else:
         right, total, baseline = counts.tp.sum(), counts.support.sum(), counts.support.max()
         habit = f"always predicting {report.class_names[counts.support.argmax()]!r}"
     if right <= baseline < total:
-        yield f"Accuracy {right / total:.1%} is no better than the majority class: {habit} gives {baseline / total:.1%}."
+        shown = f"{habit} gives {baseline / total:.1%}"
+        yield f"Accuracy {right / total:.1%} is no better than the majority class: {shown}."
 
 
 def _never_predicted(report: Report, counts: Counts) -> Iterator[str]:
-    missed = [
-        report.class_names[index] for index in np.flatnonzero((counts.support > 0) & (counts.predicted == 0))
-    ]
+    missed = [report.class_names[index] for index in np.flatnonzero((counts.support > 0) & (counts.predicted == 0))]
     if missed:
         unit = ("Label", "Labels") if report.task == "multilabel" else ("Class", "Classes")
         one = len(missed) == 1
@@ -82,18 +78,12 @@ def _rates(merged: Merged, spec: ClassCounts) -> dict[str, np.ndarray]:
     """Hits, trials and samples. Accuracy alone would hide a slice whose rare positives are missed."""
     counts, task = merged.states[spec], merged.layout.task
     if task == "multilabel":
-        pairs = {
-            "accuracy": (counts.tp + counts.tn, counts.total),
-            "pooled recall": (counts.tp, counts.support),
-        }
+        pairs = {"accuracy": (counts.tp + counts.tn, counts.total), "pooled recall": (counts.tp, counts.support)}
     else:
         pairs = {"accuracy": (counts.tp, counts.support)}
         if task == "binary":
             pairs["recall"] = (counts.tp[1], counts.support[1])
-    return {
-        name: np.array([hits.sum(), trials.sum(), merged.num_samples])
-        for name, (hits, trials) in pairs.items()
-    }
+    return {name: np.array([hits.sum(), trials.sum(), merged.num_samples]) for name, (hits, trials) in pairs.items()}
 
 
 def _weak_slices(dataset: Dataset, spec: ClassCounts) -> Iterator[str]:
@@ -109,6 +99,6 @@ def _weak_slices(dataset: Dataset, spec: ClassCounts) -> Iterator[str]:
             here, elsewhere = own[0] / own[1], rest[0] / rest[1]
             clear = wilson(here, own[1:].min(), level)[1] < wilson(elsewhere, rest[1:].min(), level)[0]
             if clear and elsewhere - here > worst.get(group, (_SLICE_GAP,))[0]:
-                text = f"The slice {group} = {value!r} is clearly worse: {name} {here:.1%}, against {elsewhere:.1%} elsewhere."
-                worst[group] = elsewhere - here, text
+                rates = f"{name} {here:.1%}, against {elsewhere:.1%} elsewhere"
+                worst[group] = elsewhere - here, f"The slice {group} = {value!r} is clearly worse: {rates}."
     yield from (text for _, text in worst.values())

@@ -15,6 +15,11 @@ from lightning_evalkit.metrics.plan import Plan
 from lightning_evalkit.report import Result
 from lightning_evalkit.states.scores import Ranking
 
+_NOT_KEPT = (
+    "resampling needs every sample, and not all were kept. Raise max_score_bytes, or, if later batches have "
+    "several rows a sample, start with such a batch"
+)
+
 
 class Interval(NamedTuple):
     bounds: tuple[float, float] | None
@@ -53,16 +58,26 @@ def intervals(
         elif route == "counts":
             by_counts[name] = metric
         elif rows is None or dataset.folded:
-            found[name] = Interval(
-                None, "resampling needs every sample, and not all were kept. Raise max_score_bytes"
-            )
+            found[name] = Interval(None, _NOT_KEPT)
         elif blocks := block_count(metric, layout):
             found[name] = _bootstrapped(result, bootstrap(blocks).replicates(metric), level)
         else:
             found[name] = Interval(None, "its state is too large to resample at this many classes")
     for name, replicates in resample_counts(by_counts, merged, seed).items():
         found[name] = _bootstrapped(results[name], replicates, level)
-    return found
+    return {name: _widened(interval, merged, plan, level) for name, interval in found.items()}
+
+
+def _widened(interval: Interval, merged: Merged, plan: Plan, level: float) -> Interval:
+    """Resampling a flat 0 or 1 shows no spread, yet few samples prove little: bound it as a proportion."""
+    if interval.bounds is None or not any(np.allclose(interval.bounds, end, 0, 1e-12) for end in (0, 1)):
+        return interval
+    counts = merged.states[plan.counts(merged.layout)]
+    sizes = counts.support[counts.support > 0] / counts.total.max() * merged.num_samples
+    if not len(sizes):
+        return interval
+    trials = min(sizes.min() * (1 if merged.layout.task == "binary" else len(sizes)), merged.num_samples)
+    return Interval(uncertainty.wilson(round(interval.bounds[0]), float(trials), level), "wilson")
 
 
 def _reason_against(result: Result, merged: Merged, dataset: Dataset) -> str | None:

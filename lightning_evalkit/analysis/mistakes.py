@@ -16,18 +16,14 @@ MOST_MISTAKES = 10
 
 def most_confident(mistakes: Iterable[Mistake]) -> list[Mistake]:
     """At most one for each sample."""
-    ranked = sorted(
-        mistakes, key=lambda mistake: (-mistake.confidence, mistake.id, mistake.true, mistake.predicted)
-    )
+    ranked = sorted(mistakes, key=lambda mistake: (-mistake.confidence, mistake.id, mistake.true, mistake.predicted))
     by_id: dict[int | str, Mistake] = {}
     for mistake in ranked:
         by_id.setdefault(mistake.id, mistake)
     return list(by_id.values())[:MOST_MISTAKES]
 
 
-def with_mistakes(
-    cuts: Cuts | None, known: list[Mistake], batch: Batch, layout: Layout, kind: str
-) -> list[Mistake]:
+def with_mistakes(cuts: Cuts | None, known: list[Mistake], batch: Batch, layout: Layout, kind: str) -> list[Mistake]:
     return most_confident([*known, *_mistakes_in(batch, layout, kind, cuts)])
 
 

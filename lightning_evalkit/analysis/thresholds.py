@@ -10,6 +10,7 @@ import numpy as np
 
 from lightning_evalkit.batch.layout import Layout
 from lightning_evalkit.formulas import counts as formulas
+from lightning_evalkit.formulas.averaging import POSITIVE
 from lightning_evalkit.formulas.counts import Counts
 from lightning_evalkit.formulas.ranking import RankTable
 from lightning_evalkit.formulas.scale import Cuts
@@ -23,6 +24,7 @@ from lightning_evalkit.report.curves import GRID
 
 _CONSTRAINT = re.compile(r"\s*(?:(precision|recall|specificity)\s*>=|(fpr)\s*<=)\s*(\d*\.?\d+(?:e-\d+)?)\s*")
 _ROWS_AT_ONCE = 2**16
+_SATURATED_LOGIT = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +48,9 @@ class Goal:
         def find(name: str) -> Metric:
             return known[name] if name in known else by_name(name)._configured(options, None)
 
-        advice = "Give a count metric such as 'f1', or 'precision>=0.9', 'recall>=0.9', 'specificity>=0.9' or 'fpr<=0.01'."
+        advice = (
+            "Give a count metric such as 'f1', or 'precision>=0.9', 'recall>=0.9', 'specificity>=0.9' or 'fpr<=0.01'."
+        )
         if (match := _CONSTRAINT.fullmatch(text)) and float(match[3]) <= 1:
             rate = match[1] or match[2]
             names = ("precision" if rate == "recall" else "recall", "specificity" if rate == "fpr" else rate)
@@ -59,9 +63,7 @@ class Goal:
             raise ValueError(f"tune_threshold={text!r} is no metric of true and false positives. {advice}")
         return cls(text, {text: metric})
 
-    def tune(
-        self, tables: Sequence[RankTable], layout: Layout, kind: str, default: Cuts, untuned: Counts
-    ) -> Tuning:
+    def tune(self, tables: Sequence[RankTable], layout: Layout, kind: str, default: Cuts, untuned: Counts) -> Tuning:
         """A label without positives or without negatives keeps its `default` threshold and its `untuned` counts."""
         defaults = default.logits if kind == "logits" else default.probabilities
         values = np.broadcast_to(defaults, len(tables)).copy()
@@ -84,6 +86,16 @@ class Goal:
                 f"No threshold of {listed(unmet)} reaches {self.text}, so the closest one was taken. Ask for less."
             )
         outcomes = {name: metric._evaluate(layout, counts) for name, metric in self.metrics.items()}
+        if self.constrained and layout.task == "binary":
+            # The constraint is on the positive class, whatever the evaluation's average.
+            outcomes = {
+                name: Outcome(np.asarray(o.per_class)[-1], o.per_class, POSITIVE) for name, o in outcomes.items()
+            }
+        if extreme := [name for name, value in zip(names, values, strict=True) if value > _SATURATED_LOGIT]:
+            notes["extreme"] = (
+                f"The best threshold of {listed(extreme)} never fires, or is too near 1 to write as a probability. "
+                "The callback applies it exactly, but report.tuned_threshold as a threshold can give other counts."
+            )
         return Tuning(Cuts.at(values, kind), outcomes, notes)
 
     def _best(self, table: RankTable, layout: Layout) -> tuple[float, np.ndarray, bool]:
@@ -110,9 +122,7 @@ class Goal:
             else:
                 outcome = metric._evaluate(replace(layout, num_classes=1), counts)
             values = outcome.value if outcome.value is not None else np.asarray(outcome.per_class)[:, -1]
-            return np.zeros(len(values)), np.nan_to_num(
-                values if metric.higher_is_better else -values, nan=-np.inf
-            )
+            return np.zeros(len(values)), np.nan_to_num(values if metric.higher_is_better else -values, nan=-np.inf)
         if self.constrained == "fpr":
             missing = counts.fp / counts.rest - self.bound
         else:

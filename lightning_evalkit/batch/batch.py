@@ -64,9 +64,7 @@ class Batch:
         def moved(array: Array) -> Array:
             return arrays.to_device(array, device)
 
-        return self._mapped(
-            moved, lambda keys: keys if arrays.on_host(keys) else moved(keys), self.sample_rows
-        )
+        return self._mapped(moved, lambda keys: keys if arrays.on_host(keys) else moved(keys), self.sample_rows)
 
     def take(self, samples: np.ndarray) -> Batch:
         """The samples at these positions, in this order. On the host only."""
@@ -79,9 +77,7 @@ class Batch:
 
     def split(self, bounds: Sequence[int]) -> Iterator[Batch]:
         """Views of the samples between each two neighbouring bounds."""
-        row_bounds = (
-            bounds if self.sample_rows is None else np.append(0, np.cumsum(self.sample_rows))[bounds].tolist()
-        )
+        row_bounds = bounds if self.sample_rows is None else np.append(0, np.cumsum(self.sample_rows))[bounds].tolist()
         for index in range(len(bounds) - 1):
             yield self._between(slice(*row_bounds[index : index + 2]), slice(*bounds[index : index + 2]))
 
@@ -89,9 +85,7 @@ class Batch:
         sizes = None if self.sample_rows is None else self.sample_rows[samples]
         return self._mapped(lambda array: array[rows], lambda keys: keys[samples], sizes)
 
-    def _mapped(
-        self, by_row: Callable[[Array], Array], by_sample: Callable[[Array], Array], sizes: Array
-    ) -> Batch:
+    def _mapped(self, by_row: Callable[[Array], Array], by_sample: Callable[[Array], Array], sizes: Array) -> Batch:
         return Batch(
             **{name: by_row(part) for name in _BY_ROW if (part := getattr(self, name)) is not None},
             sample_rows=sizes,
@@ -113,9 +107,7 @@ class Batch:
                 [np.ones(b.target.shape, bool) if b.valid is None else b.valid for b in batches]
             )
         if any(batch.sample_rows is not None for batch in batches):
-            sizes = [
-                np.ones(b.num_samples, np.int64) if b.sample_rows is None else b.sample_rows for b in batches
-            ]
+            sizes = [np.ones(b.num_samples, np.int64) if b.sample_rows is None else b.sample_rows for b in batches]
             parts["sample_rows"] = arrays.join(sizes)
         if first.ids is not None:
             parts["ids"] = arrays.join_keys([batch.ids for batch in batches])

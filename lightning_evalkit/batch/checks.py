@@ -21,6 +21,7 @@ from lightning_evalkit.messages import counted
 SLACK = 1e-4
 # Under scores="auto" this is no fault, but the proof that the scores are logits.
 _OUTSIDE = "outside"
+ONLY_LABELS = "preds holds labels, not scores. Pass logits or probabilities instead of their argmax"
 
 
 class Fault(NamedTuple):
@@ -47,17 +48,13 @@ class Evidence:
         if arrays.on_host(bad) and not bad.any():
             return
         where, values = arrays.library(bad).where, arrays.cast(values, "float32")
-        self._add(
-            name, Fault(bad.sum(), where(bad, values, math.inf).min(), where(bad, values, -math.inf).max())
-        )
+        self._add(name, Fault(bad.sum(), where(bad, values, math.inf).min(), where(bad, values, -math.inf).max()))
 
     def _add(self, name: str, fault: Fault) -> None:
         self.faults[name] = self.faults[name].plus(fault) if name in self.faults else fault
 
     def to(self, device: torch.device) -> Evidence:
-        return Evidence(
-            {name: Fault(*(arrays.to_device(p, device) for p in f)) for name, f in self.faults.items()}
-        )
+        return Evidence({name: Fault(*(arrays.to_device(p, device) for p in f)) for name, f in self.faults.items()})
 
     @classmethod
     def merged(cls, parts: Iterable[Evidence]) -> Evidence:
@@ -83,6 +80,8 @@ class Evidence:
     def complaints(self, layout: Layout) -> list[str]:
         """Of merged evidence."""
         names = [name for name in sorted(self.faults) if name != _OUTSIDE or layout.scores == "probabilities"]
+        if layout.whole_scores and _OUTSIDE not in self.faults:
+            return [f"There is nothing to rank: {ONLY_LABELS}."]
         return [_complaint(name, self.faults[name], layout) for name in names]
 
 
@@ -152,18 +151,11 @@ def _check_scores(scores: Array, valid: Array | None, layout: Layout, evidence: 
         if not (host and np.isfinite(top).all()):
             evidence.add("nan", library.isnan(scores), scores, valid)
             evidence.add("infinite", library.isinf(top), top, valid)
-    elif (
-        not host
-        or not np.isfinite(scores.min())
-        or (layout.columns > layout.width and np.isinf(scores.max()))
-    ):
+    elif not host or not np.isfinite(scores.min()) or (layout.columns > layout.width and np.isinf(scores.max())):
         evidence.add("nan", library.isnan(scores), scores, valid)
         if layout.columns > layout.width:
             evidence.add(
-                "infinite",
-                library.isinf(scores[:, :1]) & (scores[:, :1] == scores[:, 1:]),
-                scores[:, :1],
-                valid,
+                "infinite", library.isinf(scores[:, :1]) & (scores[:, :1] == scores[:, 1:]), scores[:, :1], valid
             )
     if "probabilities" in evidence.kinds(layout) and not (
         host and scores.min() >= -SLACK and scores.max() <= 1 + SLACK
@@ -171,9 +163,7 @@ def _check_scores(scores: Array, valid: Array | None, layout: Layout, evidence: 
         # One row that is no probability is proof enough, and counting millions of them takes time.
         for part in (1, None) if host and not layout.scores else (None,):
             some = scores[:part]
-            evidence.add(
-                _OUTSIDE, (some < -SLACK) | (some > 1 + SLACK), some, None if valid is None else valid[:part]
-            )
+            evidence.add(_OUTSIDE, (some < -SLACK) | (some > 1 + SLACK), some, None if valid is None else valid[:part])
             if "probabilities" not in evidence.kinds(layout):
                 break
     return predicted
@@ -191,7 +181,9 @@ def _complaint(name: str, fault: Fault, layout: Layout) -> str:
             "undefined. Check for overflow, and leave at least one class unmasked."
         )
     if name == _OUTSIDE:
-        return f"scores='probabilities', but preds has {values} outside 0 to 1. If they are logits, set scores='logits'."
+        return (
+            f"scores='probabilities', but preds has {values} outside 0 to 1. If they are logits, set scores='logits'."
+        )
     if name == "weights":
         return f"weights has {values}. Weights must be finite and not negative."
     return f"{name} has {values}. {_label_advice(name, low, high, layout)}"
@@ -201,9 +193,7 @@ def _label_advice(name: str, low: float, high: float, layout: Layout) -> str:
     multiclass = layout.task == "multiclass"
     count = layout.num_classes if multiclass else 2
     rule = (
-        f"With {count} classes the labels are 0 to {count - 1}."
-        if multiclass
-        else f"A {layout.task} label is 0 or 1."
+        f"With {count} classes the labels are 0 to {count - 1}." if multiclass else f"A {layout.task} label is 0 or 1."
     )
     if not (low.is_integer() and high.is_integer()):
         if name == "preds":

@@ -25,6 +25,8 @@ class Layout:
     weighted: bool = False
     has_ids: bool = False
     groups: tuple[str, ...] = ()
+    # Integers taken for scores, unless all prove to be 0 or 1.
+    whole_scores: bool = False
 
     @property
     def width(self) -> int:
@@ -34,11 +36,7 @@ class Layout:
     @property
     def ignored_class(self) -> int | None:
         index = self.ignore_index
-        return (
-            index
-            if index is not None and self.task != "multilabel" and 0 <= index < self.num_classes
-            else None
-        )
+        return index if index is not None and self.task != "multilabel" and 0 <= index < self.num_classes else None
 
     def names(self) -> list[str]:
         if self.class_names is None:
@@ -67,9 +65,7 @@ class Reading(NamedTuple):
     axis: int | None
 
 
-def read_shapes(
-    preds: Shape, target: Shape, are_labels: bool, options: Options, known_axis: int | None
-) -> Reading:
+def read_shapes(preds: Shape, target: Shape, are_labels: bool, options: Options, known_axis: int | None) -> Reading:
     """`known_axis` is the class axis of earlier batches, which settles a batch that fits both ways."""
     seen = f"preds has shape {preds} and target has shape {target}"
     task = options.task or ("multilabel" if options.num_labels else None)
@@ -80,9 +76,7 @@ def read_shapes(
         if len(axes) > 1 and count and sum(preds[axis] == count for axis in axes) == 1:
             axes = [axis for axis in axes if preds[axis] == count]
         if len(preds) > 2 and options.class_dim not in (None, *axes):
-            raise ValueError(
-                f"{seen}, which does not fit class_dim={options.class_dim}. Change or remove it."
-            )
+            raise ValueError(f"{seen}, which does not fit class_dim={options.class_dim}. Change or remove it.")
         axis = _one_axis(axes, known_axis, seen)
         return _with_class_axis(preds[axis], axis, task, count, options, seen)
     if _squeezed(preds) != _squeezed(target) or preds[0] != target[0]:
@@ -130,9 +124,7 @@ def _with_class_axis(
 ) -> Reading:
     if task == "binary" or (task is None and columns == 2 and options.threshold is not None):
         if columns > 2:
-            raise ValueError(
-                f"{seen}: {columns} scores a row, but task='binary' takes 1 or 2. Use task='multiclass'."
-            )
+            raise ValueError(f"{seen}: {columns} scores a row, but task='binary' takes 1 or 2. Use task='multiclass'.")
         return Reading("binary", 2, columns, axis)
     if count not in (None, columns):
         raise ValueError(f"{seen}: {columns} scores a row, but num_classes={count}. Correct one of them.")
@@ -168,9 +160,7 @@ def _class_labels(preds: Shape, are_labels: bool, count: int, seen: str) -> Read
     return Reading("multiclass", count, 1, None)
 
 
-def _multilabel(
-    preds: Shape, count: int | None, class_dim: int | None, known_axis: int | None, seen: str
-) -> Reading:
+def _multilabel(preds: Shape, count: int | None, class_dim: int | None, known_axis: int | None, seen: str) -> Reading:
     if len(preds) == 1 and count in (None, 1):
         return Reading("multilabel", 1, 1, None)
     axes = [class_dim] if class_dim and len(preds) > 2 else [1, -1][: len(preds) - 1]

@@ -35,20 +35,14 @@ class Rows(NamedTuple):
 
 
 class Reader:
-    def __init__(self, options: Options) -> None:
-        self.options = options
+    def __init__(self, options: Options, ranks_only: bool) -> None:
+        """With `ranks_only` no metric could use labels, so whole numbers beside a binary target are scores."""
+        self.options, self._ranks_only = options, ranks_only
         self._last: tuple[Any, Form] | None = None
         self._last_plain: tuple[Any, Form] | None = None
 
     def read(
-        self,
-        preds: Any,
-        target: Any,
-        weights: Any,
-        ids: Any,
-        groups: Any,
-        keep: Sequence[int] | None,
-        axis: int | None,
+        self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any, keep: Sequence[int] | None, axis: int | None
     ) -> Rows | None:
         """None for an empty batch. `axis` is the class axis of earlier batches."""
         look = None
@@ -56,9 +50,7 @@ class Reader:
             # Most batches look like the one before, and then nothing is left to check.
             look = (preds.shape, target.shape, preds.dtype, target.dtype, preds.device, target.device, axis)
             if self._last_plain is not None and self._last_plain[0] == look and preds.layout is torch.strided:
-                return _as_rows(
-                    arrays.adopt(preds), arrays.adopt(target), None, None, None, self._last_plain[1]
-                )
+                return _as_rows(arrays.adopt(preds), arrays.adopt(target), None, None, None, self._last_plain[1])
             look = look if preds.ndim and target.ndim and preds.device == target.device else None
         preds, target = _pair(preds, target)
         if 0 in target.shape and 0 in preds.shape:
@@ -81,39 +73,31 @@ class Reader:
         return _as_rows(preds, target, weights, ids, groups, form)
 
     def _form(
-        self,
-        preds: Array,
-        target: Array,
-        weighted: bool,
-        has_ids: bool,
-        groups: tuple[str, ...],
-        axis: int | None,
+        self, preds: Array, target: Array, weighted: bool, has_ids: bool, groups: tuple[str, ...], axis: int | None
     ) -> Form:
         types = (preds.dtype, target.dtype, arrays.device_of(preds))
         look = (preds.shape, target.shape, types, weighted, has_ids, groups, axis)
         if self._last is not None and self._last[0] == look:
             return self._last[1]
         options, whole = self.options, not arrays.is_float(preds)
-        reading = read_shapes(
-            tuple(preds.shape), tuple(target.shape), whole and not options.scores, options, axis
-        )
+        reading = read_shapes(tuple(preds.shape), tuple(target.shape), whole and not options.scores, options, axis)
         options.check_count(reading.task, reading.num_classes)
         if reading.task == "multiclass":
             are_labels = reading.axis is None
         else:
-            are_labels = (
-                whole and not options.scores and (reading.task == "multilabel" or reading.columns == 1)
-            )
+            are_labels = whole and not options.scores and (reading.task == "multilabel" or reading.columns == 1)
+        whole_scores = are_labels and self._ranks_only and reading.task != "multiclass"
         layout = Layout(
             reading.task,
             reading.num_classes,
-            0 if are_labels else reading.columns,
+            0 if are_labels and not whole_scores else reading.columns,
             options.ignore_index,
             options.scores,
             options.class_names,
             weighted,
             has_ids,
             groups,
+            whole_scores,
         )
         span = prod(preds.shape[1:]) // reading.columns
         form = Form(layout, reading.axis if preds.ndim > 2 else None, span, (span, *types))
@@ -139,9 +123,7 @@ def _as_rows(preds: Array, target: Array, weights: Array, ids: Array, groups: An
         preds = arrays.library(preds).moveaxis(preds, 1, -1)
     rows = preds.shape[0] * form.rows_per_sample
     target = target.reshape(rows, -1) if multilabel else target.reshape(rows)
-    return Rows(
-        preds.reshape(rows, -1), target, None if weights is None else weights.reshape(rows), ids, groups, form
-    )
+    return Rows(preds.reshape(rows, -1), target, None if weights is None else weights.reshape(rows), ids, groups, form)
 
 
 def _restore_batch_axis(array: Array) -> Array:
@@ -155,9 +137,7 @@ def _numbers(name: str, value: Any) -> Array:
             if not value.is_complex():
                 return arrays.adopt(value)
         except (TypeError, RuntimeError) as error:
-            raise ValueError(
-                f"{name} cannot be read as a plain dense tensor ({error}). Convert it first."
-            ) from error
+            raise ValueError(f"{name} cannot be read as a plain dense tensor ({error}). Convert it first.") from error
     else:
         try:
             array = np.asarray(value)
@@ -183,7 +163,7 @@ def _weights(value: Any, preds: Array, form: Form) -> Array:
             f"weights has shape {tuple(weights.shape)}, but preds has shape {tuple(preds.shape)}. Give one weight "
             f"per sample, ({shape[0]},), or one per token or pixel."
         )
-    return arrays.library(weights).broadcast_to(weights.reshape(shape[0], -1), shape)
+    return arrays.copy(arrays.library(weights).broadcast_to(weights.reshape(shape[0], -1), shape))
 
 
 def _keys(name: str, value: Any, samples: int) -> Array:
@@ -196,13 +176,9 @@ def _keys(name: str, value: Any, samples: int) -> Array:
             keys = keys.astype(str)
     keys = _restore_batch_axis(keys)
     if arrays.is_float(keys) or (arrays.on_host(keys) and keys.dtype.kind not in "biuU"):
-        raise ValueError(
-            f"{name} must hold integers or strings, but holds {keys.dtype}. Convert or bin the values."
-        )
+        raise ValueError(f"{name} must hold integers or strings, but holds {keys.dtype}. Convert or bin the values.")
     if len(keys) != samples or prod(keys.shape) != samples:
-        raise ValueError(
-            f"{name} has shape {tuple(keys.shape)} for {samples} samples. Give one value per sample."
-        )
+        raise ValueError(f"{name} has shape {tuple(keys.shape)} for {samples} samples. Give one value per sample.")
     return keys.reshape(samples)
 
 

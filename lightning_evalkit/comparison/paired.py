@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -14,7 +15,7 @@ from lightning_evalkit.comparison.replay import replayed, saved_rows, stored_met
 from lightning_evalkit.formulas import uncertainty
 from lightning_evalkit.merging import Merged, merge
 from lightning_evalkit.messages import listed
-from lightning_evalkit.metrics import Accuracy, ConfusionMatrix
+from lightning_evalkit.metrics import Accuracy, ConfusionMatrix, registry
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.registry import Metrics
 from lightning_evalkit.options import Analyses
@@ -70,9 +71,7 @@ class _Side:
         assert dataset is not None
         self.merged: Merged = dataset.whole
         possible = evaluation.plan.possible(self.merged.layout)[0]
-        self.metrics = {
-            name: metric for name, metric in possible.items() if not isinstance(metric, ConfusionMatrix)
-        }
+        self.metrics = {name: metric for name, metric in possible.items() if not isinstance(metric, ConfusionMatrix)}
         order = np.arange(rows.num_samples)
         self.bootstrap = cache(lambda blocks: SampleBootstrap(rows, dataset.whole, order, blocks, seed))
 
@@ -82,9 +81,7 @@ class _Side:
         keys = rank_keys(self.rows, self.merged.layout, self.merged.kind)[:, 0]
         row = (len(ranks.thresholds) - ranks.thresholds[::-1].searchsorted(keys, "right")).clip(0)
         positive, tied, between = (part[row] for part in uncertainty.placements(ranks))
-        return np.where(
-            self.rows.target[:, 0], positive, np.where(ranks.thresholds[row] == keys, tied, between)
-        )
+        return np.where(self.rows.target[:, 0], positive, np.where(ranks.thresholds[row] == keys, tied, between))
 
     def correct(self, name: str) -> np.ndarray:
         (spec,) = self.metrics[name]._needs(self.merged.layout)
@@ -100,38 +97,40 @@ def compare(
     rows_a, rows_b = _paired(a, b)
     comparison = Comparison()
     with timed(), np.errstate(all="ignore"):
-        chosen = (metrics, metrics) if metrics is not None else _common_metrics(a, b)
+        chosen = _common_metrics(a, b, metrics)
         first, second = _Side(a, rows_a, chosen[0], analyses.seed), _Side(b, rows_b, chosen[1], analyses.seed)
         for name in filter(second.metrics.__contains__, first.metrics):
             values = [side.metrics[name]._outcome(side.merged).value for side in (first, second)]
             if values[0] is not None and values[1] is not None:
                 before, after = float(values[0]), float(values[1])
                 test = _test(name, first, second, after - before, analyses.intervals or 0.95)
+                # No spread at all, as in a handful of samples, is no evidence of a difference.
+                if test[0][1] - test[0][0] < 1e-12 < abs(after - before):
+                    test = _UNDEFINED
                 comparison[name] = Difference(before, after, after - before, *test)
     return comparison
 
 
-def _common_metrics(a: Report, b: Report) -> tuple[dict[str, Metric], dict[str, Metric]]:
+def _common_metrics(a: Report, b: Report, asked: Metrics | None) -> tuple[dict[str, Metric], dict[str, Metric]]:
+    """A name that both reports have means what it means there."""
     first, second = stored_metrics(a), stored_metrics(b)
     names = [name for name in first if name in second]
-    if not names:
-        raise ValueError(
-            f"The reports share no built-in metric: {listed(a)} against {listed(b)}. Pass metrics=[...]."
-        )
+    chosen = {} if asked is None else registry.named(asked)
+    if asked is not None:
+        given = [asked] if isinstance(asked, str | Metric) else asked
+        names = [name for name in names if not isinstance(given, Mapping) and name in given]
+    elif not names:
+        raise ValueError(f"The reports share no built-in metric: {listed(a)} against {listed(b)}. Pass metrics=[...].")
     for name in names:
         meanings = [
-            (
-                type(metric).__name__,
-                report.results[name].average,
-                *(getattr(metric, key) for key in metric._arguments),
-            )
+            (type(metric).__name__, report.results[name].average, *(getattr(metric, key) for key in metric._arguments))
             for metric, report in ((first[name], a), (second[name], b))
         ]
         if meanings[0] != meanings[1]:
             raise ValueError(
-                f"{name!r} is {meanings[0]} in a but {meanings[1]} in b. Pass metrics=[...] to choose."
+                f"{name!r} is {meanings[0]} in a but {meanings[1]} in b. Pass it as a module in metrics=[...]."
             )
-    return {name: first[name] for name in names}, {name: second[name] for name in names}
+    return chosen | {name: first[name] for name in names}, chosen | {name: second[name] for name in names}
 
 
 def _paired(a: Report, b: Report) -> tuple[Batch, Batch]:
@@ -141,9 +140,7 @@ def _paired(a: Report, b: Report) -> tuple[Batch, Batch]:
             "The rows are flattened tokens or pixels, which are not independent. Evaluate them as (B, T, C)."
         )
     advice = "Evaluate both models on the same data, with ids if the order can differ."
-    sizes = [
-        f"{each.num_samples:,} {each.task} samples of {len(each.class_names)} classes" for each in (a, b)
-    ]
+    sizes = [f"{each.num_samples:,} {each.task} samples of {len(each.class_names)} classes" for each in (a, b)]
     if sizes[0] != sizes[1]:
         raise ValueError(f"The reports are of different samples: {sizes[0]} against {sizes[1]}. {advice}")
     if first.ids is not None and second.ids is not None:
@@ -158,6 +155,9 @@ def _paired(a: Report, b: Report) -> tuple[Batch, Batch]:
             raise ValueError(
                 f"The reports are of different samples, or in different orders: their {what} differ. {advice}"
             )
+    for name in first.groups.keys() & second.groups.keys():
+        if not np.array_equal(first.groups[name].astype(str), second.groups[name].astype(str)):
+            raise ValueError(f"The reports are of different samples or orders: group {name!r} differs. {advice}")
     return first, second
 
 
@@ -180,9 +180,7 @@ def _test(name: str, first: _Side, second: _Side, difference: float, level: floa
         changes, positive = (second.placements() - first.placements())[counted], first.rows.target[counted, 0]
         if min(positive.sum(), (~positive).sum()) < 2:
             return _UNDEFINED
-        variance = float(
-            sum(part.var(ddof=1) / len(part) for part in (changes[positive], changes[~positive]))
-        )
+        variance = float(sum(part.var(ddof=1) / len(part) for part in (changes[positive], changes[~positive])))
         interval = uncertainty.normal_interval(difference, variance, level, least=-1)
         return interval, uncertainty.normal_p_value(difference, variance), "delong"
     if closed_form and isinstance(metric, Accuracy):
@@ -195,9 +193,7 @@ def _test(name: str, first: _Side, second: _Side, difference: float, level: floa
         )
     if not (blocks := block_count(metric, layout)):
         return _UNDEFINED
-    changes = second.bootstrap(blocks).replicates(second.metrics[name]) - first.bootstrap(blocks).replicates(
-        metric
-    )
+    changes = second.bootstrap(blocks).replicates(second.metrics[name]) - first.bootstrap(blocks).replicates(metric)
     if (usable := uncertainty.usable(changes)) is None:
         return _UNDEFINED
     return (

@@ -28,14 +28,10 @@ def saved_rows(report: Report, title: str = "The report") -> Batch:
 
 def stored_metrics(report: Report) -> dict[str, Metric]:
     """The report's built-in metrics. A user's own cannot be stored."""
-    return {
-        name: registry.from_recipe(result.recipe) for name, result in report.results.items() if result.recipe
-    }
+    return {name: registry.from_recipe(result.recipe) for name, result in report.results.items() if result.recipe}
 
 
-def replayed(
-    reports: Sequence[Report], rows: Sequence[Batch], metrics: Metrics, analyses: Analyses
-) -> Evaluation:
+def replayed(reports: Sequence[Report], rows: Sequence[Batch], metrics: Metrics, analyses: Analyses) -> Evaluation:
     """An evaluation that has been fed `rows`, which come from `reports`."""
     first = reports[0]
     # One part of a dataset can look like probabilities where another shows that they are logits.
@@ -59,16 +55,12 @@ def replayed(
     return evaluation
 
 
-def pool(
-    reports: Sequence[Report], metrics: Metrics | None = None, analyses: Analyses | None = None
-) -> Report:
+def pool(reports: Sequence[Report], metrics: Metrics | None = None, analyses: Analyses | None = None) -> Report:
     """One report of all the reports' predictions, by default with the first one's metrics."""
     rows = [saved_rows(report) for report in reports]
     analyses = analyses or Analyses(save_predictions=True)
     evaluation = replayed(reports, rows, metrics or stored_metrics(reports[0]), analyses)
-    report = evaluation.compute(
-        Ranks.alone(), _Settled(Verdict(flattened=any(each.flattened for each in reports)))
-    )
+    report = evaluation.compute(Ranks.alone(), _Settled(Verdict(flattened=any(each.flattened for each in reports))))
     assert report is not None
     return report
 

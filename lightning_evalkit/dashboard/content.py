@@ -63,16 +63,12 @@ def content(report: Report, detail: float = 1) -> dict[str, Any]:
         "findings": list(report.findings),
         "notes": list(report.notes.values()),
         # As text, since JavaScript rounds integers past 2**53.
-        "mistakes": [
-            asdict(m) | {"id": str(m.id), "confidence": plain(m.confidence)} for m in report.mistakes
-        ],
+        "mistakes": [asdict(m) | {"id": str(m.id), "confidence": plain(m.confidence)} for m in report.mistakes],
     }
 
 
 def _curves(report: Report, detail: float) -> list[dict[str, Any]]:
-    shown = [
-        i for i in sorted(weakest_classes(report, MOST_CURVES)) if report.class_names[i] in report.curves
-    ]
+    shown = [i for i in sorted(weakest_classes(report, MOST_CURVES)) if report.class_names[i] in report.curves]
     points = round(detail * np.clip(ALL_POINTS / max(len(shown), 1), LEAST_POINTS, CURVE_POINTS))
     # Enough that another score rarely lies between a threshold and its rounding.
     digits = min(len(str(report.num_rows)) + 3, 11)
@@ -85,9 +81,7 @@ def _curves(report: Report, detail: float) -> list[dict[str, Any]]:
         applied = None if cells is None or threshold is None else (threshold, cells[1, 1], cells[0, 1])
         marks = [mark for mark in (threshold, tuned) if mark is not None]
         reliability = _reliability(curve.reliability())
-        curves.append(
-            {"class": index, "reliability": reliability, **thinned(curve, points, digits, marks, applied)}
-        )
+        curves.append({"class": index, "reliability": reliability, **thinned(curve, points, digits, marks, applied)})
     return curves
 
 
@@ -100,11 +94,7 @@ def _of_class(threshold: float | list[float] | None, index: int) -> float | None
 def _reliability(bins: Reliability | None) -> dict[str, Any] | None:
     if bins is None:
         return None
-    return {
-        "predicted": scores(bins.predicted),
-        "observed": scores(bins.observed),
-        "count": counts(bins.count),
-    }
+    return {"predicted": scores(bins.predicted), "observed": scores(bins.observed), "count": counts(bins.count)}
 
 
 def _confusion(confusion: Confusion, classes: int, detail: float) -> dict[str, Any]:

@@ -57,9 +57,7 @@ def summaries(
     return summary
 
 
-def header(
-    report: Report, stage: str, loader: str | None, epoch: int | None, position: int
-) -> dict[str, Any]:
+def header(report: Report, stage: str, loader: str | None, epoch: int | None, position: int) -> dict[str, Any]:
     return {
         "version": VERSION,
         "stage": stage,

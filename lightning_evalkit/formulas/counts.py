@@ -60,9 +60,7 @@ class Counts:
 
     def pooled(self, included: np.ndarray) -> Counts:
         """One class that holds the sums of the included ones."""
-        tp, fp, fn, tn = (
-            (part * included).sum(-1, keepdims=True) for part in (self.tp, self.fp, self.fn, self.tn)
-        )
+        tp, fp, fn, tn = ((part * included).sum(-1, keepdims=True) for part in (self.tp, self.fp, self.fn, self.tn))
         return Counts(tp, fp, fn, tn)
 
     def two_sided(self) -> Counts:

@@ -31,9 +31,7 @@ class RankTable:
     def counts_at(self, tp: np.ndarray, fp: np.ndarray) -> Counts:
         """`[points, 1]`, for points on the curve of a table without leading axes."""
         tp, fp = tp[:, None], fp[:, None]
-        return Counts.from_margins(
-            tp, tp + fp, np.full_like(tp, self.positives), self.positives + self.negatives
-        )
+        return Counts.from_margins(tp, tp + fp, np.full_like(tp, self.positives), self.positives + self.negatives)
 
 
 def _weighted_sum(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -52,9 +50,7 @@ def auroc_error_bound(table: RankTable) -> np.ndarray:
     return bool(table.dropped_bits) * tied / (2 * table.positives * table.negatives)
 
 
-def weighted_pairwise_auroc(
-    balanced: np.ndarray, against_rest: np.ndarray, support: np.ndarray
-) -> np.ndarray:
+def weighted_pairwise_auroc(balanced: np.ndarray, against_rest: np.ndarray, support: np.ndarray) -> np.ndarray:
     """The mean over pairs of classes, each weighing its two sizes, from each class's two one-against-rest areas."""
     others, total = (support > 0).sum(-1, keepdims=True) - 1, support.sum(-1, keepdims=True)
     areas = np.where(support > 0, support * others * balanced + (total - support) * against_rest, 0)

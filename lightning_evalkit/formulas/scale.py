@@ -21,9 +21,7 @@ def _reaching(logits: np.ndarray) -> np.ndarray:
     """Probabilities that, given as thresholds, still let these logits through after rounding."""
     probabilities = sigmoid(logits)
     for bits in range(53, 40, -1):
-        probabilities = np.where(
-            logit(probabilities) > logits, probabilities * (1 - 2.0**-bits), probabilities
-        )
+        probabilities = np.where(logit(probabilities) > logits, probabilities * (1 - 2.0**-bits), probabilities)
     return probabilities
 
 

@@ -39,9 +39,7 @@ def placements(table: RankTable) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def delong_variance(table: RankTable, area: float) -> float:
     positive, tied, between = ((part - area) ** 2 for part in placements(table))
-    of_negatives = tied @ (table.fp - table.fp_above) + between @ (
-        table.fp_above - np.append(0, table.fp[:-1])
-    )
+    of_negatives = tied @ (table.fp - table.fp_above) + between @ (table.fp_above - np.append(0, table.fp[:-1]))
     sides = ((positive @ table.hits, table.positives), (of_negatives, table.negatives))
     return float(sum(squares / (count - 1) / count for squares, count in sides))
 

@@ -89,8 +89,7 @@ class EvalCallback(Hooks):
         }
         settings = Settings(
             metrics=metrics,
-            options={name: value for name, value in options.items() if value is not None}
-            | {"average": average},
+            options={name: value for name, value in options.items() if value is not None} | {"average": average},
             analyses=analyses,
             extract=extract,
             loss=loss,

@@ -63,9 +63,7 @@ class LossCapture:
         self.stop()
         recording, self._recording = self._recording, None
         if recording is None:
-            raise ValueError(
-                f"The step returned no predictions, and its loss was not watched. Please {RETURN_THEM}."
-            )
+            raise ValueError(f"The step returned no predictions, and its loss was not watched. Please {RETURN_THEM}.")
         self._steps += 1
         # Reading values waits for the device: do it on steps 1 to 4, 8, 16, 32 and so on.
         look = self._steps <= 4 or self._steps.bit_count() == 1

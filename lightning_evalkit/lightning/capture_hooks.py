@@ -129,9 +129,7 @@ def _watcher(name: str) -> Callable[..., Tensor]:
             return original(scores, target, weight, *rest)
         loss = original(*args)
         for recording in _listening():
-            recording.add(
-                LossCall(name, scores.detach(), target.detach(), ignore_index, maskable), _cheap_copy
-            )
+            recording.add(LossCall(name, scores.detach(), target.detach(), ignore_index, maskable), _cheap_copy)
         return loss
 
     # Else torch.compile would take this for the user's code, and compile it once per shape.
@@ -177,7 +175,5 @@ def _record_in_graph(name: str, scores: Tensor, target: Tensor, ignore_index: in
     # This cache on disk knows a graph by its look before the operator goes in, so it would mix the two kinds.
     if getattr(config, "enable_autograd_cache", False):
         listening[0]._on_close.enter_context(config.patch(enable_autograd_cache=False))
-    copy = torch.ops.lightning_evalkit.record_loss(
-        name, scores.detach(), target.detach(), ignore_index, maskable
-    )
+    copy = torch.ops.lightning_evalkit.record_loss(name, scores.detach(), target.detach(), ignore_index, maskable)
     return copy + (target - target.detach()) if target.requires_grad else copy

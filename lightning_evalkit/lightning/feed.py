@@ -10,9 +10,7 @@ from lightning_evalkit.report import Report
 from lightning_evalkit.sampling import CombinedCoverage, Coverage
 from lightning_evalkit.sync import Ranks
 
-_FORMS = (
-    f"(preds, target), or a dict with one of the keys {list(PREDICTION_KEYS)} and one of {list(TARGET_KEYS)}"
-)
+_FORMS = f"(preds, target), or a dict with one of the keys {list(PREDICTION_KEYS)} and one of {list(TARGET_KEYS)}"
 
 
 class Reader:

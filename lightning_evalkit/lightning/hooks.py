@@ -55,9 +55,7 @@ class Hooks(Callback):
         self._receive()
         return self._thresholds.state()
 
-    def on_load_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         self._saved_at = checkpoint.get("global_step")
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -70,9 +68,7 @@ class Hooks(Callback):
         names = {"fit": ["val"] + ["train"] * self._settings.train, "validate": ["val"], "test": ["test"]}
         self._stages = {name: Stage(name, self._settings, self._thresholds) for name in names.get(stage, [])}
         if stage == "fit" and not self._settings.train and trainer.is_global_zero:
-            inherited = (
-                getattr(pl_module.validation_step, "__qualname__", "") == "LightningModule.validation_step"
-            )
+            inherited = getattr(pl_module.validation_step, "__qualname__", "") == "LightningModule.validation_step"
             if inherited:
                 warn(
                     f"{type(pl_module).__name__} has no validation_step, so EvalCallback logs nothing during "
@@ -95,9 +91,7 @@ class Hooks(Callback):
             if error is not None:
                 raise ValueError(f"EvalCallback, sanity check on rank {rank}: {error}")
 
-    def on_train_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
-    ) -> None:
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         if stage := self._stages.get("train"):
             if not stage.running:  # An epoch that is resumed in the middle has no hook for its start.
                 stage.begin(trainer)
@@ -124,12 +118,7 @@ class Hooks(Callback):
         self._evaluated().begin(trainer)
 
     def on_validation_batch_start(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         self._evaluated().before_step(dataloader_idx)
 
@@ -219,9 +208,7 @@ def _print(stage: Stage) -> None:
         return
     sections = [f"{stage.keys.root}: {stage.reports!r}"]
     if isinstance(stage.reports, dict):
-        sections = [
-            f"{stage.keys.root} loader {name!r}: {report!r}" for name, report in stage.reports.items()
-        ]
+        sections = [f"{stage.keys.root} loader {name!r}: {report!r}" for name, report in stage.reports.items()]
         sections.append(repr(stage.reports))
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     print("\n\n".join(sections).encode(encoding, "backslashreplace").decode(encoding), flush=True)

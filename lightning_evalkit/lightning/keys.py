@@ -46,9 +46,7 @@ class Keys:
         main = [key for key in values if "_per_class/" not in key or key in in_bar]
         through = list(values) if len(values) <= MOST_THROUGH_LOG else main
         through = through[: (MOST_THROUGH_LOG if is_spawned(trainer) else None) if in_hook else 0]
-        tensors = dict(
-            zip(values, torch.tensor(list(values.values()), dtype=torch.float64, device="cpu"), strict=True)
-        )
+        tensors = dict(zip(values, torch.tensor(list(values.values()), dtype=torch.float64, device="cpu"), strict=True))
         by_epoch = self._settings.x_axis == "epoch"
         # In a fit, Lightning's own "step" key would move the module's other scalars too.
         aside = by_epoch and trainer.state.fn == "fit"

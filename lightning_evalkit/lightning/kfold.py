@@ -111,13 +111,9 @@ def cross_validate(
                 rest, aside = kfold_split.set_aside(rest, val_fraction, strata, groups, seed)
                 validation = kfold_fit.make_loader(eval_dataset, aside, loader, train=False)
             train = kfold_fit.make_loader(dataset, rest, loader, train=True)
-            held_out = kfold_fit.make_loader(
-                eval_dataset, np.flatnonzero(fold_of == fold), loader, train=False
-            )
+            held_out = kfold_fit.make_loader(eval_dataset, np.flatnonzero(fold_of == fold), loader, train=False)
             _say(f"{title}: training on {counted(len(rest), 'sample')}")
-            run, report = kfold_fit.fit_and_test(
-                model, (train, validation, held_out), path, trainer_options, options
-            )
+            run, report = kfold_fit.fit_and_test(model, (train, validation, held_out), path, trainer_options, options)
         kfold_checks.ranks_agree((folder.path, fold, describe(settings)), run.strategy.root_device)
         if run.is_global_zero:
             folder.save(fold, report)
@@ -130,9 +126,7 @@ def cross_validate(
     indices = [np.flatnonzero(fold_of == fold) for fold in range(k)]
     pooled = pooled_report(folds, scoring)
     if pooled.num_samples != len(dataset):
-        pooled.notes["pooled"] = (
-            f"It counts {pooled.num_samples:,} samples, and the dataset has {len(dataset):,}."
-        )
+        pooled.notes["pooled"] = f"It counts {pooled.num_samples:,} samples, and the dataset has {len(dataset):,}."
     rank_zero_only(pooled.save)(f"{folder.path}/pooled.json")
     return CrossValidation(folds, pooled, indices, folder.path)
 

@@ -13,13 +13,7 @@ from lightning_evalkit.sync import Ranks
 
 
 def arguments(
-    make_model: Any,
-    dataset: Any,
-    eval_dataset: Any,
-    k: int,
-    seed: int,
-    val_fraction: float,
-    loader: Mapping[str, Any],
+    make_model: Any, dataset: Any, eval_dataset: Any, k: int, seed: int, val_fraction: float, loader: Mapping[str, Any]
 ) -> None:
     if not callable(make_model) or (hasattr(make_model, "parameters") and not isinstance(make_model, type)):
         raise ValueError(
@@ -44,9 +38,7 @@ def arguments(
     if not 0 <= val_fraction <= 0.5:
         raise ValueError(f"val_fraction={val_fraction!r} is out of range. Pass a share from 0 to 0.5.")
     if taken := sorted(loader.keys() & {"dataset", "shuffle", "sampler", "batch_sampler"}):
-        raise ValueError(
-            f"cross_validate chooses each loader's samples itself. Remove {listed(taken)} from `loader`."
-        )
+        raise ValueError(f"cross_validate chooses each loader's samples itself. Remove {listed(taken)} from `loader`.")
 
 
 def callback_options(options: Mapping[str, Any]) -> None:
@@ -65,19 +57,14 @@ def trainer_options(options: Any, shared: bool) -> None:
             "trainer={'max_epochs': 10}."
         )
     if "default_root_dir" in options:
-        raise ValueError(
-            "Each fold has its own default_root_dir. Remove it from `trainer`, and pass log_dir."
-        )
+        raise ValueError("Each fold has its own default_root_dir. Remove it from `trainer`, and pass log_dir.")
     if shared and not isinstance(options.get("logger"), bool | None):
         raise ValueError(
             "One logger cannot serve all folds. Pass a function of the fold's folder: "
             "trainer=lambda folder: {'logger': CSVLogger(folder)}."
         )
     callbacks = options.get("callbacks")
-    if any(
-        isinstance(c, EvalCallback)
-        for c in (callbacks if isinstance(callbacks, list | tuple) else [callbacks])
-    ):
+    if any(isinstance(c, EvalCallback) for c in (callbacks if isinstance(callbacks, list | tuple) else [callbacks])):
         raise ValueError(
             "cross_validate adds an EvalCallback to each fold. Remove yours from `trainer`, and pass its "
             "options to cross_validate."

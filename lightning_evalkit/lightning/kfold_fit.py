@@ -70,9 +70,7 @@ def fit_and_test(
     evaluation = EvalCallback(**deepcopy(options))
     others = trainer_options.get("callbacks") or []
     # "best" means the first ModelCheckpoint, so one that monitors a value goes first.
-    others = sorted(
-        others if isinstance(others, list | tuple) else [others], key=lambda c: not _picks_best(c)
-    )
+    others = sorted(others if isinstance(others, list | tuple) else [others], key=lambda c: not _picks_best(c))
     settings = {**trainer_options, "default_root_dir": path, "callbacks": [evaluation, *others]}
     if validation is None:
         settings["limit_val_batches"] = 0  # Else the model's own val_dataloader() would stand in.

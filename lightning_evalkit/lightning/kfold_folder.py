@@ -46,9 +46,7 @@ class Folder:
             stored = self._read()
         except ValueError:
             return False
-        return stored is None or (
-            stored["settings"] == self._settings and len(self.finished()) < self._settings["k"]
-        )
+        return stored is None or (stored["settings"] == self._settings and len(self.finished()) < self._settings["k"])
 
     def fold_path(self, fold: int) -> str:
         return f"{self.path}/fold_{fold}"
@@ -63,9 +61,7 @@ class Folder:
             except FileNotFoundError:
                 continue
         if reports and stored is None:
-            raise ValueError(
-                f"{self.path} holds folds but no manifest.json. Delete it, or give another log_dir."
-            )
+            raise ValueError(f"{self.path} holds folds but no manifest.json. Delete it, or give another log_dir.")
         if reports and stored:
             self._refuse_changes(stored["settings"], self._settings)
         return reports
@@ -77,12 +73,7 @@ class Folder:
 
     def begin(self, training: dict[str, Any]) -> None:
         """Until a fold is finished there is nothing to mix up, so the settings may be written anew."""
-        manifest = {
-            "format": FORMAT,
-            "version": VERSION,
-            "settings": self._settings,
-            "training": training,
-        }
+        manifest = {"format": FORMAT, "version": VERSION, "settings": self._settings, "training": training}
         write_atomically(self._manifest, json.dumps(manifest, indent=1).encode())
 
     def save(self, fold: int, report: Report) -> None:
@@ -128,9 +119,7 @@ def describe_training(model: Any, trainer_options: dict[str, Any]) -> dict[str, 
     plain = {f"trainer.{k}": v for k, v in trainer_options.items() if isinstance(v, int | float | str)}
     shapes = [None if torch.nn.parameter.is_lazy(p) else list(p.shape) for p in model.parameters()]
     hyperparameters = {f"hparams.{name}": value for name, value in model.hparams.items()}
-    return describe(
-        {"shapes of the parameters": _digest(json.dumps(shapes).encode()), **hyperparameters, **plain}
-    )
+    return describe({"shapes of the parameters": _digest(json.dumps(shapes).encode()), **hyperparameters, **plain})
 
 
 def _digest(content: bytes) -> str:
@@ -142,9 +131,7 @@ def describe(value: Any, depth: int = 6) -> Any:
     if isinstance(value, torch.Tensor):
         value = value.detach().cpu().double().numpy()
     if isinstance(value, np.ndarray):
-        return _digest(
-            json.dumps(describe(value.tolist()) if value.dtype == object else value.tolist()).encode()
-        )
+        return _digest(json.dumps(describe(value.tolist()) if value.dtype == object else value.tolist()).encode())
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, Enum | PathLike) or (isinstance(value, float) and not np.isfinite(value)):
@@ -162,8 +149,4 @@ def describe(value: Any, depth: int = 6) -> Any:
     held = getattr(value, "__dict__", {})
     given = describe(value._given()) if isinstance(value, Metric) else {}
     arguments = [name for name in inspect.signature(type(value).__init__).parameters if name in held]
-    return {
-        "class": type(value).__name__,
-        **given,
-        **{name: describe(held[name], depth - 1) for name in arguments},
-    }
+    return {"class": type(value).__name__, **given, **{name: describe(held[name], depth - 1) for name in arguments}}

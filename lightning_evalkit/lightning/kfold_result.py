@@ -36,14 +36,9 @@ class CrossValidation:
         mean, std = self.mean, self.std
         names = [name for name, value in mean.items() if isinstance(value, float)]
         lines = [(f"fold {i}", f"{fold.num_samples:,}", fold) for i, fold in enumerate(self.folds)]
-        totals = [
-            ("mean", "", mean),
-            ("std", "", std),
-            ("pooled", f"{self.pooled.num_samples:,}", self.pooled),
-        ]
+        totals = [("mean", "", mean), ("std", "", std), ("pooled", f"{self.pooled.num_samples:,}", self.pooled)]
         rows = [
-            [title, size, *(number(values.get(name)) for name in names)]
-            for title, size, values in [*lines, *totals]
+            [title, size, *(number(values.get(name)) for name in names)] for title, size, values in [*lines, *totals]
         ]
         return table([[counted(len(self.folds), "fold"), "samples", *names], *rows])
 

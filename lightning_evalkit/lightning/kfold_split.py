@@ -40,15 +40,12 @@ def encode(values: Any, size: int, option: str) -> np.ndarray:
         )
     if array.dtype.kind == "f" and (array != np.round(array)).any():
         raise ValueError(
-            f"`{option}` got fractions or NaN. Give one integer or string per sample, or leave it out "
-            "(stratify=False)."
+            f"`{option}` got fractions or NaN. Give one integer or string per sample, or leave it out (stratify=False)."
         )
     return np.unique(array.astype(str) if array.dtype == object else array, return_inverse=True)[1].ravel()
 
 
-def deal_folds(
-    size: int, k: int, strata: np.ndarray | None, groups: np.ndarray | None, seed: int
-) -> np.ndarray:
+def deal_folds(size: int, k: int, strata: np.ndarray | None, groups: np.ndarray | None, seed: int) -> np.ndarray:
     """The fold of each sample."""
     units, noun = (size, "sample") if groups is None else (int(groups.max()) + 1, "group")
     if units < k:
@@ -64,9 +61,7 @@ def deal_folds(
     return fold_of
 
 
-def _deal(
-    size: int, parts: int, strata: np.ndarray | None, groups: np.ndarray | None, seed: int
-) -> np.ndarray:
+def _deal(size: int, parts: int, strata: np.ndarray | None, groups: np.ndarray | None, seed: int) -> np.ndarray:
     """The part of each sample. No part is empty if there are at least as many samples and groups as parts."""
     # NumPy promises this generator's stream for ever, so a folder can be resumed after an upgrade.
     random = np.random.RandomState(seed)

@@ -43,10 +43,7 @@ def find(outputs: Any, sure: bool, samples: int | None) -> Found | None:
         if len(keys) > 1:
             description = f"The step returned {' and '.join(map(repr, keys))}; {keys[0]!r} is evaluated."
     elif isinstance(outputs, tuple | list) and len(outputs) == 2 and all(map(_is_array, outputs)):
-        if (
-            any(key in named for key in ("loss", *PREDICTION_KEYS))
-            and next(iter(named)) not in PREDICTION_KEYS
-        ):
+        if any(key in named for key in ("loss", *PREDICTION_KEYS)) and next(iter(named)) not in PREDICTION_KEYS:
             return None  # A named tuple that says it holds something else.
         preds, target = _tensor(outputs[0]), outputs[1]
     else:

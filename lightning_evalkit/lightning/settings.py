@@ -29,18 +29,14 @@ class Settings:
 
     def __post_init__(self) -> None:
         if self.extract is not None and not callable(self.extract):
-            raise ValueError(
-                f"extract={self.extract!r} is no function. Pass lambda outputs, batch: (preds, target)."
-            )
+            raise ValueError(f"extract={self.extract!r} is no function. Pass lambda outputs, batch: (preds, target).")
         if not isinstance(self.prefix, str):
             raise ValueError(f'prefix={self.prefix!r} is no text. Pass a name, such as prefix="head".')
         if self.x_axis not in ("step", "epoch"):
             raise ValueError(f'x_axis={self.x_axis!r} is unknown. Use "step" or "epoch".')
         names = [] if isinstance(self.prog_bar, bool) else self.prog_bar
         if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
-            raise ValueError(
-                f'prog_bar={self.prog_bar!r} names no metrics. Pass True, or a list such as ["f1"].'
-            )
+            raise ValueError(f'prog_bar={self.prog_bar!r} names no metrics. Pass True, or a list such as ["f1"].')
         LossCapture(self.loss)
         # A wrong option fails here, and not after the first epoch.
         self.evaluation("val", {}, None)
@@ -63,10 +59,6 @@ class Settings:
         if stage == "train":
             analyses.update(intervals=None, save_predictions=False)
         if told:
-            own = {
-                name for metric in registry.named(self.metrics).values() for name in metric.options.given()
-            }
+            own = {name for metric in registry.named(self.metrics).values() for name in metric.options.given()}
             told = {name: value for name, value in told.items() if name not in own}
-        return Evaluation(
-            self.metrics, Options.of(**{**told, **self.options}), Analyses.of(**analyses), cuts=cuts
-        )
+        return Evaluation(self.metrics, Options.of(**{**told, **self.options}), Analyses.of(**analyses), cuts=cuts)

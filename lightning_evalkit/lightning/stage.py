@@ -110,9 +110,7 @@ class Stage:
                 self._warn(trainer, name, cause, text)
         if self.name == "val" and self._settings.tunes:
             fitting = trainer.state.fn == "fit"
-            self._thresholds.tuned(
-                cuts, *((None, trainer.global_step) if fitting else (_checkpoint(trainer), None))
-            )
+            self._thresholds.tuned(cuts, *((None, trainer.global_step) if fitting else (_checkpoint(trainer), None)))
         self.keys.log(trainer, reports, {key for _, keys in said for key in keys}, in_hook)
         if reports and self.keys.not_in_bar:
             unknown, known = listed(self.keys.not_in_bar), listed(self.keys.values, 12)
@@ -130,9 +128,7 @@ class Stage:
             epoch = trainer.current_epoch if trainer.state.fn == "fit" else None
             folder = trainers.log_folder(trainer)
             root = self.keys.root + suffix
-            publisher.publish(
-                trainer.loggers, self.reports, stage=root, step=step, epoch=epoch, folder=folder
-            )
+            publisher.publish(trainer.loggers, self.reports, stage=root, step=step, epoch=epoch, folder=folder)
 
     def _title(self, loader: str) -> str:
         return self.keys.root if loader == trainers.ONLY else f"{self.keys.root} loader {loader!r}"

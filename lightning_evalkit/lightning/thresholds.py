@@ -24,10 +24,7 @@ class Thresholds:
         """Primitives only, so that `weights_only=True` loads it."""
         if not self.cuts:
             return {}
-        cuts = {
-            name: {k: list(map(float, v)) for k, v in own._asdict().items()}
-            for name, own in self.cuts.items()
-        }
+        cuts = {name: {k: list(map(float, v)) for k, v in own._asdict().items()} for name, own in self.cuts.items()}
         return {"version": VERSION, "step": self.step, "thresholds": cuts}
 
     def load(self, state: dict[str, Any], saved_at: int | None = None) -> None:
@@ -37,9 +34,7 @@ class Thresholds:
                 f"The checkpoint's tuned thresholds have format version {state.get('version')!r}, and this "
                 f"release reads version {VERSION}. Upgrade lightning-evalkit."
             )
-        cuts = {
-            name: Cuts(**{k: tuple(v) for k, v in own.items()}) for name, own in state["thresholds"].items()
-        }
+        cuts = {name: Cuts(**{k: tuple(v) for k, v in own.items()}) for name, own in state["thresholds"].items()}
         self.tuned(cuts, None, state["step"])
         self.restored = True
         if None not in (saved_at, self.step) and saved_at != self.step:

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from lightning_evalkit import arrays
+from lightning_evalkit.batch import glimpse
 from lightning_evalkit.batch.checks import Evidence
 from lightning_evalkit.batch.layout import Layout
 from lightning_evalkit.merging.ids import Identities
 from lightning_evalkit.states import slices
-from lightning_evalkit.states.accumulator import Accumulator
+from lightning_evalkit.states.accumulator import Accumulator, Needs
+from lightning_evalkit.states.tallies import Tally
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Header:
     census: Any = None
     layout: Layout | None = None
     evidence: Evidence = field(default_factory=Evidence)
+    suspicions: set[str] = field(default_factory=set)
     nested: bool = False
     folded: bool = False
     cells: int = 0
@@ -52,9 +55,7 @@ class Header:
         try:
             return cls._read(accumulator, census)
         except Exception as error:
-            return cls(
-                errors=[*accumulator.errors, f"The states could not be read: {type(error).__name__}: {error}"]
-            )
+            return cls(errors=[*accumulator.errors, f"The states could not be read: {type(error).__name__}: {error}"])
 
     @classmethod
     def _read(cls, accumulator: Accumulator, census: Census | None) -> Header:
@@ -73,10 +74,9 @@ class Header:
             header,
             layout=layout,
             evidence=Evidence.merged([accumulator.evidence]),
+            suspicions=accumulator.glimpse.suspicions(layout) if accumulator.glimpse else set(),
             nested=accumulator.nested,
-            folded=any(
-                bank.scores is not None and bank.scores.folded_as for bank in accumulator.banks.values()
-            ),
+            folded=any(bank.scores is not None and bank.scores.folded_as for bank in accumulator.banks.values()),
             cells=accumulator.num_rows * layout.width,
             held_bytes=None if accumulator.banks else sum(batch.nbytes for batch in held),
             identities=Identities.of(accumulator.banked_ids, held) if layout.has_ids else None,
@@ -116,3 +116,15 @@ def _disagreement(what: str, rank: int, value: object, other_rank: int, other: o
         f"The ranks disagree on {what}: rank {rank} has {value!s:.300}, but rank {other_rank} has {other!s:.300}. "
         "Give every rank the same metrics and options, and predictions of the same form."
     )
+
+
+def suspected(headers: Sequence[Header], layout: Layout, kind: str, needs: Needs) -> dict[str, str]:
+    """Warnings about what the first rows of all ranks suggest. Raises where a number would be plainly wrong."""
+    found = set.intersection(*(header.suspicions for header in headers if header.layout))
+    if glimpse.ONE_HOT in found:
+        raise ValueError(glimpse.ADVICE[glimpse.ONE_HOT])
+    if needs.options.task or needs.options.num_labels:
+        found.discard(glimpse.EXCLUSIVE)
+    if kind != "probabilities" or all(spec.whole for spec in needs.specs(layout) if isinstance(spec, Tally)):
+        found.discard(glimpse.UNNORMALISED)
+    return {cause: glimpse.ADVICE[cause] for cause in sorted(found)}

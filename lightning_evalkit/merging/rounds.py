@@ -12,7 +12,7 @@ from lightning_evalkit import arrays
 from lightning_evalkit.batch.batch import Batch
 from lightning_evalkit.batch.checks import Evidence
 from lightning_evalkit.batch.layout import Layout
-from lightning_evalkit.merging.headers import Census, Header, Verdict, common_layout, raise_together
+from lightning_evalkit.merging.headers import Census, Header, Verdict, common_layout, raise_together, suspected
 from lightning_evalkit.merging.ids import first_occurrences
 from lightning_evalkit.merging.share import Merged, Parcel, Share
 from lightning_evalkit.states import slices
@@ -38,6 +38,8 @@ class Dataset:
     nested: bool
     folded: bool
     verdict: Verdict
+    # Warnings about the data, by cause.
+    notes: dict[str, str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,7 @@ class _Terms:
     layout: Layout
     kind: str
     verdict: Verdict
+    notes: dict[str, str]
     keys: list[SliceKey]
     nested: bool
     folded: bool
@@ -92,9 +95,7 @@ def merge(
     for index, share in enumerate(shares):
         share.receive([each.parcels[index] for each in contributions], terms.cells, grid and index == 0)
     failure = _count(shares, ranks)
-    failures, *summed = _sum_over_ranks(
-        [failure, *(part for share in shares for part in share.addends())], ranks
-    )
+    failures, *summed = _sum_over_ranks([failure, *(part for share in shares for part in share.addends())], ranks)
     if failures[0]:
         raise ValueError(
             f"Ranking the scores failed on {failures[0]} of the ranks. If memory ran out, lower max_score_bytes."
@@ -102,39 +103,34 @@ def merge(
     sums = iter(summed)
     whole, *parts = (share.merged(sums) for share in shares)
     rows = _in_dataset_order([each.rows for each in contributions if each.rows is not None], terms.verdict)
-    by_key = {key: part for key, part in zip(terms.keys[1:], parts, strict=True) if key and part.num_samples}
+    by_key = {key: part for key, part in zip(terms.keys[1:], parts, strict=True) if key and part.counts_anything}
     excerpts = [item for each in contributions for item in each.excerpts]
-    return Dataset(whole, by_key, rows, excerpts, terms.nested, terms.folded, terms.verdict)
+    return Dataset(whole, by_key, rows, excerpts, terms.nested, terms.folded, terms.verdict, terms.notes)
 
 
 def _agree(headers: list[Header], accumulator: Accumulator, census: Census | None) -> _Terms | None:
     layout = common_layout(headers)
-    counting = distinct = None
+    counting, distinct, notes = None, None, dict[str, str]()
     if layout is not None and layout.has_ids:
-        counting, distinct = first_occurrences([header.identities for header in headers])
+        counting, distinct, notes = first_occurrences([header.identities for header in headers])
     verdict = Verdict() if census is None else census.judge([header.census for header in headers], distinct)
-    headers = [
-        header for rank, header in enumerate(headers) if verdict.ranks is None or rank in verdict.ranks
-    ]
+    headers = [header for rank, header in enumerate(headers) if verdict.ranks is None or rank in verdict.ranks]
     if layout is None or not any(header.layout for header in headers):
         return None
     evidence = Evidence.merged(header.evidence for header in headers)
     if complaints := evidence.complaints(layout):
         raise ValueError("\n".join(complaints))
-    values = {
-        name: set().union(*(header.slice_values.get(name, ()) for header in headers))
-        for name in layout.groups
-    }
+    values = {name: set().union(*(header.slice_values.get(name, ()) for header in headers)) for name in layout.groups}
     slices.check_slice_count(values)
     nested, analyses = any(header.nested for header in headers), accumulator.needs.analyses
     held = [header.held_bytes for header in headers]
-    fits = None not in held and (
-        analyses.save_predictions or sum(filter(None, held)) <= analyses.max_score_bytes
-    )
+    fits = None not in held and (analyses.save_predictions or sum(filter(None, held)) <= analyses.max_score_bytes)
+    kind = evidence.kinds(layout)[0]
     return _Terms(
         layout,
-        evidence.kinds(layout)[0],
+        kind,
         verdict,
+        {**verdict.notes, **notes, **suspected(headers, layout, kind, accumulator.needs)},
         keys=[None, *((name, value) for name in values for value in slices.in_order(values[name]))],
         nested=nested,
         folded=any(header.folded for header in headers),
@@ -208,6 +204,4 @@ def _in_dataset_order(parts: list[Batch], verdict: Verdict) -> Batch | None:
     rows = Batch.join(parts)
     if not verdict.interleaved or len(parts) == 1:
         return rows
-    return rows.take(
-        np.argsort(np.concatenate([np.arange(part.num_samples) for part in parts]), kind="stable")
-    )
+    return rows.take(np.argsort(np.concatenate([np.arange(part.num_samples) for part in parts]), kind="stable"))

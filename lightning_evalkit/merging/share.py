@@ -32,6 +32,10 @@ class Merged:
     def num_rows(self) -> int:
         return int(self.states[Sizes()][1])
 
+    @property
+    def counts_anything(self) -> bool:
+        return bool(self.states[Sizes()][2])
+
 
 @dataclass(frozen=True, eq=False)
 class Parcel:
@@ -64,11 +68,7 @@ class Share:
         layout, scores = self._bank.layout, self._bank.scores
         if scores is not None:
             offers = [parcel.offer for parcel in parcels if parcel.offer is not None]
-            keys = (
-                from_probabilities(GRID, layout, self._kind)
-                if grid and layout.width <= GRID_CLASSES
-                else None
-            )
+            keys = from_probabilities(GRID, layout, self._kind) if grid and layout.width <= GRID_CLASSES else None
             self._builders = [
                 TableBuilder(ranking.view, offers, scores, keys if ranking.view == "classes" else None, cells)
                 for ranking in self._bank.rankings
@@ -79,9 +79,7 @@ class Share:
             builder.count()
 
     def addends(self) -> list[np.ndarray]:
-        dense = [
-            total for tally, total in zip(self._bank.tallies, self._totals, strict=True) if not tally.sparse
-        ]
+        dense = [total for tally, total in zip(self._bank.tallies, self._totals, strict=True) if not tally.sparse]
         return dense + [builder.counts for builder in self._builders]
 
     def merged(self, sums: Iterator[np.ndarray]) -> Merged:

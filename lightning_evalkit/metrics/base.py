@@ -13,13 +13,14 @@ import torch
 from torch import Tensor, nn
 
 from lightning_evalkit import arrays
+from lightning_evalkit.batch.checks import ONLY_LABELS
 from lightning_evalkit.batch.layout import Layout
 from lightning_evalkit.formulas.averaging import POSITIVE
 from lightning_evalkit.formulas.scale import Cuts
 from lightning_evalkit.merging import Merged, merge
 from lightning_evalkit.messages import warn
 from lightning_evalkit.metrics.outcome import Outcome, doubts, folding_note
-from lightning_evalkit.metrics.plan import NO_SAMPLES, Plan, check_not_all_ignored
+from lightning_evalkit.metrics.plan import NO_SAMPLES, Plan, check_something_counts
 from lightning_evalkit.options import DEFAULT, Analyses, Options
 from lightning_evalkit.states.accumulator import Accumulator
 from lightning_evalkit.states.bank import Spec
@@ -38,6 +39,7 @@ class Metric(nn.Module):
     _arguments: ClassVar[tuple[str, ...]] = ()
     # Whether an `average` given to a whole evaluation applies.
     _inherits_average: ClassVar[bool] = True
+    _ranks: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -63,7 +65,12 @@ class Metric(nn.Module):
 
     def update(self, preds: Any, target: Any, weights: Any = None) -> None:
         """Add a batch. It does not wait for the device, so bad values are reported by `compute`."""
-        self._own().update(preds, target, weights)
+        try:
+            self._own().update(preds, target, weights)
+        except ValueError as error:
+            if Ranks().size == 1:
+                raise
+            self._own().refuse(str(error))
 
     def compute(self) -> Tensor:
         """The value of all batches since the last reset. Under a process group every rank must call it."""
@@ -74,9 +81,9 @@ class Metric(nn.Module):
             dataset = merge(accumulator, Ranks(device=accumulator.device))
             if dataset is None:
                 raise ValueError(NO_SAMPLES)
-            check_not_all_ignored(dataset.whole)
+            check_something_counts(dataset.whole)
             outcomes = {self.name: self._own_outcome(dataset.whole)}
-        for text in doubts(outcomes, dataset.whole.layout).values():
+        for text in (dataset.notes | doubts(outcomes, dataset.whole.layout)).values():
             warn(text)
         if dataset.folded:
             warn(folding_note(outcomes, self._analyses.max_score_bytes))
@@ -90,11 +97,19 @@ class Metric(nn.Module):
         own.flush()
         batch = Accumulator(own.needs)
         batch.class_axis, batch.evidence = own.class_axis, own.evidence.of_kind_only()
-        batch.update(preds, target, weights)
-        with np.errstate(all="ignore"):
-            dataset = merge(batch, Ranks.alone())
-            outcome = Outcome(np.array(math.nan)) if dataset is None else self._own_outcome(dataset.whole)
-        own.update(preds, target, weights)
+        try:
+            batch.update(preds, target, weights)
+            with np.errstate(all="ignore"):
+                dataset = merge(batch, Ranks.alone())
+                outcome = Outcome(np.array(math.nan)) if dataset is None else self._own_outcome(dataset.whole)
+        except ValueError as error:
+            if Ranks().size == 1:
+                raise
+            # To raise now would leave the other ranks waiting for this one.
+            own.refuse(str(error))
+            warn(f"{error} This batch's value is NaN, and compute() will raise on all ranks.")
+            return _as_tensor(Outcome(np.array(math.nan)), batch.device)
+        self.update(preds, target, weights)
         return _as_tensor(outcome, batch.device)
 
     def reset(self) -> None:
@@ -113,9 +128,7 @@ class Metric(nn.Module):
         # Made on first use, when a subclass has set its arguments.
         if self._accumulator is None:
             twin = self._configured(Options(), None)
-            self._accumulator = Accumulator(
-                Plan({self.name: twin}, self.options, self._analyses, for_report=False)
-            )
+            self._accumulator = Accumulator(Plan({self.name: twin}, self.options, self._analyses, for_report=False))
         return self._accumulator
 
     def _own_outcome(self, merged: Merged) -> Outcome:
@@ -158,8 +171,12 @@ class Metric(nn.Module):
     def _obstacle(self, layout: Layout) -> str | None:
         """Why this data cannot give the metric, though it can give others."""
         if not layout.columns and any(spec.needs_scores for spec in self._needs(layout)):
-            return "preds holds labels, not scores. Pass logits or probabilities instead of their argmax"
+            return ONLY_LABELS
         return None
+
+    def _is_moot(self, merged: Merged) -> bool:
+        """Whether even a perfect model would get 0/0 on these samples, as for recall without positives."""
+        return False
 
     def _closed_form(self, layout: Layout, nested: bool) -> str | None:
         """ "wilson" or "delong" where that gives the interval of unweighted samples."""
@@ -178,6 +195,4 @@ class Metric(nn.Module):
 def _as_tensor(outcome: Outcome, device: torch.device | None) -> Tensor:
     value = torch.from_numpy(np.array(outcome.per_class if outcome.value is None else outcome.value))
     device = device or arrays.CPU
-    return (value if arrays.has_float64(device) or not value.is_floating_point() else value.float()).to(
-        device
-    )
+    return (value if arrays.has_float64(device) or not value.is_floating_point() else value.float()).to(device)

@@ -1,7 +1,10 @@
 """Metrics that have a value for each class, from its true and false positives and negatives."""
 
+import copy
 import math
+import numbers
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +13,7 @@ from lightning_evalkit.batch.layout import Layout
 from lightning_evalkit.formulas import counts as formulas
 from lightning_evalkit.formulas.averaging import POSITIVE, average
 from lightning_evalkit.formulas.counts import Counts
+from lightning_evalkit.merging import Merged
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.outcome import ZERO_DIVISION, Outcome
 from lightning_evalkit.options import DEFAULT, whole_number
@@ -34,9 +38,9 @@ class CountMetric(Metric):
         return self._averaged(self.formula, layout, states[0], self._included(layout, states[0]))
 
     def _included(self, layout: Layout, counts: Counts) -> np.ndarray:
-        """As in scikit-learn: all labels, but only the classes that are a target or a prediction."""
+        """As in scikit-learn: all labels with a counted row, but only the classes that are a target or a prediction."""
         if layout.task == "multilabel":
-            return np.ones(counts.tp.shape, bool)
+            return counts.total > 0
         occurs = counts.support + counts.fp > 0 if counts.occurs is None else counts.occurs
         return occurs & _not_ignored(layout)
 
@@ -60,6 +64,16 @@ class CountMetric(Metric):
         undefined, chosen = np.isnan(values), self.options.zero_division
         return np.where(undefined, chosen or 0.0, values), undefined & (chosen is None)
 
+    def _is_moot(self, merged: Merged) -> bool:
+        counts = merged.states[self._needs(merged.layout)[0]]
+        if not isinstance(counts, Counts):
+            return bool(np.count_nonzero(counts.sum(1)) < 2)
+        strict = copy.copy(self)
+        strict.options = replace(self.options, zero_division=math.nan)
+        none = np.zeros_like(counts.tp)
+        value = strict._evaluate(merged.layout, Counts(counts.support, none, none, counts.rest)).value
+        return value is not None and bool(np.isnan(value))
+
     def _closed_form(self, layout: Layout, nested: bool) -> str | None:
         how = self._averaging(layout)
         pooled_rows = how == "micro" and layout.task != "multilabel" and self._denominator != "rest"
@@ -67,9 +81,7 @@ class CountMetric(Metric):
 
     def _trials(self, layout: Layout, *states: Any) -> float:
         trials = getattr(states[0], str(self._denominator))
-        return float(
-            trials[-1] if self._averaging(layout) == POSITIVE else trials[_not_ignored(layout)].sum()
-        )
+        return float(trials[-1] if self._averaging(layout) == POSITIVE else trials[_not_ignored(layout)].sum())
 
 
 def _not_ignored(layout: Layout) -> np.ndarray:
@@ -122,9 +134,10 @@ class FBetaScore(CountMetric):
 
     def __init__(self, task: str | None = None, *, beta: float, **options: Any) -> None:
         super().__init__(task, **options)
-        if not (isinstance(beta, int | float) and 0 <= beta < math.inf):
+        if not (isinstance(beta, numbers.Real) and 0 <= float(beta) < math.inf):
             raise ValueError(f"beta={beta!r} must be a finite number of at least 0, such as 2.")
-        self.beta, self.name = float(beta), f"f{beta:g}"
+        self.beta: float = float(beta)
+        self.name = f"f{beta:g}"
 
     def formula(self, counts: Counts) -> np.ndarray:
         return formulas.fbeta(counts, self.beta)
@@ -179,6 +192,4 @@ class Accuracy(CountMetric):
         if self.options.average != DEFAULT:
             return outcome
         # Per class it would only repeat the recall.
-        return Outcome(
-            outcome.value, outcome.per_class if layout.task == "multilabel" else None, None, outcome.doubt
-        )
+        return Outcome(outcome.value, outcome.per_class if layout.task == "multilabel" else None, None, outcome.doubt)

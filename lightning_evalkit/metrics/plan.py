@@ -22,12 +22,14 @@ _CONFUSION_CLASSES = {False: 1024, True: 128}
 _SCORING_OPTIONS = ("threshold", "average", "zero_division")
 
 
-def check_not_all_ignored(whole: Merged) -> None:
+def check_something_counts(whole: Merged) -> None:
     if not whole.num_rows:
         raise ValueError(
             f"There is nothing to compute: every target of the {whole.num_samples:,} samples is "
             f"ignore_index={whole.layout.ignore_index}. Check the targets, or change ignore_index."
         )
+    if not whole.counts_anything:
+        raise ValueError("There is nothing to compute: every weight is 0. Check the weights.")
 
 
 @dataclass(eq=False)
@@ -48,9 +50,7 @@ class Plan:
                 blocked.setdefault(obstacle, []).append(name)
             else:
                 possible[name] = metric
-        notes = {
-            f"no {names[0]}": f"There is no {' or '.join(names)}: {why}." for why, names in blocked.items()
-        }
+        notes = {f"no {names[0]}": f"There is no {' or '.join(names)}: {why}." for why, names in blocked.items()}
         if not possible:
             raise ValueError(" ".join(notes.values()))
         return possible, notes
@@ -70,14 +70,8 @@ class Plan:
         if self.analyses.tune_threshold and not sliced:
             _check_tunable(layout)
             specs.append(Ranking())
-        if (
-            self.cuts is not None
-            and layout.task != "multiclass"
-            and len(self.cuts.logits) not in (1, layout.width)
-        ):
-            raise ValueError(
-                f"There are {len(self.cuts.logits)} tuned thresholds, but the predictions are {layout}."
-            )
+        if self.cuts is not None and layout.task != "multiclass" and len(self.cuts.logits) not in (1, layout.width):
+            raise ValueError(f"There are {len(self.cuts.logits)} tuned thresholds, but the predictions are {layout}.")
         return list(dict.fromkeys(specs))
 
     def interval_route(self, metric: Metric, layout: Layout, nested: bool, sliced: bool) -> str:
@@ -102,13 +96,14 @@ class Plan:
             self._rows_needed[layout, nested] = "samples" in routes
         return self._rows_needed[layout, nested]
 
+    def ranks_only(self) -> bool:
+        return all(metric._ranks for metric in self.metrics.values())
+
     def signature(self) -> dict[str, str]:
         """What must be equal on all ranks, also on one without data. The layout holds the other options."""
         signature = {"the metrics": repr(list(self.metrics)), "the threshold": repr(self.cuts)}
         for name, metric in self.metrics.items():
-            given = {
-                key: v for key, v in metric._given().items() if key in (*_SCORING_OPTIONS, *metric._arguments)
-            }
+            given = {key: v for key, v in metric._given().items() if key in (*_SCORING_OPTIONS, *metric._arguments)}
             signature[f"the options of {name}"] = f"{type(metric).__name__}({given})"
         return signature | {name: repr(value) for name, value in vars(self.analyses).items()}
 

@@ -37,7 +37,7 @@ class MeanMetric(Metric):
 
 
 class LogLoss(MeanMetric):
-    """Cross-entropy. Probabilities are clipped at float64's epsilon, as in scikit-learn; logits need no clipping."""
+    """Cross-entropy. Probabilities are clipped at float64's epsilon, whatever their type; logits are not."""
 
     name = "log_loss"
     higher_is_better = False

@@ -9,6 +9,7 @@ from lightning_evalkit.batch.layout import Layout
 from lightning_evalkit.formulas import ranking as formulas
 from lightning_evalkit.formulas.averaging import POSITIVE, average
 from lightning_evalkit.formulas.ranking import RankTable
+from lightning_evalkit.merging import Merged
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.outcome import FOLDED, ONE_SIDED, ZERO_DIVISION, Outcome
 from lightning_evalkit.options import share
@@ -21,12 +22,15 @@ class _Columns(NamedTuple):
 
     values: np.ndarray
     support: np.ndarray
+    negatives: np.ndarray
     # None unless the scores were folded.
     bounds: np.ndarray | None
 
 
 class _RankMetric(Metric):
     """Each class against the rest. A binary task has the positive class only, whatever the average."""
+
+    _ranks = True
 
     def _formula(self, table: RankTable) -> np.ndarray:
         raise NotImplementedError
@@ -53,29 +57,34 @@ class _RankMetric(Metric):
             (
                 self._formula(table),
                 table.positives,
+                table.negatives,
                 None if table.dropped_bits is None else self._bound(table),
             )
             for table in tables
         ]
-        values, support, bounds = zip(*rows, strict=True)
+        values, support, negatives, bounds = zip(*rows, strict=True)
         return _Columns(
-            np.array(values).T, np.array(support).T, None if bounds[0] is None else np.array(bounds)
+            np.array(values).T,
+            np.array(support).T,
+            np.array(negatives).T,
+            None if bounds[0] is None else np.array(bounds),
         )
 
-    def _defined(self, layout: Layout, values: np.ndarray) -> tuple[np.ndarray, str, np.ndarray]:
+    def _defined(self, layout: Layout, columns: _Columns) -> tuple[np.ndarray, str, np.ndarray]:
         """The values to report, and the cause and places of a warning."""
-        return values, ONE_SIDED, np.isnan(values)
+        return columns.values, ONE_SIDED, np.isnan(columns.values)
 
     def _evaluate(self, layout: Layout, *states: Any) -> Outcome:
         how, columns = self._averaging(layout), self._columns(states[0])
-        per_class, cause, undefined = self._defined(layout, columns.values)
+        per_class, cause, undefined = self._defined(layout, columns)
         if layout.ignored_class is not None and layout.task == "multiclass":
             undefined[..., layout.ignored_class] = False
         if how is None:
             return Outcome(None, per_class, None, (cause, undefined), columns.bounds)
         values, support, bounds = per_class, columns.support, columns.bounds
         if how == "micro":
-            pooled, support, bounds = self._columns(states[1])
+            pooled = self._columns(states[1])
+            support, bounds = pooled.support, pooled.bounds
             values, cause, undefined = self._defined(layout, pooled)
             undefined = undefined[..., 0]
         elif how == POSITIVE:
@@ -95,12 +104,7 @@ class AUROC(_RankMetric):
     _arguments = ("max_fpr", "multi_class")
 
     def __init__(
-        self,
-        task: str | None = None,
-        *,
-        max_fpr: float | None = None,
-        multi_class: str = "ovr",
-        **options: Any,
+        self, task: str | None = None, *, max_fpr: float | None = None, multi_class: str = "ovr", **options: Any
     ) -> None:
         super().__init__(task, **options)
         if multi_class not in ("ovr", "ovo"):
@@ -108,9 +112,7 @@ class AUROC(_RankMetric):
         if max_fpr is not None and (not share("max_fpr", max_fpr) or multi_class == "ovo"):
             raise ValueError(f"max_fpr={max_fpr} must be above 0, and needs multi_class='ovr'.")
         self.max_fpr, self.multi_class = max_fpr, multi_class
-        self.name = (
-            "auroc_ovo" if multi_class == "ovo" else f"auroc_at_fpr_{max_fpr:g}" if max_fpr else "auroc"
-        )
+        self.name = "auroc_ovo" if multi_class == "ovo" else f"auroc_at_fpr_{max_fpr:g}" if max_fpr else "auroc"
 
     def _formula(self, table: RankTable) -> np.ndarray:
         return formulas.auroc(table) if self.max_fpr is None else formulas.partial_auroc(table, self.max_fpr)
@@ -150,7 +152,7 @@ class AUROC(_RankMetric):
             return Outcome(np.array(np.nan), doubt=(FOLDED, np.array(True)))
         if outcome.average != "weighted":
             return outcome
-        against_rest, support, _ = self._columns(states[1])
+        against_rest, support, *_ = self._columns(states[1])
         value = formulas.weighted_pairwise_auroc(outcome.per_class, against_rest, support)
         return Outcome(value, outcome.per_class, "weighted", outcome.doubt)
 
@@ -163,12 +165,15 @@ class AveragePrecision(_RankMetric):
     def _formula(self, table: RankTable) -> np.ndarray:
         return formulas.average_precision(table)
 
-    def _defined(self, layout: Layout, values: np.ndarray) -> tuple[np.ndarray, str, np.ndarray]:
+    def _is_moot(self, merged: Merged) -> bool:
+        return not any(table.positives for table in merged.states[Ranking()])
+
+    def _defined(self, layout: Layout, columns: _Columns) -> tuple[np.ndarray, str, np.ndarray]:
         if layout.task == "multiclass":
-            return super()._defined(layout, values)
+            return super()._defined(layout, columns)
         # scikit-learn counts a label without positives as 0.
-        undefined, chosen = np.isnan(values), self.options.zero_division
-        return np.where(undefined, chosen or 0.0, values), ZERO_DIVISION, undefined & (chosen is None)
+        undefined, chosen = np.isnan(columns.values) & (columns.negatives > 0), self.options.zero_division
+        return np.where(undefined, chosen or 0.0, columns.values), ZERO_DIVISION, undefined & (chosen is None)
 
 
 class RecallAtPrecision(_RankMetric):

@@ -127,11 +127,7 @@ def recipe(metric: Metric) -> dict[str, Any] | None:
     if _BUILT_IN.get(type(metric).__name__) is not type(metric):
         return None
     options = {name: value for name, value in metric._given().items() if name != "class_names"}
-    return {
-        "class": type(metric).__name__,
-        "options": options,
-        "tuned": metric._tuned and list(metric._tuned),
-    }
+    return {"class": type(metric).__name__, "options": options, "tuned": metric._tuned and list(metric._tuned)}
 
 
 def from_recipe(stored: Mapping[str, Any]) -> Metric:

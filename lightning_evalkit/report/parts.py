@@ -19,6 +19,8 @@ class Result:
     interval_method: str | None = None
     # How far the value can lie from the exact one, once scores were folded into histograms.
     error_bound: float | None = None
+    # False in a slice that lacks what the metric measures, such as positives for recall.
+    informative: bool = True
     # The class and options that rebuild a built-in metric, for comparing saved reports.
     recipe: dict[str, Any] | None = None
 

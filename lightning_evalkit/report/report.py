@@ -60,6 +60,8 @@ class Report(Mapping[str, Any]):
             raise ValueError("its per-class values do not match its class names")
 
     def __getitem__(self, name: str) -> Any:
+        if name == "confusion_matrix" and (matrix := self.confusion_matrix) is not None:
+            return matrix
         result = self._result(name)
         return result.per_class if result.value is None else result.value
 
@@ -101,23 +103,25 @@ class Report(Mapping[str, Any]):
             raise ValueError(f"{name!r} has no interval: {reason}.")
         return result.interval
 
-    def slice(self, group: str, value: str | int) -> Report:
-        """The same metrics on the samples whose `group` is `value`."""
+    def _slices_of(self, group: str) -> dict[str, Report]:
         if group not in self.slices:
             known = listed(self.slices) or "none: pass groups={'site': ...} with each batch"
             raise KeyError(f"The report has no group {group!r}. It has {known}.")
-        if str(value) not in self.slices[group]:
-            raise KeyError(f"No sample has {group} = {value!r}. Seen: {listed(self.slices[group], 20)}.")
-        return self.slices[group][str(value)]
+        return self.slices[group]
+
+    def slice(self, group: str, value: str | int) -> Report:
+        """The same metrics on the samples whose `group` is `value`."""
+        parts, key = self._slices_of(group), str(value.item() if hasattr(value, "item") else value)
+        if key not in parts:
+            raise KeyError(f"No counted sample has {group} = {value!r}. Seen: {listed(parts, 20)}.")
+        return parts[key]
 
     def worst_slice(self, group: str, name: str) -> tuple[str, float] | None:
         """The value of `group` where the metric is worst, and the metric there; None if nowhere defined."""
         values = {
             value: result.value
-            for value, part in self.slices[group].items()
-            if (result := part.results.get(name))
-            and result.value is not None
-            and not math.isnan(result.value)
+            for value, part in self._slices_of(group).items()
+            if (result := part.results.get(name)) and result.value is not None and result.informative
         }
         worst = min if self._result(name).higher_is_better else max
         return worst(values.items(), key=lambda item: item[1], default=None)
@@ -138,13 +142,9 @@ class Report(Mapping[str, Any]):
                 if result.per_class is not None:
                     rows += [
                         (name, label, group, value, number, math.nan, math.nan, size)
-                        for label, number, size in zip(
-                            part.class_names, result.per_class, part.support, strict=True
-                        )
+                        for label, number, size in zip(part.class_names, result.per_class, part.support, strict=True)
                     ]
-        return pandas.DataFrame(
-            rows, columns=["metric", "class", "group", "slice", "value", "low", "high", "support"]
-        )
+        return pandas.DataFrame(rows, columns=["metric", "class", "group", "slice", "value", "low", "high", "support"])
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write versioned JSON, atomically, to a local path or any fsspec URL."""

@@ -66,9 +66,7 @@ def load(kind: type[T], path: str | PathLike[str]) -> T:
     except (ValueError, RecursionError) as error:
         raise ValueError(damaged.replace("{}", f"it is not valid JSON ({error})")) from None
     if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
-        raise ValueError(
-            f"{fspath(path)} is not a lightning-evalkit report. Give a file written by report.save()."
-        )
+        raise ValueError(f"{fspath(path)} is not a lightning-evalkit report. Give a file written by report.save().")
     version = document.pop("version", None)
     if isinstance(version, int) and version > VERSION:
         raise ValueError(
@@ -86,9 +84,7 @@ def load(kind: type[T], path: str | PathLike[str]) -> T:
 def _encode(value: Any, packed: bool = False) -> Any:
     if dataclasses.is_dataclass(value):
         packed = isinstance(value, Predictions | Curve)
-        return {
-            field.name: _encode(getattr(value, field.name), packed) for field in dataclasses.fields(value)
-        }
+        return {field.name: _encode(getattr(value, field.name), packed) for field in dataclasses.fields(value)}
     if isinstance(value, np.ndarray):
         return _encode_array(value, packed)
     if isinstance(value, dict):

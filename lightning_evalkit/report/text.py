@@ -64,9 +64,7 @@ def report_text(report: Report) -> str:
     sections += [_slices(report, group) for group in report.slices]
     if report.mistakes:
         rows = [[str(m.id), m.true, m.predicted, number(m.confidence)] for m in report.mistakes[:5]]
-        sections.append(
-            "Most confident mistakes\n" + table([["id", "true", "predicted", "confidence"], *rows])
-        )
+        sections.append("Most confident mistakes\n" + table([["id", "true", "predicted", "confidence"], *rows]))
     for title, lines in (("Findings", report.findings), ("Notes", list(report.notes.values()))):
         if lines:
             sections.append("\n".join([title] + [f"- {printable(line)}" for line in lines]))
@@ -117,11 +115,6 @@ def _classes(report: Report) -> str:
 
 def _slices(report: Report, group: str) -> str:
     parts = report.slices[group]
-    metrics = [
-        n for n, r in report.results.items() if r.value is not None and any(n in p for p in parts.values())
-    ]
-    rows = [
-        [value, f"{part.num_samples:,}"] + [number(part.get(n)) for n in metrics]
-        for value, part in parts.items()
-    ]
+    metrics = [n for n, r in report.results.items() if r.value is not None and any(n in p for p in parts.values())]
+    rows = [[value, f"{part.num_samples:,}"] + [number(part.get(n)) for n in metrics] for value, part in parts.items()]
     return table([[group, "samples", *metrics], *rows])

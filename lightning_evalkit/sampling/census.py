@@ -7,9 +7,7 @@ from lightning_evalkit.messages import counted
 from lightning_evalkit.sampling.overlap import GIVE_IDS, examine
 from lightning_evalkit.sampling.share import Share
 
-STOPPED_EARLY = (
-    "limit_val_batches and its like, fast_dev_run, a resumed run or a CombinedLoader that ends early"
-)
+STOPPED_EARLY = "limit_val_batches and its like, fast_dev_run, a resumed run or a CombinedLoader that ends early"
 
 
 def judge(shares: Sequence[Share], distinct_ids: int | None, strict: bool) -> Verdict:

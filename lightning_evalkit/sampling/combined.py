@@ -26,9 +26,7 @@ class CombinedCoverage:
     def keep(
         self, rows: int, has_ids: bool, target: Any = None, batch: Any = None, preds: Any = None
     ) -> list[int] | None:
-        live = [
-            (part, own) for part, own in zip(self._parts, self._split(batch), strict=True) if own is not None
-        ]
+        live = [(part, own) for part, own in zip(self._parts, self._split(batch), strict=True) if own is not None]
         sizes = [part.next_size or len(next(tensors_in(own), ())) for part, own in live]
         # A loader that has started over gives nothing new.
         stale = [part.plan.batches is not None and part.position >= part.plan.batches for part, _ in live]
@@ -83,14 +81,10 @@ class CombinedCoverage:
                 "Samples could be counted twice: the CombinedLoader joins sharded loaders with loaders "
                 'that every rank reads in full. Use mode="sequential", or shard them all.'
             )
-        texts = [
-            f"Loader {i}: {text}" for i, verdict in enumerate(verdicts) for text in verdict.notes.values()
-        ]
+        texts = [f"Loader {i}: {text}" for i, verdict in enumerate(verdicts) for text in verdict.notes.values()]
         endless = any(share.batches is None for own in shares for share in own)
         if self._cycles and endless and distinct_ids is None:
-            texts.append(
-                "A loader of unknown length may have started over, and then its samples count again."
-            )
+            texts.append("A loader of unknown length may have started over, and then its samples count again.")
         notes = {"coverage": " ".join(texts)} if texts else {}
         return Verdict(ranks=verdicts[0].ranks, notes=notes, flattened=any(flattened))
 

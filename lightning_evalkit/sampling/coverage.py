@@ -95,9 +95,7 @@ class Coverage:
                 kept, samples = [*range(padding * each), *range((padding + 1) * each, rows)], samples - 1
             else:
                 kept, samples, cause = [], 0, UNMATCHED
-        self._tally = Tally(
-            old.batches + 1, old.samples + samples, old.rows + rows, flattened, has_ids, cause
-        )
+        self._tally = Tally(old.batches + 1, old.samples + samples, old.rows + rows, flattened, has_ids, cause)
         return kept
 
     def _in_sample_order(self, target: Any, batch: Any, samples: int, flattened: bool) -> bool:

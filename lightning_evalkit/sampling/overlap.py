@@ -133,9 +133,7 @@ def _streamed(shares: Shares) -> Finding:
     if len(shares) == 1:
         length = every[0].length
         surplus = length is not None and counts[0] > length
-        return Finding(
-            ranks, None, f"the dataset's len() is only {length:,}, so some may repeat" if surplus else None
-        )
+        return Finding(ranks, None, f"the dataset's len() is only {length:,}, so some may repeat" if surplus else None)
     if _same_samples(every):
         return Finding(ranks[:1], None, "every rank read the same samples, so only the first rank's count")
     if all(share.length == sum(counts) for share in every):
@@ -154,6 +152,4 @@ def _unrelated(every: list[Share]) -> bool:
     """The ranks differ in every tensor. A random transform changes some tensors, but hardly all."""
     wholes = [share.fingerprint[0] for share in every if any(share.fingerprint[:1])]
     columns = list(zip(*(share.fingerprint[1:] for share in every), strict=False))
-    return (
-        bool(columns) and all(len(set(column)) > 1 for column in columns) and len(set(wholes)) == len(wholes)
-    )
+    return bool(columns) and all(len(set(column)) > 1 for column in columns) and len(set(wholes)) == len(wholes)

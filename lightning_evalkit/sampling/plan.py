@@ -5,13 +5,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-from torch.utils.data import (
-    BatchSampler,
-    DistributedSampler,
-    IterableDataset,
-    RandomSampler,
-    SequentialSampler,
-)
+from torch.utils.data import BatchSampler, DistributedSampler, IterableDataset, RandomSampler, SequentialSampler
 
 from lightning_evalkit.sampling.replay import replays
 
@@ -120,9 +114,7 @@ def _replayed(batcher: Any, sampler: Any, dataset: Any) -> Plan:
     if all(other == first for other in passes):
         return plan
     same_sizes = all([len(batch) for batch in other] == sizes for other in passes)
-    return replace(
-        _unordered(plan, "the batches come in a random order"), sizes=sizes if same_sizes else None
-    )
+    return replace(_unordered(plan, "the batches come in a random order"), sizes=sizes if same_sizes else None)
 
 
 def _with_padding(plan: Plan, batches: list[list[int]], dealer: DistributedSampler, dataset: Any) -> Plan:

@@ -76,9 +76,7 @@ def is_flattened_by_sample(target: Tensor, batch: Any, samples: int) -> bool:
     by_step = target.reshape(len(target) // samples, samples, -1).transpose(0, 1).reshape(samples, -1)
     sources = [t.reshape(samples, -1) for t in tensors_in(batch) if len(t) == samples and t.numel()]
     one_row = len(target) == samples
-    return any(
-        _matches(by_sample, source) and (one_row or not _matches(by_step, source)) for source in sources
-    )
+    return any(_matches(by_sample, source) and (one_row or not _matches(by_step, source)) for source in sources)
 
 
 def labels(target: Tensor, batch: Any) -> list[Tensor]:
@@ -94,8 +92,7 @@ def is_reordered(target: Tensor, *sources: Tensor) -> bool:
     # Labels that were only renamed, as by `1 - y`, can have the same counts too.
     pairs = [list(zip(source.tolist(), target.tolist(), strict=True)) for source in sources]
     return any(
-        sorted(a for a, _ in own) == sorted(b for _, b in own) and len(set(own)) > len(dict(own))
-        for own in pairs
+        sorted(a for a, _ in own) == sorted(b for _, b in own) and len(set(own)) > len(dict(own)) for own in pairs
     )
 
 
@@ -104,9 +101,7 @@ def _matches(target: Tensor, source: Tensor) -> bool:
     if equal(target, source):
         return True
     # A language model's target is its source shifted by one, with or without a filler at the end.
-    return (
-        width > 1 and target.shape[1] in (width - 1, width) and equal(target[:, : width - 1], source[:, 1:])
-    )
+    return width > 1 and target.shape[1] in (width - 1, width) and equal(target[:, : width - 1], source[:, 1:])
 
 
 def equal(a: Tensor, b: Tensor) -> bool:

@@ -13,6 +13,7 @@ from lightning_evalkit import arrays
 from lightning_evalkit.batch.batch import Batch
 from lightning_evalkit.batch.buffer import Buffer
 from lightning_evalkit.batch.checks import Evidence, check
+from lightning_evalkit.batch.glimpse import Glimpse
 from lightning_evalkit.batch.layout import Layout
 from lightning_evalkit.batch.reader import Reader, Rows
 from lightning_evalkit.options import Analyses, Options
@@ -31,6 +32,7 @@ class Needs(Protocol):
 
     def specs(self, layout: Layout, sliced: bool = False) -> list[Spec]: ...
     def needs_rows(self, layout: Layout, nested: bool) -> bool: ...
+    def ranks_only(self) -> bool: ...
     def signature(self) -> dict[str, str]: ...
 
 
@@ -39,14 +41,15 @@ class Accumulator:
 
     def __init__(self, needs: Needs) -> None:
         self.needs = needs
-        self._reader = Reader(needs.options)
-        self.class_axis: int | None = None
+        self._reader = Reader(needs.options, needs.ranks_only())
         self.device: torch.device | None = None
         self.reset()
 
     def reset(self) -> None:
         self.layout: Layout | None = None
+        self.class_axis: int | None = None
         self.evidence = Evidence()
+        self.glimpse: Glimpse | None = None
         self.errors: list[str] = []
         self.banks: dict[SliceKey, Bank] = {}
         self.held: list[Batch] = []
@@ -64,13 +67,7 @@ class Accumulator:
         return vars(self)
 
     def update(
-        self,
-        preds: Any,
-        target: Any,
-        weights: Any = None,
-        ids: Any = None,
-        groups: Any = None,
-        keep: Any = None,
+        self, preds: Any, target: Any, weights: Any = None, ids: Any = None, groups: Any = None, keep: Any = None
     ) -> None:
         if torch.compiler.is_compiling():
             torch.compiler.disable(self.update)(preds, target, weights, ids, groups, keep)
@@ -91,6 +88,10 @@ class Accumulator:
         elif self._buffer is None or not self._buffer.add(rows):
             self._buffer = Buffer(rows)
             self._buffer.add(rows)
+
+    def refuse(self, text: str) -> None:
+        """Record an error for the sync to raise on all ranks together."""
+        self.errors.append(text)
 
     def replay(self, batch: Batch, layout: Layout) -> None:
         """Add samples that were checked before."""
@@ -127,7 +128,9 @@ class Accumulator:
     def _digest(self, rows: Rows) -> None:
         try:
             with np.errstate(all="ignore"):
-                self._store(check(rows, self.evidence), rows.form.layout)
+                batch, layout = check(rows, self.evidence), rows.form.layout
+                self.glimpse = self.glimpse or Glimpse.of(batch, layout)
+                self._store(batch, layout)
         except BaseException as error:
             # Some states have the block and others do not, so no number can be trusted until a reset.
             self.errors.append(f"A batch could not be added to the metrics: {type(error).__name__}: {error}")
@@ -169,14 +172,14 @@ class Accumulator:
         self.flush()
         self.device = device
         self.evidence = self.evidence.to(device)
+        if self.glimpse is not None:
+            self.glimpse = Glimpse(*(None if sums is None else arrays.to_device(sums, device) for sums in self.glimpse))
         self.held = [batch.to(device) for batch in self.held]
         for bank in self.banks.values():
             bank.move(device)
 
 
-def deposit(
-    banks: dict[SliceKey, Bank], batch: Batch, layout: Layout, needs: Needs, kinds: tuple[str, ...]
-) -> None:
+def deposit(banks: dict[SliceKey, Bank], batch: Batch, layout: Layout, needs: Needs, kinds: tuple[str, ...]) -> None:
     for key, part in slices.split(batch.to(arrays.CPU) if batch.groups else batch):
         if key not in banks:
             banks[key] = Bank(layout, needs.specs(layout, sliced=key is not None))

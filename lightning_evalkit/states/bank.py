@@ -56,11 +56,7 @@ class Bank:
     def total(self, index: int, kind: str) -> np.ndarray:
         """On the host. It can be the live total, so it must be neither changed nor kept."""
         total, tally = self._totals.get(self._key(index, kind)), self.tallies[index]
-        return (
-            np.zeros(tally.shape(self.layout), tally.dtype(self.layout))
-            if total is None
-            else arrays.to_host(total)
-        )
+        return np.zeros(tally.shape(self.layout), tally.dtype(self.layout)) if total is None else arrays.to_host(total)
 
     def fork(self, totals_too: bool) -> Bank:
         twin = copy.copy(self)

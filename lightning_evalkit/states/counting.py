@@ -14,9 +14,7 @@ _TILE = 2**18
 _TITLE = "Ranking scores"
 
 
-def count_sorted(
-    keys: np.ndarray, weights: np.ndarray | None, thresholds: np.ndarray, into: np.ndarray
-) -> None:
+def count_sorted(keys: np.ndarray, weights: np.ndarray | None, thresholds: np.ndarray, into: np.ndarray) -> None:
     """Adds to `into`, `[2, thresholds]`, the weight of sorted keys at or above each threshold, and above it."""
     if not len(keys):
         return
@@ -62,9 +60,7 @@ def count_runs(runs: Sequence[Run], thresholds: np.ndarray, bounds: list[int], i
 def _count_sorted_rows(tile: np.ndarray, thresholds: np.ndarray, sizes: np.ndarray, into: np.ndarray) -> None:
     """`count_sorted` for each row of a tile, in few calls: threads contend for the GIL after each."""
     row, parts = np.repeat(np.arange(len(tile)), sizes), spans(np.append(0, np.cumsum(sizes)))
-    left = np.concatenate(
-        [keys.searchsorted(thresholds[part]) for keys, part in zip(tile, parts, strict=True)]
-    )
+    left = np.concatenate([keys.searchsorted(thresholds[part]) for keys, part in zip(tile, parts, strict=True)])
     right = left.copy()
     tied = np.flatnonzero(tile.take(row * tile.shape[1] + np.minimum(left, tile.shape[1] - 1)) == thresholds)
     for index in set(row[tied].tolist()):

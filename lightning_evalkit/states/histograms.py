@@ -33,7 +33,7 @@ def cell_edges(keys: np.ndarray, dropped_bits: int | np.ndarray) -> np.ndarray:
     """The lower edge of each key's cell."""
     values = np.add(keys, 0.0, dtype=float)  # -0.0 becomes 0.0
     codes = _reordered(values.view(np.int64))
-    codes &= np.int64(-1) << dropped_bits
+    codes &= np.left_shift(-1, np.asarray(dropped_bits, np.int64), dtype=np.int64)
     return np.where(np.isfinite(values), _reordered(codes).view(float), values)
 
 
@@ -56,16 +56,12 @@ class Histogram:
     weights: np.ndarray = field(default_factory=lambda: np.empty((2, 0)))
     dropped_bits: int = 0
 
-    def plus(
-        self, keys: np.ndarray, weights: np.ndarray | None, positive: bool, most_cells: int
-    ) -> Histogram:
+    def plus(self, keys: np.ndarray, weights: np.ndarray | None, positive: bool, most_cells: int) -> Histogram:
         keys, weights = sort_keys(keys, weights)
         edges, amounts, _ = sum_equal(cell_edges(keys, self.dropped_bits), weights)
         sides = np.zeros((2, len(edges)))
         sides[int(positive)] = amounts
-        edges, joined, _ = sum_equal(
-            *sort_keys(np.append(self.edges, edges), np.hstack([self.weights, sides]))
-        )
+        edges, joined, _ = sum_equal(*sort_keys(np.append(self.edges, edges), np.hstack([self.weights, sides])))
         bits = self.dropped_bits
         if len(edges) > most_cells:
             codes = _reordered(edges.view(np.int64)).view(np.uint64)
@@ -79,9 +75,7 @@ class Histogram:
 def fold(histograms: Sequence[Histogram] | None, runs: Sequence[Run], width: int) -> list[Histogram]:
     """New histograms that hold the runs' keys too."""
     most_cells = cells_per_class(width)
-    batches = [
-        (group, Positives.join([run.positives for run in group]).by_class(width)) for group in _grouped(runs)
-    ]
+    batches = [(group, Positives.join([run.positives for run in group]).by_class(width)) for group in _grouped(runs)]
 
     def fold_class(index: int) -> Histogram:
         histogram = histograms[index] if histograms else Histogram()

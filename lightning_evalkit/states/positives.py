@@ -42,16 +42,11 @@ class Thresholds(NamedTuple):
 
     def including(self, extra: np.ndarray) -> Thresholds:
         """With these distinct, ascending keys in every class, whether or not a positive has them."""
-        places = (
-            np.stack([self.keys[span].searchsorted(extra) for span in spans(self.bounds)])
-            + self.bounds[:-1, None]
-        )
+        places = np.stack([self.keys[span].searchsorted(extra) for span in spans(self.bounds)]) + self.bounds[:-1, None]
         new = places >= self.bounds[1:, None]
         new[~new] = self.keys[places[~new]] != np.broadcast_to(extra, new.shape)[~new]
         keys = np.insert(self.keys, places[new], np.broadcast_to(extra, new.shape)[new])
-        return Thresholds(
-            keys, np.insert(self.hits, places[new], 0), self.bounds + np.append(0, np.cumsum(new.sum(1)))
-        )
+        return Thresholds(keys, np.insert(self.hits, places[new], 0), self.bounds + np.append(0, np.cumsum(new.sum(1))))
 
 
 @dataclass(frozen=True, eq=False)

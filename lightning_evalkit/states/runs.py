@@ -43,9 +43,7 @@ class Run:
     def balanced(self, support: np.ndarray) -> Run:
         """Multiclass rows, weighted so that every class weighs the same."""
         per_class = np.divide(1, support, out=np.zeros(len(support)), where=support > 0)
-        return replace(
-            self, weights=per_class[self.positives.classes] * (1 if self.weights is None else self.weights)
-        )
+        return replace(self, weights=per_class[self.positives.classes] * (1 if self.weights is None else self.weights))
 
 
 class Arena:
@@ -88,9 +86,7 @@ def make_run(batch: Batch, layout: Layout, kind: str, arena: Arena) -> Run:
     cells, flat = at_rows if layout.width == 1 else classes * rows_count + at_rows, negatives.reshape(-1)
     weights = None if batch.weights is None else batch.weights.astype(float)
     positives = Positives(
-        flat[cells],
-        classes.astype(np.min_scalar_type(layout.width)),
-        None if weights is None else weights[at_rows],
+        flat[cells], classes.astype(np.min_scalar_type(layout.width)), None if weights is None else weights[at_rows]
     )
     flat[cells] = np.nan
     if batch.valid is not None:

@@ -27,9 +27,7 @@ def check_slice_count(values: Mapping[str, AbstractSet[str]]) -> None:
 
 def in_order(values: AbstractSet[str]) -> list[str]:
     """Numbers by size, then words."""
-    return sorted(
-        values, key=lambda text: (0, int(text), text) if text.removeprefix("-").isdecimal() else (1, 0, text)
-    )
+    return sorted(values, key=lambda text: (0, int(text), text) if text.removeprefix("-").isdecimal() else (1, 0, text))
 
 
 def split(batch: Batch) -> Iterator[tuple[SliceKey, Batch]]:
@@ -37,5 +35,6 @@ def split(batch: Batch) -> Iterator[tuple[SliceKey, Batch]]:
     yield None, batch
     for name, keys in batch.groups.items():
         values, which = np.unique(keys, return_inverse=True)
+        check_slice_count({name: set(values.tolist())})
         for index, value in enumerate(values.tolist()):
             yield (name, str(value)), batch.take(np.flatnonzero(which == index))

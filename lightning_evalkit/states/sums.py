@@ -54,9 +54,7 @@ class RowSum(_Sum):
         if values.shape == target.shape[:1]:
             weights = weights.reshape(len(target), -1).amax(1)
         elif values.shape != target.shape:
-            raise ValueError(
-                f"it gave shape {tuple(values.shape)} for {len(target)} rows; give one value a row"
-            )
+            raise ValueError(f"it gave shape {tuple(values.shape)} for {len(target)} rows; give one value a row")
         sums = torch.stack([torch.where(weights > 0, values * weights, 0).sum(), weights.sum()])
         total += arrays.beside(sums.detach(), total)
 

@@ -35,17 +35,13 @@ class Offer:
             used = histogram.weights[1] > 0
             classes = np.full(used.sum(), index, np.min_scalar_type(len(scores.histograms)))
             parts.append(Positives(histogram.edges[used], classes, histogram.weights[1, used]))
-        return cls(
-            Positives.join(parts), "f8", np.array([h.dropped_bits for h in scores.histograms], np.uint8)
-        )
+        return cls(Positives.join(parts), "f8", np.array([h.dropped_bits for h in scores.histograms], np.uint8))
 
 
 class TableBuilder:
     """Builds one view's tables. `counts` is filled by `count`, summed over ranks, and read by `tables`."""
 
-    def __init__(
-        self, view: str, offers: Sequence[Offer], scores: Scores, grid: np.ndarray | None, cells: int
-    ) -> None:
+    def __init__(self, view: str, offers: Sequence[Offer], scores: Scores, grid: np.ndarray | None, cells: int) -> None:
         """`grid` holds keys to add as thresholds, and `cells` bounds the number of scores on all ranks."""
         self._view, self._scores = view, scores
         width = 1 if view == "pooled" else scores.layout.width
@@ -82,10 +78,7 @@ class TableBuilder:
 
     def tables(self, counts: np.ndarray) -> list[RankTable]:
         keys, hits, bounds = self._thresholds
-        positives, negatives = (
-            np.add.reduceat(hits, bounds[:-1]).astype(float),
-            counts[0, bounds[:-1]].astype(float),
-        )
+        positives, negatives = (np.add.reduceat(hits, bounds[:-1]).astype(float), counts[0, bounds[:-1]].astype(float))
         return [
             RankTable(
                 keys[span][::-1],
@@ -94,9 +87,7 @@ class TableBuilder:
                 fp_above=counts[1, span][::-1],
                 positives=positives[index],
                 negatives=negatives[index],
-                grid=None
-                if self._grid is None
-                else span.stop - span.start - 1 - keys[span].searchsorted(self._grid),
+                grid=None if self._grid is None else span.stop - span.start - 1 - keys[span].searchsorted(self._grid),
                 dropped_bits=None if self._bits is None else self._bits[index],
             )
             for index, span in enumerate(self._spans)

@@ -55,10 +55,10 @@ def fired(batch: Batch, cuts: Cuts | None, kind: str) -> Array:
 
 @dataclass(frozen=True)
 class Sizes(Tally):
-    """Samples, and rows that are not ignored."""
+    """Samples, rows that are not ignored, and those of them that have any weight."""
 
     def shape(self, layout: Layout) -> tuple[int, ...]:
-        return (2,)
+        return (3,)
 
     def depends_on_kind(self, layout: Layout) -> bool:
         return False
@@ -69,12 +69,15 @@ class Sizes(Tally):
     def add(self, total: Array, batch: Batch, layout: Layout, kind: str) -> None:
         rows = len(batch.target)
         total[:1] += batch.num_samples
-        total[1:] += rows if batch.valid is None else batch.valid.reshape(rows, -1).any(1).sum()
+        counted = None if batch.valid is None else batch.valid.reshape(rows, -1).any(1)
+        weighty = counted if batch.weights is None else (batch.weights > 0) & (True if counted is None else counted)
+        for index, mask in ((1, counted), (2, weighty)):
+            total[index : index + 1] += rows if mask is None else mask.sum()
 
 
 @dataclass(frozen=True)
 class ClassCounts(Tally):
-    """For each class: hits, predictions, targets, and either occurrences (multiclass) or counted rows."""
+    """For each class: hits, predictions, targets, and either occurrences (multiclass) or negatives."""
 
     cuts: Cuts | None = None
 
@@ -89,12 +92,9 @@ class ClassCounts(Tally):
         if layout.task == "multiclass":
             self._add_classes(total, batch, positive)
             return
-        for index, mask in enumerate((positive & batch.target, positive, batch.target)):
+        negative = ~batch.target if batch.valid is None else batch.valid & ~batch.target
+        for index, mask in enumerate((positive & batch.target, positive, batch.target, negative)):
             total[index] += arrays.column_sums(mask, batch.weights)
-        if batch.valid is not None:
-            total[3] += arrays.column_sums(batch.valid, batch.weights)
-        else:
-            total[3] += len(positive) if batch.weights is None else batch.weights.sum()
 
     @staticmethod
     def _add_classes(total: Array, batch: Batch, predicted: Array) -> None:
@@ -111,7 +111,7 @@ class ClassCounts(Tally):
         if layout.task == "multiclass":
             occurs = last > 0 if layout.weighted else None
             return Counts.from_margins(tp, predicted, support, support.sum(-1, keepdims=True), occurs)
-        counts = Counts.from_margins(tp, predicted, support, last)
+        counts = Counts.from_margins(tp, predicted, support, support + last)
         return counts.as_binary() if layout.task == "binary" else counts
 
 
@@ -142,9 +142,7 @@ class ConfusionCounts(Tally):
         return (layout.num_classes, layout.num_classes)
 
     def add(self, total: Array, batch: Batch, layout: Layout, kind: str) -> None:
-        arrays.add_at(
-            total.reshape(-1), batch.target * layout.num_classes + batch.predicted, batch.row_weights()
-        )
+        arrays.add_at(total.reshape(-1), batch.target * layout.num_classes + batch.predicted, batch.row_weights())
 
 
 @dataclass(frozen=True)
@@ -159,9 +157,7 @@ class WholeSamples(Tally):
     def add(self, total: Array, batch: Batch, layout: Layout, kind: str) -> None:
         predicted = ClassCounts(self.cuts).predictions(batch, layout, kind)
         valid = batch.target == batch.target if batch.valid is None else batch.valid
-        wrong, counted = (
-            mask.reshape(len(mask), -1).any(1) for mask in ((predicted != batch.target) & valid, valid)
-        )
+        wrong, counted = (mask.reshape(len(mask), -1).any(1) for mask in ((predicted != batch.target) & valid, valid))
         weights = counted if batch.weights is None else counted * batch.weights
         if batch.sample_rows is not None:
             sample = arrays.beside(batch.sample_of_row(), wrong)

@@ -37,9 +37,7 @@ def tables(report: Report, most: int) -> Iterator[Table]:
         _classes(report, most),
         _confusions(report, most),
         *(_slices(report, group) for group in report.slices),
-        Table(
-            "mistake_table", "Most confident mistakes", ["id", "true", "predicted", "confidence"], mistakes
-        ),
+        Table("mistake_table", "Most confident mistakes", ["id", "true", "predicted", "confidence"], mistakes),
         Table("finding_table", "Findings and notes", ["kind", "text"], remarks),
     ]
     return (table for table in every if table.rows)
@@ -103,9 +101,7 @@ def _classes(report: Report, most: int) -> Table:
     values = zip(shown, *(column[shown].tolist() for _, column in columns), strict=True)
     rows = [[report.class_names[index], *rest] for index, *rest in values]
     kind = "label" if report.task == "multilabel" else "class"
-    return Table(
-        "class_table", f"By {kind}{scope(report, shown, most)}", [kind, *(n for n, _ in columns)], rows
-    )
+    return Table("class_table", f"By {kind}{scope(report, shown, most)}", [kind, *(n for n, _ in columns)], rows)
 
 
 def _confusions(report: Report, most: int) -> Table:

@@ -69,11 +69,7 @@ def _encoded(publication: Publication, prefix: str) -> tuple[bytes, list[Excepti
 def _records(publication: Publication) -> Iterator[Summary.Value]:
     for position, entry in enumerate(publication.entries):
         yield from summaries(
-            entry.report,
-            stage=publication.stage,
-            loader=entry.loader,
-            epoch=publication.epoch,
-            position=position,
+            entry.report, stage=publication.stage, loader=entry.loader, epoch=publication.epoch, position=position
         ).value
 
 

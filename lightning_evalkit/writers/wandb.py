@@ -18,10 +18,7 @@ _LONGEST_KEY = 70
 
 
 def write_wandb(logger: Any, publication: Publication) -> None:
-    media = {
-        f"{key}/{table.name}": _table(table.columns, table.rows)
-        for key, table in publication.tables(MOST_ROWS)
-    }
+    media = {f"{key}/{table.name}": _table(table.columns, table.rows) for key, table in publication.tables(MOST_ROWS)}
     for entry in publication.entries:
         media.update((f"{entry.key}/{name}", chart) for name, chart in _charts(entry.report, entry.key))
     # Through the logger, which adds its prefix and the step.

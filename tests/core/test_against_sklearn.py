@@ -162,16 +162,13 @@ def test_curves_hold_exact_counts(task, size):
         assert at.tolist() == [(scores[side] >= threshold).sum() for threshold in curve.thresholds]
         assert above.tolist() == [(scores[side] > threshold).sum() for threshold in curve.thresholds]
     assert curve.on_grid()[0].tolist() == [(scores[positive] >= step / 100).sum() for step in range(101)]
-    assert sk.auc(*curve.roc()) == pytest.approx(
-        report.per_class("auroc")[name], abs=1e-12 if size < 100 else 1e-4
-    )
+    assert sk.auc(*curve.roc()) == pytest.approx(report.per_class("auroc")[name], abs=1e-12 if size < 100 else 1e-4)
 
 
 @pytest.mark.parametrize("task", TASKS)
 def test_curve_thresholds_are_probabilities_also_for_logits(task):
     tables = [
-        feed(Evaluator(), make_data(task, logits=logits, signal=8)).compute().curves["1"]
-        for logits in (True, False)
+        feed(Evaluator(), make_data(task, logits=logits, signal=8)).compute().curves["1"] for logits in (True, False)
     ]
     assert_exact(*(curve.thresholds[curve.thresholds > 0] for curve in tables))
     assert_exact(*(curve.on_grid() for curve in tables))

@@ -101,3 +101,16 @@ def test_the_shell_command(tmp_path, capsys):
     assert capsys.readouterr().out.strip() == str(compare(*reports)) == str(compare(*map(Report.load, paths)))
     assert main(["show", str(tmp_path / "missing.json")]) == 1
     assert "missing.json" in capsys.readouterr().err
+
+
+def test_a_name_means_what_it_means_in_the_reports():
+    a, b = (saved(data, average="weighted") for data in two_models("multiclass"))
+    result = compare(a, b, ["f1", "mcc"])
+    assert (list(result), result["f1"].a, result["f1"].b) == (["f1", "mcc"], a["f1"], b["f1"])
+
+
+@pytest.mark.filterwarnings("ignore::lightning_evalkit.EvalWarning")
+def test_one_sample_proves_nothing():
+    data = make_data("binary")[1:2]
+    a, b = (saved(replace(data, preds=np.array([score])), metrics=["f1"]) for score in (0.1, 0.9))
+    assert np.isnan(compare(a, b)["f1"].p_value)

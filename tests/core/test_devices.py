@@ -17,11 +17,7 @@ def state_devices(owner):
     found, seen, queue = set(), set(), [owner]
     while queue:
         item = queue.pop()
-        if (
-            id(item) in seen
-            or isinstance(item, type)
-            or (callable(item) and not isinstance(item, torch.nn.Module))
-        ):
+        if id(item) in seen or isinstance(item, type) or (callable(item) and not isinstance(item, torch.nn.Module)):
             continue
         seen.add(id(item))
         if isinstance(item, torch.Tensor):
@@ -40,17 +36,13 @@ def update_everything(task, device, extras):
     threshold = [0.2, 0.4, 0.6, 0.8] if task == "multilabel" else None
     evaluator = Evaluator(metrics, ignore_index=-1, threshold=threshold, num_labels=threshold and 4)
     ids = torch.arange(len(target), device=device)
-    more = {"plain": {}, "weights": {"weights": weights}, "ids": {"ids": ids, "groups": {"half": ids % 2}}}[
-        extras
-    ]
+    more = {"plain": {}, "weights": {"weights": weights}, "ids": {"ids": ids, "groups": {"half": ids % 2}}}[extras]
 
     def updates():
         evaluator.update(preds.bfloat16(), target, **more)
         evaluator.update(preds.float(), target.float(), **more)
         if extras == "plain":
-            evaluator.update(
-                preds.unflatten(0, (20, 10)), target.unflatten(0, (20, 10))
-            ) if task != "binary" else None
+            evaluator.update(preds.unflatten(0, (20, 10)), target.unflatten(0, (20, 10))) if task != "binary" else None
         evaluator._evaluation.flush()
         return evaluator
 

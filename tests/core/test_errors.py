@@ -41,6 +41,10 @@ def test_bad_values_are_counted(either_path, preds, target, options, message):
 
 
 def test_bad_weights(either_path):
+    evaluator = Evaluator()
+    evaluator.update(t([0.1, 0.9]), t([0, 1]), t([0, 0]))
+    with pytest.raises(ValueError, match="every weight is 0"):
+        evaluator.compute()
     with pytest.raises(ValueError, match="weights has 3 bad values"):
         Accuracy()(t([0.1, 0.2, 0.3, 0.4]), t([0, 1, 0, 1]), t([-1, nan, inf, 0]))
 
@@ -104,7 +108,9 @@ def test_bad_options_are_refused_at_once(options, message):
 
 def test_auroc_of_labels():
     with pytest.raises(ValueError, match="labels, not scores"):
-        AUROC().update(t([0, 1]), t([0, 1]))
+        AUROC()(t([0, 1]), t([0, 1]))
+    with pytest.raises(ValueError, match="labels, not scores"):
+        AUROC(num_classes=3).update(t([0, 2]), t([0, 1]))
 
 
 @pytest.mark.parametrize(

@@ -113,9 +113,7 @@ def test_slices_and_intervals_past_the_limit():
     report = folded(evaluator)
     part = report.slice("site", 1)
     assert_exact(part["f1"], expected("f1", data[site == 1]))
-    assert (
-        abs(part["auroc"] - expected("auroc", data[site == 1])) <= part.results["auroc"].error_bound + 1e-12
-    )
+    assert abs(part["auroc"] - expected("auroc", data[site == 1])) <= part.results["auroc"].error_bound + 1e-12
     assert report.interval("f1")[0] < report["f1"]
     with pytest.raises(ValueError, match="Raise max_score_bytes"):
         report.interval("auroc")

@@ -61,10 +61,8 @@ def test_logits_are_recognised_from_the_whole_epoch(any_block):
 
 @pytest.mark.parametrize(("task", "columns"), [("multiclass", 3), ("binary", 2)])
 def test_columns_that_look_like_probabilities_at_first(any_block, task, columns):
-    logits, target = (
-        torch.rand(40, columns, generator=torch.manual_seed(0)).double(),
-        torch.arange(40) % columns,
-    )
+    logits, target = (torch.rand(40, columns, generator=torch.manual_seed(0)).double(), torch.arange(40) % columns)
+    logits /= logits.sum(1, keepdim=True)
     logits[-1, 0] = 3
     evaluator = Evaluator(["auroc", "log_loss"], task=task)
     assert value(evaluator, logits[:20], target[:20]).scores == "probabilities"
@@ -173,16 +171,7 @@ def test_no_graph_is_kept():
 
 @pytest.mark.parametrize(
     "dtype",
-    [
-        torch.bool,
-        torch.uint8,
-        torch.int8,
-        torch.int16,
-        torch.uint16,
-        torch.int32,
-        torch.bfloat16,
-        torch.float64,
-    ],
+    [torch.bool, torch.uint8, torch.int8, torch.int16, torch.uint16, torch.int32, torch.bfloat16, torch.float64],
 )
 def test_targets_of_any_type(dtype):
     assert value(Accuracy(), [0.9, 0.1, 0.2, 0.8], t([1, 0, 1, 1]).to(dtype)) == 0.75
@@ -191,9 +180,10 @@ def test_targets_of_any_type(dtype):
 
 def test_narrow_targets_neither_wrap_nor_overflow():
     labels = t([255, 200], dtype=torch.uint8)
-    assert value(ConfusionMatrix(num_classes=256, ignore_index=-1), labels, labels).diagonal()[
-        [200, 255]
-    ].tolist() == [1, 1]
+    assert value(ConfusionMatrix(num_classes=256, ignore_index=-1), labels, labels).diagonal()[[200, 255]].tolist() == [
+        1,
+        1,
+    ]
     with pytest.raises(ValueError, match="1 bad value"):
         value(Accuracy(num_classes=300), t([1, 1]), t([1, -1], dtype=torch.int8))
 
@@ -294,3 +284,49 @@ def test_modules_inherit_what_they_leave_out():
     assert_exact(report["own"], expected("f1", data, "macro", 0.6))
     assert_exact(report["accuracy"], expected("accuracy", data, threshold=0.4))
     assert list(feed(Evaluator(["f1", F1Score(average="micro")]), data).compute()) == ["f1", "f1_micro"]
+
+
+def test_one_hot_targets_are_never_scored_column_by_column():
+    data = make_data("multiclass")
+    hot = torch.eye(4, dtype=torch.long)[data.target]
+    with pytest.raises(ValueError, match=r"one-hot.*argmax"):
+        value(Accuracy("multiclass", num_classes=4), hot.roll(1, 0), hot)
+    pairs = torch.eye(2)[data.target % 2]
+    with pytest.raises(ValueError, match=r"one-hot.*argmax"):
+        value(F1Score("binary"), pairs * 0.8 + 0.1, pairs)
+    metric = Accuracy()
+    metric.update(t(data.probabilities), hot)
+    one_warning(metric, "task='multilabel'")
+    assert value(Accuracy("multilabel"), hot, hot) == 1
+    tokens = t(data.target).reshape(-1, 4)
+    assert value(Accuracy(num_classes=4), tokens, tokens) == 1
+
+
+def test_probabilities_that_do_not_sum_to_1():
+    logits, target, _ = make_data("multiclass").tensors()
+    metric = LogLoss()
+    metric.update(logits.sigmoid(), target)
+    one_warning(metric, "do not sum to 1")
+    assert value(AUROC(), logits.sigmoid(), target) > 0.5 < value(LogLoss(), logits.softmax(1).bfloat16(), target)
+
+
+def test_a_ranking_metric_takes_whole_numbers_for_scores():
+    assert value(AUROC(), [20, 21, 22, 23], [0, 0, 1, 1]) == 1
+
+
+def test_a_label_that_is_always_ignored_is_no_part_of_the_average():
+    for metric in (F1Score(ignore_index=-1), AveragePrecision(ignore_index=-1)):
+        assert value(metric, [[0.9, 0.9], [0.1, 0.1]], [[1, -1], [0, -1]]) == 1
+
+
+def test_rounded_sums_of_weights_make_no_true_negatives():
+    evaluator = Evaluator(["specificity"], average=None, zero_division=math.nan, task="multilabel")
+    evaluator.update(
+        torch.ones(40_000, 2), t([1, 0]).expand(40_000, 2), torch.full((40_000,), 0.1, dtype=torch.float64)
+    )
+    np.testing.assert_equal(evaluator.compute()["specificity"], [math.nan, 0])
+
+
+def test_the_report_uses_the_threshold_of_its_count_metrics():
+    report = value(Evaluator([F1Score(threshold=0.3), "auroc"]), [0.4, 0.35, 0.1, 0.2], [1, 1, 0, 0])
+    assert (report.threshold, report.findings, report["confusion_matrix"].trace()) == (0.3, [], 4)

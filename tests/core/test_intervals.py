@@ -23,9 +23,7 @@ def test_proportions_get_wilsons_interval(level):
     shares = [(tp + tn, len(data)), (tp, tp + fp), (tp, tp + fn), (tn, tn + fp), (tp + tn, len(data))]
     for name, share in zip(names, shares, strict=True):
         assert report.results[name].interval_method == "wilson"
-        assert_exact(
-            report.interval(name), proportion_confint(*share, alpha=1 - level, method="wilson"), name
-        )
+        assert_exact(report.interval(name), proportion_confint(*share, alpha=1 - level, method="wilson"), name)
 
 
 def test_a_perfect_accuracy_still_has_room_below():
@@ -77,9 +75,7 @@ def test_coverage_is_near_the_level():
     studies = [population[start : start + 250] for start in range(0, 50_000, 250)]
     reports = [feed(Evaluator(list(truth), intervals=0.95), study, 250).compute() for study in studies]
     for name, value in truth.items():
-        covered = np.mean(
-            [report.interval(name)[0] <= value <= report.interval(name)[1] for report in reports]
-        )
+        covered = np.mean([report.interval(name)[0] <= value <= report.interval(name)[1] for report in reports])
         assert 0.91 <= covered <= 0.985, name
 
 
@@ -87,9 +83,7 @@ def test_coverage_is_near_the_level():
 def test_intervals_depend_on_the_seed_but_not_on_order_or_batches(task):
     data, names = make_data(task, size=1200), ["f1", "average_precision", "log_loss"]
     first = feed(Evaluator(names, intervals=0.95), data, 100).compute()
-    again = feed(
-        Evaluator(names, intervals=0.95), data[np.random.default_rng(0).permutation(1200)], 77
-    ).compute()
+    again = feed(Evaluator(names, intervals=0.95), data[np.random.default_rng(0).permutation(1200)], 77).compute()
     other = feed(Evaluator(names, intervals=0.95, seed=1), data, 100).compute()
     for name in names:
         assert_exact(first.interval(name), again.interval(name), name)
@@ -112,9 +106,7 @@ def test_count_metrics_of_a_large_vocabulary():
     target = rng.integers(5000, size=3000)
     evaluator = Evaluator(["f1", "kappa"], num_classes=5000, intervals=0.95)
     evaluator.update(np.where(rng.random(3000) < 0.7, target, 0), target)
-    assert width(evaluator.compute().interval("kappa")) == pytest.approx(
-        2 * 1.96 * (0.21 / 3000) ** 0.5, rel=0.15
-    )
+    assert width(evaluator.compute().interval("kappa")) == pytest.approx(2 * 1.96 * (0.21 / 3000) ** 0.5, rel=0.15)
 
 
 @pytest.mark.parametrize(
@@ -133,3 +125,15 @@ def test_a_missing_interval_says_why(options, target, name, reason):
     evaluator.update([0.2, 0.7, 0.4], target)
     with pytest.raises(ValueError, match=reason):
         evaluator.compute().interval(name)
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass"])
+def test_a_flawless_result_on_few_samples_is_not_certain(task):
+    target = np.arange(12) % (2 if task == "binary" else 3)
+    evaluator = Evaluator(intervals=0.95)
+    evaluator.update(target * 0.8 + 0.1 if task == "binary" else np.eye(3)[target], target)
+    report = evaluator.compute()
+    for name in ("f1", "auroc"):
+        assert report.interval(name) == pytest.approx(
+            proportion_confint(*[6 if task == "binary" else 12] * 2, method="wilson")
+        )

@@ -120,10 +120,7 @@ def test_at_many_classes_the_table_shows_the_weakest():
     evaluator.update(np.where(target == 777, 5, target), target)
     lines = str(evaluator.compute()).splitlines()
     assert len(lines) < 50
-    assert [line.split()[0] for line in lines[lines.index("The 30 weakest of 1,000 classes") + 2 :][:2]] == [
-        "777",
-        "5",
-    ]
+    assert [line.split()[0] for line in lines[lines.index("The 30 weakest of 1,000 classes") + 2 :][:2]] == ["777", "5"]
 
 
 def test_to_pandas():
@@ -137,10 +134,7 @@ def test_to_pandas():
 
 
 def test_conditions_show_the_drop_in_each_metrics_direction():
-    names, data = (
-        ["f1", "log_loss"],
-        {"clean": make_data("binary", signal=3), "noisy": make_data("binary", signal=1)},
-    )
+    names, data = (["f1", "log_loss"], {"clean": make_data("binary", signal=3), "noisy": make_data("binary", signal=1)})
     conditions = Conditions({name: feed(Evaluator(names), part).compute() for name, part in data.items()})
     for name in names:
         drop = abs(expected(name, data["clean"]) - expected(name, data["noisy"]))

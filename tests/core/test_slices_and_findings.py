@@ -104,3 +104,16 @@ def test_the_most_confident_mistakes(task):
             str(data.target[worst[0]]),
             str(data.predicted()[worst[0]]),
         )
+
+
+def test_a_slice_without_positives_is_not_the_worst():
+    evaluator = Evaluator(["f1", "auroc", "average_precision", "accuracy"], ignore_index=-1)
+    evaluator.update([0.9, 0.2, 0.9, 0.1, 0.1, 0.1, 0.5], [1, 1, 0, 0, 0, 0, -1], groups={"site": list("AAABBBC")})
+    report = evaluator.compute()
+    assert list(report.slices["site"]) == ["A", "B"] and "'site = B'" in report.notes["slices"]
+    assert [report.worst_slice("site", name)[0] for name in report] == ["A"] * 4
+
+
+def test_an_id_that_stands_for_several_samples_gets_a_warning():
+    assert "2 of 4 samples" in report_of([0.9, 0.1, 0.1, 0.1], [1, 1, 1, 0], ids=["a", "a", "a", "b"]).notes["ids"]
+    assert "ids" not in report_of([0.9, 0.9001, 0.1], [1, 1, 0], ids=["a", "a", "b"]).notes

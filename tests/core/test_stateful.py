@@ -39,9 +39,7 @@ def compute_together(evaluations):
     board, barrier = [None] * len(evaluations), threading.Barrier(len(evaluations))
     with ThreadPoolExecutor(len(board)) as pool:
         return list(
-            pool.map(
-                lambda rank: evaluations[rank].compute(ThreadRanks(rank, board, barrier)), range(len(board))
-            )
+            pool.map(lambda rank: evaluations[rank].compute(ThreadRanks(rank, board, barrier)), range(len(board)))
         )
 
 
@@ -63,9 +61,7 @@ class Epochs(RuleBasedStateMachine):
         self.ranks[rank % len(self.ranks)].update(*self.data[rows].tensors(), rows if self.with_ids else None)
         self.seen += rows
 
-    @rule(
-        rows=st.permutations(range(40)), cuts=st.lists(st.integers(0, 40), max_size=5), turn=st.integers(0, 3)
-    )
+    @rule(rows=st.permutations(range(40)), cuts=st.lists(st.integers(0, 40), max_size=5), turn=st.integers(0, 3))
     def pass_over_all_and_check(self, rows, cuts, turn):
         for index, part in enumerate(np.split(rows, sorted(cuts))):
             self.update(turn + index, part.tolist())

@@ -27,9 +27,7 @@ def everything(task, rows):
         NAMES, intervals=0.95, save_predictions=True, tune_threshold=None if task == "multiclass" else "f1"
     )
     ids = np.arange(300)[rows]
-    evaluator.update(
-        *data[ids].tensors(), ids=ids, groups={"site": np.where(ids < 5, "first rank only", ids % 2)}
-    )
+    evaluator.update(*data[ids].tensors(), ids=ids, groups={"site": np.where(ids < 5, "first rank only", ids % 2)})
     return evaluator.compute()
 
 
@@ -65,11 +63,11 @@ def scenarios():
         error_of(Evaluator(["f1"] + ["auroc"] * (rank == 2)), *good),
         error_of(Evaluator(ignore_index=rank + 5), *good),
         error_of(Evaluator(), good[0], [0, 3 * rank]),
+        error_of(Evaluator(), good[0], [0, 1] + [0] * (rank == 1)),
+        error_of(AUROC(), good[0], [0, 1] + [0] * (rank == 2)),
         error_of(Evaluator([FailsOnLastRank()]), *good),
         error_of(Evaluator([FailsOnLastRank()]), *good, ids=[rank, rank + 9]),
-        error_of(
-            Evaluator(), torch.rand(100, 3), [0] * 100, groups={"user": range(100 * rank, 100 * rank + 100)}
-        ),
+        error_of(Evaluator(), torch.rand(100, 3), [0] * 100, groups={"user": range(100 * rank, 100 * rank + 100)}),
     ]
     return found
 
@@ -111,6 +109,7 @@ def test_histograms_add_up_across_ranks(ranks):
 def test_all_ranks_raise_the_same_error(ranks):
     assert ranks[0]["errors"] == ranks[1]["errors"] == ranks[2]["errors"]
     causes = ["with 4 classes", "'micro'", "the metrics", "ignore_index", "2 bad values"]
+    causes += ["On rank 1: preds has shape", "On rank 2: preds has shape"]
     causes += ["On rank 2: A batch", "On rank 2: ZeroDivisionError", "300 distinct values"]
     for cause, error in zip(causes, ranks[0]["errors"], strict=True):
         assert cause in error
@@ -119,14 +118,10 @@ def test_all_ranks_raise_the_same_error(ranks):
 def traffic():
     warnings.simplefilter("ignore")
     cases = [(1000, None, 100), (1000, None, 2000), (3, ["accuracy"], 100), (10, NAMES, 100)]
-    data = {
-        classes: make_data("multiclass", 4000, classes)[dist.get_rank() :: 2] for classes in (3, 10, 1000)
-    }
+    data = {classes: make_data("multiclass", 4000, classes)[dist.get_rank() :: 2] for classes in (3, 10, 1000)}
     for each in data.values():
         each.preds = each.preds.astype("f4")
-    return [
-        measured(feed(Evaluator(metrics), data[classes], batch).compute) for classes, metrics, batch in cases
-    ]
+    return [measured(feed(Evaluator(metrics), data[classes], batch).compute) for classes, metrics, batch in cases]
 
 
 def test_ranks_exchange_little_and_in_a_fixed_number_of_collectives():

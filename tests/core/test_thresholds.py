@@ -64,3 +64,18 @@ def test_two_columns_with_a_goal_are_a_binary_task():
     evaluator.update(torch.tensor([[0.0, -3], [0, 5], [0, 6]]), [0, 0, 1])
     report = evaluator.compute()
     assert (report.task, report["f1_tuned"]) == ("binary", 1)
+
+
+def test_a_constraint_is_reported_for_the_class_that_it_is_on():
+    data = make_data("binary")
+    plain, macro = (
+        feed(Evaluator(tune_threshold="recall>=0.95", **o), data).compute() for o in ({}, {"average": "macro"})
+    )
+    assert macro["recall_tuned"] == plain["recall_tuned"] >= 0.95
+
+
+def test_a_threshold_that_no_probability_can_hold():
+    evaluator = Evaluator(["auroc"], tune_threshold="f1")
+    evaluator.update([40.0, 41, 42, 43], [0, 0, 1, 1])
+    with pytest.warns(EvalWarning, match="too near 1"):
+        assert evaluator.compute()["f1_tuned"] == 1

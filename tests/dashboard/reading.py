@@ -13,9 +13,7 @@ def rows(view, label):
     """The cells of a table's body, as text."""
     table = view.get_by_role("table", name=re.compile(f"^{label}")).first
     expect(table).to_be_visible()
-    return table.evaluate(
-        "t => [...t.tBodies[0].rows].map(row => [...row.cells].map(c => c.innerText.trim()))"
-    )
+    return table.evaluate("t => [...t.tBodies[0].rows].map(row => [...row.cells].map(c => c.innerText.trim()))")
 
 
 def value(view, metric):

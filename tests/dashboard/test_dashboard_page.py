@@ -27,9 +27,7 @@ def test_binary_with_weights_by_keyboard_and_pointer(page, show):
     show(report)
     assert threshold(page) == 0.375
     assert_readout(page, scores, target == 1, weights)
-    assert rows(page, "At this threshold")[0][4:] == [
-        f"{report[m]:.4f}" for m in ("precision", "recall", "f1")
-    ]
+    assert rows(page, "At this threshold")[0][4:] == [f"{report[m]:.4f}" for m in ("precision", "recall", "f1")]
 
     page.keyboard.press("Tab")
     page.keyboard.press("Tab")
@@ -68,10 +66,7 @@ def test_names_stay_text_and_tables_sort(page, show):
     for name, samples, accuracy, *_ in rows(page, "slices by"):
         part = report.slice(MARKUP, name)
         low, high = part.interval("accuracy")
-        assert (int(samples), accuracy) == (
-            part.num_samples,
-            f"{part['accuracy']:.4f}\n{low:.4f} – {high:.4f}",
-        )
+        assert (int(samples), accuracy) == (part.num_samples, f"{part['accuracy']:.4f}\n{low:.4f} – {high:.4f}")
 
     f1 = page.locator("#classes").get_by_role("button", name="f1")
     column = page.locator("#classes th").all_inner_texts().index("f1")

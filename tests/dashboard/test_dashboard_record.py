@@ -72,8 +72,7 @@ def test_values_that_json_lacks():
 
 
 @pytest.mark.parametrize(
-    "change",
-    [{"version": 0}, {"version": "1"}, {"stage": None}, {"metrics": [3]}, {"metrics": [{"name": "f1"}]}],
+    "change", [{"version": 0}, {"version": "1"}, {"stage": None}, {"metrics": [3]}, {"metrics": [{"name": "f1"}]}]
 )
 def test_a_damaged_header_is_refused(change):
     header = read_header(record(evaluate(*yes_or_no(50))).metadata.plugin_data.content)

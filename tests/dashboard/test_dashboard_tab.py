@@ -66,10 +66,7 @@ def logs(reports, tmp_path_factory):
 @pytest.fixture(scope="module")
 def servers(logs, browser):
     flags = "--reload_interval=1"
-    with (
-        tensorboard(logs, flags) as default,
-        tensorboard(logs, flags, "--load_fast=false") as python,
-    ):
+    with tensorboard(logs, flags) as default, tensorboard(logs, flags, "--load_fast=false") as python:
         yield {"default": default, "python": python}
 
 
@@ -141,13 +138,9 @@ def test_values_and_slider_match_the_report(page, servers, reports):
     for metric in METRICS:
         expect_shown(tab, metric, fair)
         low, high = fair.interval(metric)
-        expect(tab.locator(f"[data-metric='{metric}'] .interval")).to_have_text(
-            f"95% CI {low:.4f} – {high:.4f}"
-        )
+        expect(tab.locator(f"[data-metric='{metric}'] .interval")).to_have_text(f"95% CI {low:.4f} – {high:.4f}")
     counts = fair.confusion_matrix.tolist()
-    assert rows(tab, "Confusion matrix") == [
-        [n, *map(str, row)] for n, row in zip(NAMES, counts, strict=True)
-    ]
+    assert rows(tab, "Confusion matrix") == [[n, *map(str, row)] for n, row in zip(NAMES, counts, strict=True)]
 
     tab.get_by_label("Class", exact=True).select_option(label=MARKUP)
     logits, target = multiclass(3, 300, 1.5)

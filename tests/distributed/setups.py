@@ -132,19 +132,12 @@ def joined(batch):
 
 
 def side_by_side(mode):
-    return lambda: CombinedLoader(
-        {"a": loader(part(slice(70)), 12), "b": loader(part(slice(70, None)), 6)}, mode
-    )
+    return lambda: CombinedLoader({"a": loader(part(slice(70)), 12), "b": loader(part(slice(70, None)), 6)}, mode)
 
 
 def without_padded_batches(seen):
     padded = [len(seen) > 1 and rank >= 101 % len(seen) for rank in range(len(seen))]
-    return [
-        i
-        for own, cut in zip(seen, padded, strict=True)
-        for batch in own[: -1 if cut else None]
-        for i in batch
-    ]
+    return [i for own, cut in zip(seen, padded, strict=True) for batch in own[: -1 if cut else None] for i in batch]
 
 
 def draws_without_padding(seen):
@@ -169,9 +162,7 @@ SETUPS = [
         "A dataset whose keys are no integers",
         lambda: loader({f"k{i}": DATA[i] for i in EVERY}, sampler=[f"k{i}" for i in EVERY]),
     ),
-    Setup(
-        "A `collate_fn` that keeps the order", lambda: loader(collate_fn=lambda items: default_collate(items))
-    ),
+    Setup("A `collate_fn` that keeps the order", lambda: loader(collate_fn=lambda items: default_collate(items))),
     Setup(
         "A `SubsetRandomSampler`, seeded alike on all ranks",
         lambda: loader(sampler=SubsetRandomSampler(EVERY[:61], torch.Generator().manual_seed(0))),
@@ -193,29 +184,18 @@ SETUPS = [
         trainer=AS_GIVEN,
     ),
     Setup(
-        "A dataset per rank, with `use_distributed_sampler=False`",
-        lambda: loader(part(own(EVERY))),
-        trainer=AS_GIVEN,
+        "A dataset per rank, with `use_distributed_sampler=False`", lambda: loader(part(own(EVERY))), trainer=AS_GIVEN
     ),
-    Setup(
-        "The same, all of one length",
-        lambda: loader(part(own(EVERY[:96]))),
-        trainer=AS_GIVEN,
-        data=part(slice(96)),
-    ),
+    Setup("The same, all of one length", lambda: loader(part(own(EVERY[:96]))), trainer=AS_GIVEN, data=part(slice(96))),
     Setup("A `Subset` per rank", lambda: loader(Subset(DATA, own(EVERY))), trainer=AS_GIVEN),
     Setup(
         "Uneven batch counts",
-        lambda: loader(
-            Subset(DATA, [i for i in EVERY if min(i // 5, dist.get_world_size() - 1) == dist.get_rank()])
-        ),
+        lambda: loader(Subset(DATA, [i for i in EVERY if min(i // 5, dist.get_world_size() - 1) == dist.get_rank()])),
         trainer=AS_GIVEN,
     ),
     Setup("An `IterableDataset` whose shards add up to its `len()`", lambda: loader(SizedStream(own(EVERY)))),
     Setup("Token outputs shaped `[B, T, C]`", lambda: loader(TOKENS), data=TOKENS),
-    Setup(
-        "Tokens flattened sample by sample", lambda: loader(TOKENS), returns=flat, data=TOKENS, with_ids=None
-    ),
+    Setup("Tokens flattened sample by sample", lambda: loader(TOKENS), returns=flat, data=TOKENS, with_ids=None),
     Setup("`CombinedLoader`, `max_size`", side_by_side("max_size"), returns=joined, with_ids=None),
     Setup(
         "`CombinedLoader`, `max_size_cycle`",
@@ -227,22 +207,13 @@ SETUPS = [
     ),
     Setup(
         "`CombinedLoader`, `min_size`",
-        lambda: CombinedLoader(
-            {"a": loader(part(slice(70)), 6), "b": loader(part(slice(70, None)), 6)}, "min_size"
-        ),
+        lambda: CombinedLoader({"a": loader(part(slice(70)), 6), "b": loader(part(slice(70, None)), 6)}, "min_size"),
         WARNING,
         "of 70 samples: the pass ended after",
         returns=joined,
         with_ids=None,
     ),
-    Setup(
-        "`limit_val_batches`",
-        loader,
-        WARNING,
-        "limit_val_batches",
-        {"limit_val_batches": 3},
-        with_ids="warning",
-    ),
+    Setup("`limit_val_batches`", loader, WARNING, "limit_val_batches", {"limit_val_batches": 3}, with_ids="warning"),
     Setup(
         "`drop_last=True` on the loader",
         lambda: loader(drop_last=True),
@@ -266,9 +237,7 @@ SETUPS = [
     ),
     Setup(
         "`WeightedRandomSampler`, seeded alike on all ranks",
-        lambda: loader(
-            sampler=WeightedRandomSampler([1.0] * 101, 101, generator=torch.Generator().manual_seed(0))
-        ),
+        lambda: loader(sampler=WeightedRandomSampler([1.0] * 101, 101, generator=torch.Generator().manual_seed(0))),
         WARNING,
         "repeats samples",
         counts=draws_without_padding,
@@ -327,9 +296,7 @@ SETUPS = [
         "in_order=False",
     ),
     Setup("A batch sampler that shuffles at random", batched_by(Shuffling), ERROR, "random order"),
-    Setup(
-        "A `collate_fn` that reorders its batch", lambda: loader(collate_fn=sort_by_id), ERROR, "collate_fn"
-    ),
+    Setup("A `collate_fn` that reorders its batch", lambda: loader(collate_fn=sort_by_id), ERROR, "collate_fn"),
     Setup(
         "A sampler with another random order on each rank",
         lambda: loader(sampler=SubsetRandomSampler(EVERY, per_rank())),

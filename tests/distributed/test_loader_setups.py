@@ -30,9 +30,7 @@ def observe(setup, returns):
     callback, model, result = EvalCallback(), Recording(returns), {"error": None}
     with our_warnings() as result["warnings"]:
         try:
-            (result["logged"],) = on_ranks(callback, **setup.trainer).validate(
-                model, setup.make(), verbose=False
-            )
+            (result["logged"],) = on_ranks(callback, **setup.trainer).validate(model, setup.make(), verbose=False)
             result["rows"] = callback.reports["val"].num_rows
         except ValueError as error:
             result["error"] = str(error)
@@ -41,9 +39,7 @@ def observe(setup, returns):
 
 def observe_all(ids):
     return {
-        setup.row: observe(setup, with_ids if ids else setup.returns)
-        for setup in RUNNABLE
-        if setup.with_ids or not ids
+        setup.row: observe(setup, with_ids if ids else setup.returns) for setup in RUNNABLE if setup.with_ids or not ids
     }
 
 
@@ -60,9 +56,9 @@ def check(setup, ranks, outcome, counts):
         assert all(rank["error"] == first["error"] for rank in ranks)
         return
     assert [rank["error"] for rank in ranks] == [None] * len(ranks)
-    assert [len(rank["warnings"]) for rank in ranks] == [outcome == "warning"] + [0] * (len(ranks) - 1), (
-        first["warnings"]
-    )
+    assert [len(rank["warnings"]) for rank in ranks] == [outcome == "warning"] + [0] * (len(ranks) - 1), first[
+        "warnings"
+    ]
     seen = [rank["seen"] for rank in ranks]
     rows = counts(seen) if counts else sorted({i for own in seen for batch in own for i in batch})
     if outcome == "exact":
@@ -82,9 +78,7 @@ def test_outcome(setup, world_size):
         assert setup.says in ranks[0]["warnings"][0]
 
 
-@pytest.mark.parametrize(
-    "setup", [setup for setup in RUNNABLE if setup.with_ids], ids=lambda setup: setup.row
-)
+@pytest.mark.parametrize("setup", [setup for setup in RUNNABLE if setup.with_ids], ids=lambda setup: setup.row)
 def test_with_ids_each_sample_counts_once(setup):
     check(setup, [rank[setup.row] for rank in observed(3, True)], setup.with_ids, None)
 

@@ -70,7 +70,7 @@ def test_a_row_order_is_proved_only_where_another_would_not_fit():
 
 
 def test_row_hashes_need_no_host_and_tell_one_hot_rows_apart():
-    assert row_hashes(
-        [torch.ones(4, 3, device="meta"), torch.ones(4, dtype=torch.bool, device="meta")], 4
-    ).shape == (4,)
+    assert row_hashes([torch.ones(4, 3, device="meta"), torch.ones(4, dtype=torch.bool, device="meta")], 4).shape == (
+        4,
+    )
     assert len(row_hashes(torch.eye(200), 200).unique()) == 200

@@ -20,17 +20,7 @@ from torch.utils.data import DistributedSampler, SubsetRandomSampler
 from lightning_evalkit import EvalCallback, Evaluator, Report
 from tests.distributed.setups import AS_GIVEN, DATA, EVERY, TOKENS, Stream, own, part, per_rank
 from tests.lightning import kit
-from tests.lightning.kit import (
-    Echo,
-    dataset,
-    exactly,
-    loader,
-    logged,
-    on_ranks,
-    our_warnings,
-    pair,
-    reference,
-)
+from tests.lightning.kit import Echo, dataset, exactly, loader, logged, on_ranks, our_warnings, pair, reference
 from tests.ranks import once, run_ranks
 
 SCENARIOS = []
@@ -89,9 +79,9 @@ def last():
 
 
 def assert_exact(reports, data=DATA):
-    assert [(dict(report), report.num_samples) for report in reports] == [
-        (exactly(reference(data)), len(data))
-    ] * len(reports)
+    assert [(dict(report), report.num_samples) for report in reports] == [(exactly(reference(data)), len(data))] * len(
+        reports
+    )
 
 
 class Training(Echo):
@@ -227,9 +217,7 @@ def test_no_rank_has_data(world_size):
 
 
 def empty_in_fit(**options):
-    on_ranks(EvalCallback(), **AS_GIVEN, **options).fit(
-        AllowsEmpty(), loader(), loader(part([] if last() else EVERY))
-    )
+    on_ranks(EvalCallback(), **AS_GIVEN, **options).fit(AllowsEmpty(), loader(), loader(part([] if last() else EVERY)))
 
 
 @scenario
@@ -457,9 +445,7 @@ class Parallel(Echo):
 
 def on_four():
     strategy = ModelParallelStrategy(data_parallel_size=2, tensor_parallel_size=2)
-    return validate(num_nodes=2, devices=2), validate(
-        model=Parallel(), strategy=strategy, num_nodes=2, devices=2
-    )
+    return validate(num_nodes=2, devices=2), validate(model=Parallel(), strategy=strategy, num_nodes=2, devices=2)
 
 
 def test_two_nodes_and_tensor_parallelism():
@@ -468,9 +454,7 @@ def test_two_nodes_and_tensor_parallelism():
 
 def on_gpus():
     callback = EvalCallback(save_predictions=True)
-    on_ranks(callback, EarlyStopping("val/f1"), accelerator="cuda", max_epochs=2).fit(
-        Echo(), loader(), loader()
-    )
+    on_ranks(callback, EarlyStopping("val/f1"), accelerator="cuda", max_epochs=2).fit(Echo(), loader(), loader())
     empty = validate(loader(Stream(EVERY if last() else [])), accelerator="cuda")
     return callback.reports["val"], empty, validate(accelerator="cuda", **AS_GIVEN)
 

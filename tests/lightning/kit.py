@@ -116,6 +116,4 @@ def our_warnings():
         try:
             yield texts
         finally:
-            texts += [
-                str(w.message) for w in caught if w.category is EvalWarning or "sync_dist" in str(w.message)
-            ]
+            texts += [str(w.message) for w in caught if w.category is EvalWarning or "sync_dist" in str(w.message)]

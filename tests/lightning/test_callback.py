@@ -45,11 +45,7 @@ RETURNS = {
     "loss and accuracy": lambda b: (loss_of(b), torch.tensor(1.0)),
     "loss and accuracy with an axis": lambda b: (loss_of(b)[None], torch.ones(1)),
     "loss and logits": lambda b: (loss_of(b), -b[0]),
-    "dict of losses": lambda b: {
-        "loss": loss_of(b),
-        "scores": torch.tensor(0.5),
-        "target": torch.tensor(1.0),
-    },
+    "dict of losses": lambda b: {"loss": loss_of(b), "scores": torch.tensor(0.5), "target": torch.tensor(1.0)},
 }
 
 
@@ -75,9 +71,7 @@ def test_extract_wins():
 
 
 def test_extract_of_the_wrong_form_is_named():
-    with pytest.raises(
-        ValueError, match=r"extract returned a tensor of shape \(8, 3\). Return \(preds, target\)"
-    ):
+    with pytest.raises(ValueError, match=r"extract returned a tensor of shape \(8, 3\). Return \(preds, target\)"):
         validate(EvalCallback(extract=lambda outputs, batch: batch[0]))
 
 
@@ -95,18 +89,14 @@ def test_a_squeezed_last_batch_of_one(classes):
 
 def test_binary_batches_of_one_with_float_targets():
     data = dataset(30, 1)
-    assert validate(EvalCallback(), lambda b: (b[0], b[1].float()), loader(data, 1)) == [
-        logged(reference(data))
-    ]
+    assert validate(EvalCallback(), lambda b: (b[0], b[1].float()), loader(data, 1)) == [logged(reference(data))]
 
 
 def test_the_key_says_that_small_scores_are_logits():
     data = TensorDataset(torch.tensor([0.1, 0.2, 0.3, 0.9]), torch.tensor([1, 1, 1, 0]))
     for options, accuracy in (({}, 0.75), ({"scores": "probabilities"}, 0)):
         callback = EvalCallback(["accuracy"], **options)
-        assert validate(callback, lambda b: {"logits": b[0], "y": b[1]}, loader(data)) == [
-            {"val/accuracy": accuracy}
-        ]
+        assert validate(callback, lambda b: {"logits": b[0], "y": b[1]}, loader(data)) == [{"val/accuracy": accuracy}]
 
 
 def test_a_skipped_batch_is_left_out_with_a_warning():
@@ -118,9 +108,7 @@ def test_a_skipped_batch_is_left_out_with_a_warning():
 
 
 def test_predictions_for_some_batches_and_the_loss_for_others():
-    assert validate(EvalCallback(), lambda b: b[:2] if b[2][0] == 8 else loss_of(b)) == [
-        logged(reference(DATA))
-    ]
+    assert validate(EvalCallback(), lambda b: b[:2] if b[2][0] == 8 else loss_of(b)) == [logged(reference(DATA))]
     with pytest.raises(ValueError, match="for every batch"):
         validate(EvalCallback(), lambda b: b[:2] if b[2][0] == 0 else loss_of(b))
 
@@ -191,11 +179,7 @@ def test_ids_beside_a_loss_count_each_sample_once():
 
 def test_one_id_for_all_tokens_of_a_sample_is_refused():
     def returns(b):
-        return {
-            "preds": b[0].flatten(0, 1),
-            "y": b[1][:, 0].repeat_interleave(4),
-            "ids": b[2].repeat_interleave(4),
-        }
+        return {"preds": b[0].flatten(0, 1), "y": b[1][:, 0].repeat_interleave(4), "ids": b[2].repeat_interleave(4)}
 
     with pytest.raises(ValueError, match="Keep the sample axis"):
         validate(EvalCallback(), returns, loader(dataset(tokens=(4,))))
@@ -224,11 +208,7 @@ def test_loader_names_stay_text():
 
 
 def test_intervals_are_on_for_the_test_only():
-    for options, levels in (
-        ({}, (None, 0.95)),
-        ({"intervals": 0.9}, (0.9, 0.9)),
-        ({"intervals": None}, (None, None)),
-    ):
+    for options, levels in (({}, (None, 0.95)), ({"intervals": 0.9}, (0.9, 0.9)), ({"intervals": None}, (None, None))):
         callback = EvalCallback(["accuracy"], **options)
         validate(callback)
         trainer(callback).test(Echo(), loader(), verbose=False)
@@ -262,10 +242,7 @@ def test_save_predictions():
 
 def test_modules_prefix_and_per_class():
     callback = EvalCallback(
-        {"micro": F1Score(average="micro"), "recall": "recall"},
-        prefix="head",
-        per_class=True,
-        class_names=list("abc"),
+        {"micro": F1Score(average="micro"), "recall": "recall"}, prefix="head", per_class=True, class_names=list("abc")
     )
     (result,) = validate(callback)
     recalls = metrics.recall_score(DATA.tensors[1], DATA.tensors[0].argmax(1), average=None)

@@ -163,12 +163,7 @@ def test_several_losses_are_listed_and_one_can_be_picked():
     for pick in [None, "cross_entropy", "nll_loss", 3, -4]:
         with pytest.raises(ValueError) as error:
             run(step, LossCapture(pick))
-        for part in [
-            "loss=2: cross_entropy(scores (8, 4), target (8,))",
-            "prefix",
-            "extract=",
-            'return {"preds"',
-        ]:
+        for part in ["loss=2: cross_entropy(scores (8, 4), target (8,))", "prefix", "extract=", 'return {"preds"']:
             assert part in str(error.value)
 
 
@@ -338,9 +333,7 @@ def compiled(loss, backend):
     return torch.compile(step, backend=counting, fullgraph=True), layer, graphs
 
 
-@pytest.mark.parametrize(
-    ("loss", "backend"), [("imported", "eager"), *((name, "aot_eager") for name in LOSSES)]
-)
+@pytest.mark.parametrize(("loss", "backend"), [("imported", "eager"), *((name, "aot_eager") for name in LOSSES)])
 def test_a_compiled_step_is_seen_on_every_batch_without_recompiling(loss, backend):
     step, layer, graphs = compiled(LOSSES[loss], backend)
     capture = LossCapture()

@@ -51,9 +51,7 @@ def loader(*tensors):
 
 def trainer(*callbacks, **options):
     quiet = {"enable_progress_bar": False, "enable_checkpointing": False, "enable_model_summary": False}
-    return L.Trainer(
-        accelerator="cpu", logger=False, callbacks=list(callbacks), max_epochs=1, **quiet, **options
-    )
+    return L.Trainer(accelerator="cpu", logger=False, callbacks=list(callbacks), max_epochs=1, **quiet, **options)
 
 
 def validate(step, data=None, precision=None, **options):
@@ -129,9 +127,7 @@ def test_multiclass_styles(style):
 
 def test_dict_batches():
     samples = [{"label": y, "image": x, "path": "a.png"} for x, y in zip(LOGITS, LABELS, strict=True)]
-    assert_multiclass(
-        validate(lambda self, label, image, path: plain(self, image, label), DataLoader(samples, 10))
-    )
+    assert_multiclass(validate(lambda self, label, image, path: plain(self, image, label), DataLoader(samples, 10)))
 
 
 def test_a_shared_step_serves_training_and_validation_and_is_described_once(caplog, monkeypatch):
@@ -185,9 +181,7 @@ def test_segmentation_with_ignore_index(flatten):
             x, y = x.movedim(1, -1).reshape(-1, 3), y.flatten()
         return F.cross_entropy(self(x), y, ignore_index=3)
 
-    assert_multiclass(
-        validate(step, loader(PIXELS, MASKS)), PIXELS.movedim(1, -1)[MASKS < 3], MASKS[MASKS < 3]
-    )
+    assert_multiclass(validate(step, loader(PIXELS, MASKS)), PIXELS.movedim(1, -1)[MASKS < 3], MASKS[MASKS < 3])
 
 
 def test_multilabel_segmentation():

@@ -18,15 +18,7 @@ from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from lightning_evalkit import (
-    ConfusionMatrix,
-    EvalCallback,
-    F1Score,
-    FBetaScore,
-    Report,
-    compare,
-    cross_validate,
-)
+from lightning_evalkit import ConfusionMatrix, EvalCallback, F1Score, FBetaScore, Report, compare, cross_validate
 from tests.ranks import run_ranks
 
 SAMPLES = 61
@@ -189,9 +181,7 @@ def test_without_validation_a_fold_trains_on_all_the_rest():
 
 
 def test_eval_dataset_is_what_gets_scored():
-    assert_exact(
-        run(dataset=TensorDataset(torch.zeros(SAMPLES).long(), LABELS), eval_dataset=DATA, k=2).pooled
-    )
+    assert_exact(run(dataset=TensorDataset(torch.zeros(SAMPLES).long(), LABELS), eval_dataset=DATA, k=2).pooled)
 
 
 def test_metric_modules_and_per_class_values_reach_the_pooled_report_and_resume():
@@ -356,9 +346,7 @@ def test_the_ddp_launcher_which_runs_the_script_again_resumes(tmp_path):
     finished = launch("ddp")
     assert finished.returncode == 0, finished.stderr
     assert finished.stdout.count("finished earlier") == 1
-    assert sorted(Path("done").read_text().split()) == [
-        f"lightning_logs/cross_validation_{n}" for n in "0011"
-    ]
+    assert sorted(Path("done").read_text().split()) == [f"lightning_logs/cross_validation_{n}" for n in "0011"]
 
 
 def test_forked_processes_hand_their_folds_to_the_parent():

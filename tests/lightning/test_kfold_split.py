@@ -93,11 +93,7 @@ def test_a_multilabel_sample_goes_by_its_rarest_label():
 
 @pytest.mark.parametrize(
     "dataset",
-    [
-        TensorDataset(X, torch.zeros(3, 4, 4)),
-        TensorDataset(X, torch.full((3, 4), 7)),
-        [(0, [1]), (0, [1, 2])],
-    ],
+    [TensorDataset(X, torch.zeros(3, 4, 4)), TensorDataset(X, torch.full((3, 4), 7)), [(0, [1]), (0, [1, 2])]],
 )
 def test_masks_and_tokens_are_not_stratified(dataset):
     assert read_strata(dataset, True) is None

@@ -67,13 +67,7 @@ x_axis: epoch
 """)
 OTHER_FORMS = [
     {"metrics": {"mine": "f1"}, "average": None, "intervals": None, "loss": "nll_loss", "prog_bar": True},
-    {
-        "task": "multilabel",
-        "num_labels": 2,
-        "threshold": [0.2, 0.4],
-        "zero_division": float("nan"),
-        "train": True,
-    },
+    {"task": "multilabel", "num_labels": 2, "threshold": [0.2, 0.4], "zero_division": float("nan"), "train": True},
 ]
 
 

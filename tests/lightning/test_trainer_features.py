@@ -11,17 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch.utils.data import TensorDataset
 
 from lightning_evalkit import EvalCallback, Report
-from tests.lightning.kit import (
-    Echo,
-    Steps,
-    dataset,
-    exactly,
-    loader,
-    logged,
-    our_warnings,
-    reference,
-    trainer,
-)
+from tests.lightning.kit import Echo, Steps, dataset, exactly, loader, logged, our_warnings, reference, trainer
 
 DATA = dataset()
 
@@ -63,11 +53,7 @@ def test_the_sanity_check_leaves_no_trace(tmp_path):
         fitted.fit(Echo(), loader(), loader())
     assert (callback.reports, fitted.callback_metrics, warnings) == ({}, {}, [])
     assert not [
-        tag
-        for tags in events(logger).Tags().values()
-        if isinstance(tags, list)
-        for tag in tags
-        if "val" in tag
+        tag for tags in events(logger).Tags().values() if isinstance(tags, list) for tag in tags if "val" in tag
     ]
 
 
@@ -87,8 +73,7 @@ class Training(Echo):
 
 
 @pytest.mark.parametrize(
-    ("x_axis", "val_steps", "train_steps"),
-    [("step", [5, 11, 18, 24], [12, 25]), ("epoch", [0, 0, 1, 1], [0, 1])],
+    ("x_axis", "val_steps", "train_steps"), [("step", [5, 11, 18, 24], [12, 25]), ("epoch", [0, 0, 1, 1], [0, 1])]
 )
 def test_validation_within_an_epoch_and_training_metrics(tmp_path, x_axis, val_steps, train_steps):
     other, logger = dataset(40, seed=1), TensorBoardLogger(tmp_path)
@@ -112,9 +97,7 @@ def test_the_epoch_is_the_x_axis_of_a_test_too(tmp_path):
     logger = TensorBoardLogger(tmp_path)
     fitted = trainer(EvalCallback(["f1"], x_axis="epoch"), logger=logger, max_epochs=2)
     fitted.fit(Echo(), loader(), loader())
-    assert fitted.test(Echo(), loader(), verbose=False) == [
-        exactly({"test/f1": reference(DATA)["f1"], "step": 2})
-    ]
+    assert fitted.test(Echo(), loader(), verbose=False) == [exactly({"test/f1": reference(DATA)["f1"], "step": 2})]
     assert [event.step for event in events(logger).Scalars("test/f1")] == [2]
 
 
@@ -225,25 +208,15 @@ def test_resuming_in_the_middle_of_validation(tmp_path):
 
 def test_two_callbacks(tmp_path):
     callbacks = EvalCallback(["f1"]), EvalCallback(["recall"]), EvalCallback(["f1"], prefix="b")
-    (result,) = trainer(*callbacks, logger=TensorBoardLogger(tmp_path)).validate(
-        Echo(), loader(), verbose=False
-    )
+    (result,) = trainer(*callbacks, logger=TensorBoardLogger(tmp_path)).validate(Echo(), loader(), verbose=False)
     wanted = reference(DATA)
-    assert result == exactly(
-        {"val/f1": wanted["f1"], "val/recall": wanted["recall"], "b/val/f1": wanted["f1"]}
-    )
-    assert sorted(list(Report.load(path)) for path in tmp_path.rglob("*.json")) == [
-        ["f1"],
-        ["f1"],
-        ["recall"],
-    ]
+    assert result == exactly({"val/f1": wanted["f1"], "val/recall": wanted["recall"], "b/val/f1": wanted["f1"]})
+    assert sorted(list(Report.load(path)) for path in tmp_path.rglob("*.json")) == [["f1"], ["f1"], ["recall"]]
     with pytest.raises(ValueError, match=r"'val/f1'.*another callback.*prefix="):
         trainer(EvalCallback(["f1"]), EvalCallback()).validate(Echo(), loader())
 
 
-@pytest.mark.parametrize(
-    "hook", ["on_validation_epoch_start", "on_validation_batch_start", "on_validation_epoch_end"]
-)
+@pytest.mark.parametrize("hook", ["on_validation_epoch_start", "on_validation_batch_start", "on_validation_epoch_end"])
 def test_a_key_that_the_module_logs_too(hook):
     model = type("Logging", (Echo,), {hook: lambda self, *_: self.log("val/f1", 0.0)})()
     with pytest.raises((ValueError, MisconfigurationException), match=r"val/f1.*prefix="):
@@ -329,9 +302,7 @@ def test_precisions_and_modes(options, dtype):
     "accelerator",
     [
         pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")),
-        pytest.param(
-            "mps", marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs MPS")
-        ),
+        pytest.param("mps", marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs MPS")),
     ],
 )
 def test_on_an_accelerator(accelerator):

@@ -143,9 +143,7 @@ def test_one_threshold_per_label_and_per_head(tmp_path):
     fitted.fit(Echo(), loader(), loader(VAL))
     fitted.save_checkpoint(tmp_path / "last.ckpt")
     first, second = callbacks = heads()
-    (result,) = trainer(*callbacks).test(
-        Echo(), loader(TEST), ckpt_path=tmp_path / "last.ckpt", verbose=False
-    )
+    (result,) = trainer(*callbacks).test(Echo(), loader(TEST), ckpt_path=tmp_path / "last.ckpt", verbose=False)
     check(first.reports["test"])
     assert result["b/test/f1"] == exactly(result["a/test/f1"])
     assert np.diff(torch.tensor(second.reports["test"].threshold).logit()) == pytest.approx([1], abs=1e-4)

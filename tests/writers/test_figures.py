@@ -70,9 +70,7 @@ def test_odd_names_and_counts_are_drawn(classes, weight):
     names = [*ODD_NAMES, "", " ", "x" * 500, "\ud800", "\u0301", "قطة", "7"][-classes:]
     preds, target = sample(classes)
     weights = torch.full((len(target),), weight)
-    report = evaluate(
-        preds, target, weights=weights, class_names=names, metrics=["auroc", "calibration_error"]
-    )
+    report = evaluate(preds, target, weights=weights, class_names=names, metrics=["auroc", "calibration_error"])
     made = dict(figures(report, [ROC, PR]))
     assert list(made) == ["roc_curve", "pr_curve", "confusion_matrix", "reliability_curve"]
     assert all((picture(png) < 100).any() for png in made.values())
@@ -89,13 +87,7 @@ def fonts(request, monkeypatch):
 
 def test_names_fit_and_look_different_with_any_fonts(fonts):
     # No font has the last two letters, so each would be the same box.
-    names = [
-        *ODD_NAMES,
-        *(f"{'long ' * 9}{n}{' long' * 9}" for n in "ab"),
-        "кошка",
-        "\U0003134a",
-        "\U00031349",
-    ]
+    names = [*ODD_NAMES, *(f"{'long ' * 9}{n}{' long' * 9}" for n in "ab"), "кошка", "\U0003134a", "\U00031349"]
     labels = lettering.labels(names, range(len(names)), 20, 150)
     masks = [lettering.mask(label, 20) for label in labels]
     assert len({mask.tobytes() for mask in masks}) == len(names)

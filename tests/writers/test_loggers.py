@@ -87,15 +87,11 @@ def check_tensorboard(logger, key="val"):
 
 def check_table_files(folder):
     rows = csv_rows(folder / "class_table.csv")
-    assert {row["class"]: float(row["f1"]) for row in rows} == pytest.approx(
-        dict(zip(NAMES, F1, strict=True))
-    )
+    assert {row["class"]: float(row["f1"]) for row in rows} == pytest.approx(dict(zip(NAMES, F1, strict=True)))
     point = next(row for row in csv_rows(folder / "curve_table.csv") if row["threshold"] == "0.5")
     pair = TARGET == 0, PREDS[:, 0] >= 0.5
     expected = [1 - recall_score(*pair, pos_label=0), recall_score(*pair), precision_score(*pair)]
-    assert [float(point[name]) for name in ("fpr", "recall", "precision")] == pytest.approx(
-        expected, abs=1e-6
-    )
+    assert [float(point[name]) for name in ("fpr", "recall", "precision")] == pytest.approx(expected, abs=1e-6)
 
 
 def check_csv(logger, key="val"):
@@ -159,17 +155,13 @@ def test_mlflow_alone_with_per_class_keys(mlflow_logger, tmp_path):
     fit(mlflow_logger, tmp_path, per_class=True)
     check_mlflow(mlflow_logger)
     logged = mlflow_logger.experiment.get_run(mlflow_logger.run_id).data.metrics
-    assert sorted(value for key, value in logged.items() if "f1_per_class" in key) == pytest.approx(
-        sorted(F1)
-    )
+    assert sorted(value for key, value in logged.items() if "f1_per_class" in key) == pytest.approx(sorted(F1))
 
 
 def test_mlflow_keeps_two_evaluations_of_one_step(mlflow_logger):
     publisher = Publisher()
     for _ in range(2):
-        publisher.publish(
-            [mlflow_logger], evaluate(PREDS, TARGET), stage="test", step=0, epoch=None, folder=None
-        )
+        publisher.publish([mlflow_logger], evaluate(PREDS, TARGET), stage="test", step=0, epoch=None, folder=None)
         publisher.close()
     listed = mlflow_logger.experiment.list_artifacts(mlflow_logger.run_id, "evalkit/test")
     assert [Path(item.path).name for item in listed if item.is_dir] == ["step=0", "step=0-v1"]

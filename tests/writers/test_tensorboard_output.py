@@ -36,16 +36,12 @@ def test_one_call_writes_scalars_curves_figures_tables_and_the_record(write):
         assert picture(image.encoded_image_string).shape == (image.height, image.width, 3)
     f1 = f1_score(target, preds.argmax(1), average=None)
     rows = [(row["class"], row["f1"], row["support"]) for row in shown_rows(found["class_table"])]
-    assert rows == [
-        (name, f"{value:.4f}", "100") for name, value in zip(["cat", "dog", "eel"], f1, strict=True)
-    ]
+    assert rows == [(name, f"{value:.4f}", "100") for name, value in zip(["cat", "dog", "eel"], f1, strict=True)]
     assert sum(value.metadata.plugin_data.plugin_name == "evalkit" for value in found.values()) == 1
 
     # The PR tab takes the columns for ascending, evenly spaced thresholds.
     assert found["pr_curve/dog"].metadata.plugin_data.plugin_name == "pr_curves"
-    for threshold, column in zip(
-        np.linspace(0, 1, 101), make_ndarray(found["pr_curve/dog"].tensor).T, strict=True
-    ):
+    for threshold, column in zip(np.linspace(0, 1, 101), make_ndarray(found["pr_curve/dog"].tensor).T, strict=True):
         (tn, fp), (fn, tp) = confusion_matrix(target == 1, preds[:, 1] >= threshold)
         assert column == pytest.approx([tp, fp, tn, fn, tp / max(tp + fp, 1), tp / 100])
 
@@ -73,26 +69,19 @@ def test_the_analyses_get_tables_and_a_figure(write):
     report = evaluate(preds, target, ids=torch.arange(300), groups={"site": list("ABC") * 100}, **options)
     found = write(report)
     accuracy = shown_rows(found["metric_table"])[0]
-    assert (float(accuracy["low"]), float(accuracy["high"])) == pytest.approx(
-        report.interval("accuracy"), abs=1e-4
-    )
+    assert (float(accuracy["low"]), float(accuracy["high"])) == pytest.approx(report.interval("accuracy"), abs=1e-4)
     site = shown_rows(found["slice_table/site"])[1]
     low, _ = report.slice("site", "B").interval("accuracy")
     assert (site["slice"], site["samples"], site["accuracy low"]) == ("B", "100", f"{low:.4f}")
     assert shown_rows(found["finding_table"])[0]["text"] == report.findings[0]
-    assert shown_rows(found["mistake_table"])[0]["id"] == str(
-        int(torch.where(target == 1, preds, 1).argmin())
-    )
+    assert shown_rows(found["mistake_table"])[0]["id"] == str(int(torch.where(target == 1, preds, 1).argmin()))
     assert found["reliability_curve"].image.encoded_image_string.startswith(b"\x89PNG")
 
 
 def test_loaders_get_their_own_tags_and_one_table(write):
     target = torch.tensor([0, 1, 2, 2])
     options = {"metrics": ["accuracy"], "num_classes": 3}
-    reports = {
-        "clean": evaluate(target, target, **options),
-        "a/b": evaluate(target.clamp(0, 1), target, **options),
-    }
+    reports = {"clean": evaluate(target, target, **options), "a/b": evaluate(target.clamp(0, 1), target, **options)}
     found = write(Conditions(reports))
     assert found[f"{segment('a/b')}/accuracy"].simple_value == 0.5
     assert [list(row.values()) for row in shown_rows(found["condition_table"])] == [

@@ -32,9 +32,7 @@ _PALETTE = _palette()
 
 class Canvas:
     def __init__(self, background: "Canvas | None" = None) -> None:
-        self.pixels: np.ndarray = (
-            background.pixels.copy() if background else np.full((HEIGHT, WIDTH), PAPER, np.uint8)
-        )
+        self.pixels: np.ndarray = background.pixels.copy() if background else np.full((HEIGHT, WIDTH), PAPER, np.uint8)
 
     def title(self, text: str) -> None:
         self.text(MARGIN, 17, text, TITLE)

@@ -6,17 +6,7 @@ import numpy as np
 
 from lightning_evalkit.report import Confusion, Report
 from lightning_evalkit.report.text import weakest_classes
-from lightning_evalkit.writers.figures.canvas import (
-    BODY,
-    HEIGHT,
-    INK,
-    MARGIN,
-    PAPER,
-    SERIES,
-    STRONG,
-    WIDTH,
-    Canvas,
-)
+from lightning_evalkit.writers.figures.canvas import BODY, HEIGHT, INK, MARGIN, PAPER, SERIES, STRONG, WIDTH, Canvas
 from lightning_evalkit.writers.figures.lettering import labels, text_width
 from lightning_evalkit.writers.selection import MATRIX_CLASSES, commonest_confusions, scope
 
@@ -85,9 +75,7 @@ def _by_label(report: Report, matrices: np.ndarray) -> bytes | None:
     # From [[tn, fp], [fn, tp]] to the order of the titles.
     counts = matrices[shown][:, ::-1, ::-1]
     for position, title in enumerate(("true pos.", "false neg.", "false pos.", "true neg.")):
-        canvas.text(
-            left + (position + 0.5) * (WIDTH - MARGIN - left) / 4, _TOP + 16, title, align=0.5, ink=STRONG
-        )
+        canvas.text(left + (position + 0.5) * (WIDTH - MARGIN - left) / 4, _TOP + 16, title, align=0.5, ink=STRONG)
     shares = _shares(counts).reshape(-1, 4)
     _row_names(canvas, rows, BODY, left, _TOP + 32, HEIGHT - MARGIN)
     _cells(canvas, counts.reshape(-1, 4), shares, left, _TOP + 32, HEIGHT - MARGIN)
@@ -121,9 +109,7 @@ def _row_names(canvas: Canvas, names: list[str], size: int, left: float, top: fl
         canvas.text(left - 8, top + (row + 0.5) * (bottom - top) / len(names), name, size, align=1)
 
 
-def _cells(
-    canvas: Canvas, counts: np.ndarray, shares: np.ndarray, left: float, top: float, bottom: float
-) -> None:
+def _cells(canvas: Canvas, counts: np.ndarray, shares: np.ndarray, left: float, top: float, bottom: float) -> None:
     height, width = (bottom - top) / len(counts), (WIDTH - MARGIN - left) / counts.shape[1]
     size = min(int(height / 1.3), 36 if width > 150 else BODY)
     # The root keeps rare mistakes visible.

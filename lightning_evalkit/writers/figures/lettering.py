@@ -80,9 +80,7 @@ def _font_for(text: str, size: int) -> ImageFont.FreeTypeFont | None:
     if text.isascii():
         return _built_in(size)
     # Without Raqm, joined and right-to-left scripts come out as another word.
-    shaped = any(
-        unicodedata.bidirectional(c) in ("R", "AL") or unicodedata.category(c)[0] == "M" for c in text
-    )
+    shaped = any(unicodedata.bidirectional(c) in ("R", "AL") or unicodedata.category(c)[0] == "M" for c in text)
     for file in _candidates(text):
         font = _installed(file, size)
         if font is None or (shaped and font.layout_engine != ImageFont.Layout.RAQM):
