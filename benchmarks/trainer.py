@@ -63,22 +63,30 @@ class WithTorchmetrics(Plain):
         self.metrics.reset()
 
 
+class FiveConstants(L.Callback):
+    """The floor: what Lightning itself charges for a callback that logs five values."""
+
+    def on_validation_epoch_end(self, trainer, module):
+        module.log_dict(dict.fromkeys(FIVE, 0.5))
+
+
 SETUPS = {
-    "no metrics": (Plain, False),
-    "torchmetrics": (WithTorchmetrics, False),
-    "ours, predictions returned": (Returning, True),
-    "ours, unchanged module": (Plain, True),
+    "no metrics": (Plain, None),
+    "torchmetrics": (WithTorchmetrics, None),
+    "floor": (Plain, FiveConstants),
+    "ours, predictions returned": (Returning, EvalCallback),
+    "ours, unchanged module": (Plain, EvalCallback),
 }
 
 
-def seconds_per_epoch(model, with_callback, batches):
+def seconds_per_epoch(model, callback, batches):
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as folder:
         trainer = L.Trainer(
             accelerator="cpu",
             max_epochs=EPOCHS,
             logger=TensorBoardLogger(folder),
-            callbacks=[EvalCallback()] * with_callback,
+            callbacks=[callback()] if callback else [],
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,
