@@ -12,9 +12,10 @@ from lightning.pytorch.utilities import rank_zero_only
 from lightning_evalkit.lightning import kfold_checks, kfold_fit, kfold_split
 from lightning_evalkit.lightning.callback import EvalCallback
 from lightning_evalkit.lightning.kfold_folder import Folder, describe, describe_training
+from lightning_evalkit.lightning.kfold_inputs import fingerprint
 from lightning_evalkit.lightning.kfold_pool import pooled_report
 from lightning_evalkit.lightning.kfold_result import CrossValidation
-from lightning_evalkit.messages import counted
+from lightning_evalkit.messages import counted, warn
 from lightning_evalkit.report import Report
 from lightning_evalkit.report.text import number, printable
 
@@ -76,7 +77,7 @@ def cross_validate(
     groups = None if groups is None else kfold_split.encode(groups, len(dataset), "groups")
     fold_of = kfold_split.deal_folds(len(dataset), k, strata, groups, seed)
     settings: dict[str, Any] = {"k": k, "seed": seed, "samples": len(dataset), "val_fraction": val_fraction}
-    settings |= {"labels": strata, "groups": groups, "folds": fold_of, **options}
+    settings |= {"labels": strata, "groups": groups, "folds": fold_of, "inputs": fingerprint(eval_dataset), **options}
     trainer = {} if trainer is None else trainer
     if not callable(trainer):
         kfold_checks.trainer_options(trainer, shared=True)
@@ -86,6 +87,12 @@ def cross_validate(
     reports = folder.finished()
     kind = ("stratified " if strata is not None else "") + ("grouped " if groups is not None else "")
     _say(f"Cross-validation of {counted(len(dataset), 'sample')} in {k} {kind}folds, kept in {folder.path}")
+
+    if len(reports) == k:
+        rank_zero_only(warn)(
+            f"All folds in {folder.path} were finished earlier, so these are their results and make_model was not "
+            "called. For another model, give another log_dir."
+        )
 
     used: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
     for fold in range(k):
@@ -100,7 +107,7 @@ def cross_validate(
             model = make_model()
             validates = kfold_fit.has_step(model, "validation_step") and val_fraction > 0
             kfold_checks.fresh_model(model, used)
-            kfold_checks.validation(validates, options)
+            kfold_checks.tuning(validates, options, trainer_options)
             training = describe_training(model, _relevant(trainer_options))
             if reports:
                 folder.check_training(training)

@@ -63,8 +63,7 @@ def trainer_options(options: Any, shared: bool) -> None:
             "One logger cannot serve all folds. Pass a function of the fold's folder: "
             "trainer=lambda folder: {'logger': CSVLogger(folder)}."
         )
-    callbacks = options.get("callbacks")
-    if any(isinstance(c, EvalCallback) for c in (callbacks if isinstance(callbacks, list | tuple) else [callbacks])):
+    if any(isinstance(callback, EvalCallback) for callback in callbacks_in(options)):
         raise ValueError(
             "cross_validate adds an EvalCallback to each fold. Remove yours from `trainer`, and pass its "
             "options to cross_validate."
@@ -82,12 +81,21 @@ def fresh_model(model: Any, used: MutableMapping[int, Any]) -> None:
     used.update({id(parameter): parameter for parameter in trained.values()})
 
 
-def validation(validates: bool, options: Mapping[str, Any]) -> None:
-    if options.get("tune_threshold") is not None and not validates:
+def tuning(validates: bool, options: Mapping[str, Any], trainer_options: Mapping[str, Any]) -> None:
+    if options.get("tune_threshold") is None:
+        return
+    if not validates:
         raise ValueError(
             "tune_threshold needs a validation set, since a held-out fold never tunes anything. Give the "
             "model a validation_step, and keep val_fraction above 0."
         )
+    if any(getattr(c, "save_weights_only", False) and c.monitor for c in callbacks_in(trainer_options)):
+        raise ValueError("tune_threshold is stored in the best checkpoint, so remove save_weights_only=True from it.")
+
+
+def callbacks_in(trainer_options: Mapping[str, Any]) -> list[Any]:
+    callbacks = trainer_options.get("callbacks") or []
+    return list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
 
 
 def ranks_agree(work: Any, device: Any) -> None:

@@ -15,7 +15,16 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from torch.utils.data import DataLoader, Subset
 
 from lightning_evalkit.lightning.callback import EvalCallback
+from lightning_evalkit.lightning.kfold_checks import callbacks_in
 from lightning_evalkit.report import Report
+
+# A step may rely on what its hooks set up, such as averaged weights.
+_STATE_HOOKS = (
+    "{}_step",
+    "on_{}_model_eval",
+    "on_{}_model_train",
+    *(f"on_{{}}{scope}_{edge}" for scope in ("", "_epoch", "_batch") for edge in ("start", "end")),
+)
 
 
 @contextmanager
@@ -65,12 +74,14 @@ def fit_and_test(
         if not has_step(model, "validation_step"):
             raise ValueError("The model has no test_step and no validation_step to score a fold. Add one.")
         # Not `validate()`: that would tune the threshold on the held-out fold.
-        getattr(model, "_orig_mod", model).test_step = model.validation_step
+        inner = getattr(model, "_orig_mod", model)
+        for hook in _STATE_HOOKS:
+            if has_step(model, hook.format("validation")) and not has_step(model, hook.format("test")):
+                setattr(inner, hook.format("test"), getattr(inner, hook.format("validation")))
 
     evaluation = EvalCallback(**deepcopy(options))
-    others = trainer_options.get("callbacks") or []
     # "best" means the first ModelCheckpoint, so one that monitors a value goes first.
-    others = sorted(others if isinstance(others, list | tuple) else [others], key=lambda c: not _picks_best(c))
+    others = sorted(callbacks_in(trainer_options), key=lambda c: not _picks_best(c))
     settings = {**trainer_options, "default_root_dir": path, "callbacks": [evaluation, *others]}
     if validation is None:
         settings["limit_val_batches"] = 0  # Else the model's own val_dataloader() would stand in.

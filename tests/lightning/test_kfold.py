@@ -18,7 +18,16 @@ from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from lightning_evalkit import ConfusionMatrix, EvalCallback, F1Score, FBetaScore, Report, compare, cross_validate
+from lightning_evalkit import (
+    ConfusionMatrix,
+    EvalCallback,
+    EvalWarning,
+    F1Score,
+    FBetaScore,
+    Report,
+    compare,
+    cross_validate,
+)
 from tests.ranks import run_ranks
 
 SAMPLES = 61
@@ -221,6 +230,7 @@ def test_resuming_refuses_another_experiment():
         "seed was": {"seed": 1},
         "samples was 61": {"dataset": TensorDataset(*DATA[:60])},
         "labels was": {"dataset": TensorDataset(torch.arange(SAMPLES), LABELS.roll(1))},
+        "inputs was": {"dataset": TensorDataset(torch.arange(SAMPLES).flip(0), LABELS)},
         "groups was": {"groups": np.arange(SAMPLES) // 2},
         "threshold was 'not given'": {"threshold": 0.3},
         "batch_size was": {"batch_size": 4},
@@ -231,6 +241,26 @@ def test_resuming_refuses_another_experiment():
         with pytest.raises(ValueError, match=message):
             run(log_dir="cv", **change)
     assert_exact(run(log_dir="cv").pooled)
+
+
+def test_a_finished_run_says_that_the_model_was_not_used():
+    run(log_dir="cv", k=2)
+    with pytest.warns(EvalWarning, match="make_model was not called"):
+        assert_exact(run(Factory(crash_at=0), log_dir="cv", k=2).pooled)
+
+
+def test_a_fold_is_scored_in_the_state_that_validation_hooks_set_up():
+    class Swapping(Model):
+        def on_fit_start(self):
+            self.bias.data.fill_(100)
+
+        def on_validation_start(self):
+            self.bias.data.zero_()
+
+        def on_validation_end(self):
+            self.bias.data.fill_(100)
+
+    assert_exact(run(Swapping, k=2).pooled)
 
 
 def test_a_run_that_finished_no_fold_binds_nothing():
@@ -292,6 +322,13 @@ def test_weights_that_an_earlier_fold_trained_are_refused():
         ({"seed": -1}, "cannot seed"),
         ({"val_fraction": 1}, "out of range"),
         ({"val_fraction": 0, "tune_threshold": "f1"}, "needs a validation set"),
+        (
+            {
+                "tune_threshold": "f1",
+                "trainer": {"callbacks": ModelCheckpoint(monitor="val/f1", save_weights_only=True)},
+            },
+            "remove save_weights_only",
+        ),
         ({"loader": {"shuffle": True}}, "Remove 'shuffle'"),
         ({"trainer": {"logger": CSVLogger("logs")}}, "One logger"),
         ({"trainer": {"default_root_dir": "logs"}}, "pass log_dir"),
