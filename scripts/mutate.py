@@ -49,7 +49,7 @@ def caught(copy, file, right, wrong, tests):
         sys.exit(f"{file} has {right!r} {source.count(right)} times; bring this script up to date")
     path.write_text(source.replace(right, wrong))
     try:
-        command = [sys.executable, "-m", "pytest", "-x", "-q", f"tests/{tests}"]
+        command = [sys.executable, "-m", "pytest", "-x", "--hypothesis-profile=first-failure", f"tests/{tests}"]
         environment = {**os.environ, "PYTHONPATH": str(copy), "PYTHONDONTWRITEBYTECODE": "1", "OMP_NUM_THREADS": "1"}
         return subprocess.run(command, cwd=copy, env=environment, capture_output=True, check=False).returncode == 1
     finally:

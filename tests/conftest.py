@@ -2,13 +2,14 @@ import os
 
 import pytest
 import torch
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from lightning_evalkit import arrays
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
+settings.register_profile("first-failure", settings.get_profile("seeded"), phases=[Phase.generate])
 settings.load_profile("seeded")
 
 if os.environ.get("PYTEST_XDIST_WORKER"):
