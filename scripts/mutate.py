@@ -30,7 +30,7 @@ FAULTS = [
     ("a reset keeps the evidence", "states/accumulator.py", "self.evidence = Evidence()", 'self.evidence = vars(self).get("evidence", Evidence())', ERRORS),
     ("a reset keeps the counts", "states/accumulator.py", "Bank] = {}", 'Bank] = vars(self).get("banks", {})', "core/test_stateful.py"),
     ("compute changes the state", "states/scores.py", "list(self.waiting), list(self.runs)", "self.waiting, self.runs", "core/test_folding.py"),
-    ("held batches are not copied", "states/accumulator.py", "append(batch.copy())", "append(batch)", "core/test_slices_and_findings.py"),
+    ("held batches are not copied", "states/accumulator.py", "append(batch.copy())", "append(batch)", "core/test_contract.py"),
     ("counts are not summed over ranks", "merging/rounds.py", "summed[index] = piece", "_ = piece", "core/test_stateful.py"),
     ("a repeated id counts twice", "merging/ids.py", "np.split(counts[banked:]", "np.split(counts[banked:] | True", "core/test_stateful.py"),
     ("ranks may disagree", "merging/headers.py", "if first.get(name) != header", "if False and first.get(name) != header", "core/test_sync.py"),

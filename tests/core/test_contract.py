@@ -139,3 +139,11 @@ def test_an_own_metric_that_fails_never_leaves_a_number():
     for _ in range(2):
         with pytest.raises(ValueError, match="one value a row"):
             evaluator.compute()
+
+
+def test_held_batches_are_copies(either_path, data, monkeypatch):
+    monkeypatch.setattr("lightning_evalkit.batch.buffer.BLOCK", 2)
+    evaluator, (preds, target, _), ids = evalkit.Evaluator(), data.tensors(), torch.arange(len(data))
+    evaluator.update(preds, target, ids=ids)
+    preds.zero_(), target.zero_(), ids.zero_()
+    assert_exact(evaluator.compute()["auroc"], expected("auroc", data))

@@ -117,3 +117,14 @@ def test_slices_and_intervals_past_the_limit():
     assert report.interval("f1")[0] < report["f1"]
     with pytest.raises(ValueError, match="Raise max_score_bytes"):
         report.interval("auroc")
+
+
+def test_computing_twice_counts_held_samples_once():
+    data = make_data("binary", size=3000)
+    evaluator = Evaluator(["accuracy", "auroc"], max_score_bytes=30_000)
+    for rows in (np.arange(2500), np.arange(2500, 3000)):
+        evaluator.update(data.preds[rows], data.target[rows], ids=rows)
+    for _ in range(2):
+        report = evaluator.compute()
+        assert (report.num_samples, report.curves["1"].positives) == (3000, data.target.sum())
+        assert_exact(report["auroc"], expected("auroc", data))
