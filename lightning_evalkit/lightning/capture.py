@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lightning_evalkit.lightning.capture_checks import ScoreCheck
 from lightning_evalkit.lightning.capture_hooks import ENDPOINTS, SOFTMAX_LOSSES, LossCall, Recording
+from lightning_evalkit.lightning.outputs import is_readable
 from lightning_evalkit.messages import counted, listed
 
 RETURN_THEM = (
@@ -26,6 +27,10 @@ class Captured:
     description: str
     # Repeated on every step for as long as it holds.
     warning: str | None
+
+
+class NoLoss(ValueError):
+    """The step called no loss, which is also how it skips a batch."""
 
 
 class LossCapture:
@@ -57,6 +62,18 @@ class LossCapture:
     def stop(self) -> None:
         if self._recording is not None:
             self._recording.close()
+
+    def watched(self) -> list[tuple[LossCall, Tensor]]:
+        """In place of `take`: the last step's losses, each with the step's own target tensor."""
+        self.stop()
+        recording, self._recording = self._recording, None
+        if recording is None:
+            return []
+        return [
+            (_with_sample_axis(call), recording.calls[position].target)
+            for position, call in recording.copies.items()
+            if call.scores.numel() and is_readable(call.scores) and is_readable(call.target) and not _is_vector(call)
+        ]
 
     def take(self) -> Captured:
         """What the last step gave to its loss. Raises ValueError unless exactly one loss fits."""
@@ -102,7 +119,7 @@ class LossCapture:
                 f"which {recording.missing[0]} is watched. Return the predictions: {RETURN_THEM}."
             )
         if not calls:
-            raise ValueError(
+            raise NoLoss(
                 "The step returned no predictions and called no cross-entropy, NLL or BCE loss of torch to "
                 f"take them from. To fix it, {RETURN_THEM}. (A loss is not seen in TorchScript, in another "
                 "thread, or in some graphs compiled before this callback ran: see torch.compiler.reset().)"
@@ -147,11 +164,15 @@ def _place(tensor: Tensor) -> tuple[Any, ...]:
     return tensor.untyped_storage(), tensor.storage_offset(), tensor.stride(), version
 
 
+def _is_vector(call: LossCall) -> bool:
+    return call.name in SOFTMAX_LOSSES and call.scores.ndim == call.target.ndim == 1 and call.target.is_floating_point()
+
+
 def _with_sample_axis(call: LossCall) -> LossCall:
     """Losses also take one sample without its axis, which `squeeze()` makes of a last batch of one."""
     if call.scores.ndim > (call.name in SOFTMAX_LOSSES):
         return call
-    if call.target.is_floating_point() and call.target.ndim == 1:
+    if _is_vector(call):
         raise ValueError(
             f"The step called {call}, which takes the whole vector for the classes of one sample. For one "
             f"score per sample, use binary_cross_entropy_with_logits. Otherwise {RETURN_THEM}."

@@ -38,6 +38,8 @@ class LossCall:
     ignore_index: int
     # The loss is unreduced or weighted per element, so the step may mask rows in a way that we cannot see.
     maskable: bool
+    # The result, where it is unreduced and the step is not compiled.
+    by_row: Tensor | None = None
 
     def __str__(self) -> str:
         return f"{self.name}(scores {tuple(self.scores.shape)}, target {tuple(self.target.shape)})"
@@ -75,7 +77,7 @@ class Recording:
         from_the_end = isinstance(self._wanted, int) and self._wanted < 0
         if from_the_end or self._wanted in (None, position, call.name):
             self.copies[position] = LossCall(
-                call.name, copy(call.scores), call.target.clone(), call.ignore_index, call.maskable
+                call.name, copy(call.scores), call.target.clone(), call.ignore_index, call.maskable, call.by_row
             )
 
 
@@ -128,8 +130,9 @@ def _watcher(name: str) -> Callable[..., Tensor]:
             target = _record_in_graph(name, scores, target, ignore_index, maskable)
             return original(scores, target, weight, *rest)
         loss = original(*args)
+        by_row = loss.detach() if loss.ndim else None
         for recording in _listening():
-            recording.add(LossCall(name, scores.detach(), target.detach(), ignore_index, maskable), _cheap_copy)
+            recording.add(LossCall(name, scores.detach(), target.detach(), ignore_index, maskable, by_row), _cheap_copy)
         return loss
 
     # Else torch.compile would take this for the user's code, and compile it once per shape.

@@ -46,6 +46,7 @@ class Hooks(Callback):
             if sent["state"]:
                 self._thresholds.load(sent["state"])
                 self._thresholds.checkpoint = sent["checkpoint"]
+                self._thresholds.stale = sent["stale"]
 
     @property
     def state_key(self) -> str:
@@ -136,14 +137,17 @@ class Hooks(Callback):
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         stage = self._evaluated()
         stage.capture.stop()
-        if trainer.sanity_checking:
-            self._sanity_error = stage.discard()
-        else:
+        if not trainer.sanity_checking:
             self._finish(trainer, stage)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.sanity_checking:
             self._publish(trainer, self._evaluated())
+            return
+        # Only now has the module logged all its keys.
+        self._sanity_error = self._evaluated().end_sanity_check(trainer)
+        if self._sanity_error is not None and trainer.world_size == 1:
+            raise ValueError(self._sanity_error)
 
     def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._settings.tunes and trainer.ckpt_path is not None and not self._thresholds.restored:
@@ -172,9 +176,12 @@ class Hooks(Callback):
             if isinstance(other, Hooks) and other._settings.root(stage.name) == stage.keys.root
         ]
         stage.publish(trainer, self._publisher, f"-{twins.index(self) + 1}" if self in twins[1:] else "")
+        stage.emit_warnings()
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         stages, self._stages = self._stages, {}
+        if trainer.state.fn == "fit":
+            self._thresholds.end_fit(trainer.global_step)
         for stage in stages.values():
             stage.discard()
             stage.keys.explain(exception)
@@ -182,6 +189,8 @@ class Hooks(Callback):
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         stages = self._stages
+        if stage == "fit":
+            self._thresholds.end_fit(trainer.global_step)
         for own in stages.values():
             own.discard()
             if not own.begun and trainers.skipped_evaluation(trainer):
@@ -195,7 +204,8 @@ class Hooks(Callback):
         if "test" in stages and trainer.is_global_zero and trainer.test_loop.verbose:
             _print(stages["test"])
         if trainers.is_spawned(trainer) and trainer.local_rank == 0:
-            thresholds = {"state": self._thresholds.state(), "checkpoint": self._thresholds.checkpoint}
+            tuned = self._thresholds
+            thresholds = {"state": tuned.state(), "checkpoint": tuned.checkpoint, "stale": tuned.stale}
             Failures().attempt(
                 "the reports for the parent process", lambda: self._handover.send(self._reports, thresholds)
             )

@@ -6,8 +6,9 @@ import torch
 from lightning.pytorch import Trainer
 
 from lightning_evalkit.lightning.settings import Settings
-from lightning_evalkit.lightning.trainers import ONLY, is_spawned
+from lightning_evalkit.lightning.trainers import ONLY, is_spawned, settle_logged
 from lightning_evalkit.messages import listed
+from lightning_evalkit.metrics import registry
 from lightning_evalkit.report import Report
 from lightning_evalkit.writers.names import ascii_key, segment
 from lightning_evalkit.writers.publisher import is_a
@@ -18,6 +19,15 @@ MOST_THROUGH_LOG = 100
 # A spawned process deadlocks when its results pass 64 KB, which is about 250 keys.
 MOST_FROM_SPAWN = 150
 OWN_PREFIX = 'Rename it, or give the callback keys of its own, as in EvalCallback(prefix="eval").'
+
+
+def _clash(values: Mapping[str, float], taken: set[str]) -> str | None:
+    if not (clashes := [key for key in values if key in taken]):
+        return None
+    return (
+        f"EvalCallback logs {listed(clashes)}, and so does the module or another callback; Lightning "
+        f"would mix the values. {OWN_PREFIX}"
+    )
 
 
 class Keys:
@@ -34,11 +44,8 @@ class Keys:
     def log(self, trainer: Trainer, reports: Mapping[str, Report], taken: set[str], in_hook: bool) -> None:
         """Call on every rank. `taken` holds the keys that others logged; `self.log` works only `in_hook`."""
         values, in_bar = self._named(trainer, reports)
-        if clashes := [key for key in values if key in taken]:
-            raise ValueError(
-                f"EvalCallback logs {listed(clashes)}, and so does the module or another callback; Lightning "
-                f"would mix the values. {OWN_PREFIX}"
-            )
+        if clash := _clash(values, taken):
+            raise ValueError(clash)
         known = trainer.callback_metrics
         for key in self.values.keys() - values.keys():
             known.pop(key, None)  # Lightning would keep the last epoch's value.
@@ -54,8 +61,18 @@ class Keys:
             self._log(trainer, key, tensors.pop(key), prog_bar=key in in_bar, logger=False if aside else None)
         if by_epoch and not aside and in_hook and "step" not in taken:
             self._log(trainer, "step", torch.tensor(float(trainer.current_epoch)))
+        settle_logged(trainer, [*through, *(["step"] if "step" not in taken else [])])
         known.update({key: tensor.clone() for key, tensor in tensors.items()})
         self.unwritten = values if aside else {key: values[key] for key in tensors}
+
+    def may_clash(self, taken: set[str]) -> bool:
+        """Tells most modules' keys from ours without a report."""
+        names = ["threshold", "_tuned", *map(segment, registry.named(self._settings.metrics))]
+        return any(name in key or ascii_key(name) in key for name in names for key in taken)
+
+    def clash(self, trainer: Trainer, reports: Mapping[str, Report], taken: set[str]) -> str | None:
+        """The error that `log` would raise."""
+        return _clash(self._named(trainer, reports)[0], taken)
 
     def _named(self, trainer: Trainer, reports: Mapping[str, Report]) -> tuple[dict[str, float], set[str]]:
         plain = any(is_a(logger, "MLFlowLogger") for logger in trainer.loggers)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 # Scores come before "preds", which often holds their argmax and would leave no AUROC.
 PREDICTION_KEYS = {"logits": "logits", "probs": "probabilities", "scores": None, "preds": None}
@@ -22,11 +23,11 @@ class Found(NamedTuple):
     description: str | None = None
 
 
-def find(outputs: Any, sure: bool, samples: int | None) -> Found | None:
+def find(outputs: Any, sure: bool, samples: int | None, batch: Any) -> Found | None:
     """None if `outputs` holds no predictions.
 
     A pair of single numbers is a loss and an accuracy, unless we are `sure` that this step returns
-    predictions, or the batch has as many `samples`.
+    predictions, or the `batch` has as many `samples`.
     """
     if sure and type(outputs) is tuple and len(outputs) == 2:  # The common case, kept quick.
         preds, target = outputs
@@ -51,7 +52,7 @@ def find(outputs: Any, sure: bool, samples: int | None) -> Found | None:
     target = _tensor(target)
     if preds.ndim and target.ndim and (sure or preds.numel() > 1):
         return Found(preds, target, options, description)
-    if not sure and (samples != 1 or not preds.ndim or not target.ndim or _both_fractions(preds, target)):
+    if not sure and not _is_one_sample(preds, target, bool(keys), samples, batch):
         return None
     # `squeeze()` takes the sample axis from a batch of one.
     if not target.ndim and preds.numel() > 1:
@@ -59,14 +60,73 @@ def find(outputs: Any, sure: bool, samples: int | None) -> Found | None:
     return Found(torch.atleast_1d(preds), torch.atleast_1d(target), options, description)
 
 
+def _is_one_sample(preds: Tensor, target: Tensor, named: bool, samples: int | None, batch: Any) -> bool:
+    if (samples or batch_size(batch)) != 1 or _both_fractions(preds, target):
+        return False
+    if named or (preds.ndim and target.ndim):
+        return True
+    if preds.numel() > 1:
+        return copies_in(batch, target) > 0
+    # One sample's accuracy is 0 or 1, like its label, so equal values prove nothing.
+    return any(shares_memory(target, tensor) for tensor in tensors_in(batch))
+
+
+def check_one_target(outputs: Any) -> None:
+    named = _by_name(outputs)
+    targets = {key: _tensor(named[key]) for key in TARGET_KEYS if _is_array(named.get(key))}
+    keys = list(targets)
+    for key in keys[1:]:
+        if not equal(targets[keys[0]], targets[key]):
+            raise ValueError(
+                f"The step returned {keys[0]!r} and {key!r}, which differ, and either could be the true classes. "
+                "Rename the one that is not, or pass `extract`."
+            )
+
+
 def extras(*sources: Any) -> dict[str, Any]:
     """The weights, ids and groups that came with the predictions. Later sources win."""
     return {
-        key: named[key]
+        key: _unsqueezed(named[key])
         for named in map(_by_name, sources)
         for key in EXTRA_KEYS
         if key in named and named[key] is not None
     }
+
+
+def _unsqueezed(values: Any) -> Any:
+    if type(values) is dict:
+        return {name: _unsqueezed(own) for name, own in values.items()}
+    return values[None] if type(values) is Tensor and not values.ndim else values
+
+
+def tensors_in(batch: Any) -> list[Tensor]:
+    leaves: list[Any] = []
+    for leaf in tree_leaves(batch):
+        leaves += tensors_in(list(leaf.values())) if isinstance(leaf, Mapping) else [leaf]
+    return [leaf for leaf in leaves if isinstance(leaf, Tensor) and is_readable(leaf)]
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """Dense, and whole on this rank."""
+    special = tensor.is_meta or tensor.is_nested or tensor.is_quantized or hasattr(tensor, "full_tensor")
+    return tensor.layout is torch.strided and not special
+
+
+def batch_size(batch: Any) -> int | None:
+    return next((len(tensor) for tensor in tensors_in(batch) if tensor.ndim), None)
+
+
+def equal(first: Tensor, second: Tensor) -> bool:
+    """But for the shape, the dtype and the device."""
+    return first.numel() == second.numel() and bool((first.flatten().cpu() == second.flatten().cpu()).all())
+
+
+def copies_in(batch: Any, values: Tensor) -> int:
+    return sum(equal(tensor, values) for tensor in tensors_in(batch))
+
+
+def shares_memory(first: Tensor, second: Tensor) -> bool:
+    return first.device == second.device and first.data_ptr() == second.data_ptr()
 
 
 def describe(outputs: Any) -> str:

@@ -45,6 +45,12 @@ class Settings:
     def tunes(self) -> bool:
         return self.analyses["tune_threshold"] is not None
 
+    @property
+    def given(self) -> dict[str, Any]:
+        """The options that the user set, on the callback or on a metric."""
+        modules = registry.named(self.metrics).values()
+        return {name: value for metric in modules for name, value in metric.options.given().items()} | self.options
+
     def root(self, stage: str) -> str:
         """What the stage's keys start with."""
         return "/".join([*(segment(part) for part in self.prefix.split("/") if part), stage])
@@ -58,7 +64,6 @@ class Settings:
             analyses["tune_threshold"] = None
         if stage == "train":
             analyses.update(intervals=None, save_predictions=False)
-        if told:
-            own = {name for metric in registry.named(self.metrics).values() for name in metric.options.given()}
-            told = {name: value for name, value in told.items() if name not in own}
+        given = self.given if told else {}
+        told = {name: value for name, value in told.items() if name not in given}
         return Evaluation(self.metrics, Options.of(**{**told, **self.options}), Analyses.of(**analyses), cuts=cuts)

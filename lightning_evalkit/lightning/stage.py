@@ -29,6 +29,7 @@ class Stage:
         self._feeds: list[Feed] = []
         self._watching = self._pulls = False
         self._said: set[tuple[str, str]] = set()
+        self._unsaid: list[str] = []
         self._stale: str | None = None
 
     @property
@@ -39,12 +40,14 @@ class Stage:
         self.begun = True
         tests_cuts = self.name == "test" and self._settings.tunes
         if tests_cuts:
-            self._stale = self._thresholds.check_for_test(_checkpoint(trainer))
+            self._stale = self._thresholds.check_for_test(_checkpoint(trainer), trainers.makes_callbacks(trainer))
         self._ranks, self._pulls = trainers.ranks_of(trainer), trainers.step_takes_iterator(trainer)
         coverages = trainers.coverages(trainer, self._ranks)
         self._names, self._feeds = list(coverages), []
         for name, coverage in coverages.items():
-            reader = self._readers.setdefault(name, Reader(self._settings.extract, self.capture))
+            if name not in self._readers:
+                self._readers[name] = Reader(self._settings.extract, self.capture, self._settings.given)
+            reader = self._readers[name]
             cuts = self._thresholds.for_loader(name) if tests_cuts else None
             build = partial(self._settings.evaluation, self.name, cuts=cuts)
             self._feeds.append(Feed(reader, coverage, build, self._ranks, together=trainer.world_size > 1))
@@ -66,38 +69,57 @@ class Stage:
             return
         if self._pulls and batch_idx != feed.coverage.position:
             feed.coverage.lose_track("a step takes several batches from dataloader_iter")
-        feed.add(outputs, batch)
         reader = feed.reader
+        try:
+            feed.add(outputs, batch)
+        finally:  # The warning may name the cause of an error.
+            if reader.warning and trainer.world_size == 1:
+                self._warn(trainer, self._names[loader], "loss", reader.warning)
+                self.emit_warnings()
         if reader.description and not self._said_before(self._names[loader], "description"):
             rank_zero_info(f"EvalCallback, {self._title(self._names[loader])}: {reader.description}")
-        if reader.warning:
-            self._warn(trainer, self._names[loader], "loss", reader.warning)
 
-    def discard(self) -> str | None:
-        """End the pass without a trace. Returns the first error that this rank held back."""
+    def discard(self) -> None:
+        """End the pass without a trace."""
         self.capture.stop()
-        feeds, self._feeds = self._feeds, []
-        return next((feed.error for feed in feeds if feed.error), None)
+        self._feeds = []
+
+    def end_sanity_check(self, trainer: Trainer) -> str | None:
+        """Returns the first error that a real pass would end in on this rank."""
+        feeds, taken = dict(zip(self._names, self._feeds, strict=False)), set(self._logged_by_others(trainer))
+        self.discard()
+        error = next((feed.failure for feed in feeds.values() if feed.failure), None)
+        if error is not None or not self.keys.may_clash(taken):
+            return error
+        reports = {name: report for name, feed in feeds.items() if (report := feed.preview()) is not None}
+        return self.keys.clash(trainer, reports, taken)
+
+    def _logged_by_others(self, trainer: Trainer) -> list[str]:
+        return [key for key in trainers.logged_now(trainer) if key.startswith(self.keys.root) or key == "step"]
 
     def finish(self, trainer: Trainer, in_hook: bool = True) -> None:
         """Compute and log. Every rank makes the same collectives here, and raises the same errors."""
         feeds, self._feeds, self.reports = self._feeds, [], None
-        own = [key for key in trainers.logged_now(trainer) if key.startswith(self.keys.root) or key == "step"]
-        said = self._ranks.gather((self._names, own))
-        if any(names != self._names for names, _ in said):
-            theirs = [names if len(names) > 1 else "one loader" for names, _ in said]
+        own = (self._names, self._logged_by_others(trainer), [feed.reader.warning for feed in feeds])
+        all_names, taken, doubts = zip(*self._ranks.gather(own), strict=True)
+        if any(names != self._names for names in all_names):
+            theirs = [names if len(names) > 1 else "one loader" for names in all_names]
             raise ValueError(
                 f"The ranks have different {self.name} loaders: {listed(theirs)}. Give every rank the same "
                 "loaders, in the same order."
             )
         reports, cuts = {}, {}
-        for name, feed, limit in zip(self._names, feeds, trainers.batch_limits(trainer), strict=False):
+        limits = trainers.batch_limits(trainer)
+        for index, (name, feed, limit) in enumerate(zip(self._names, feeds, limits, strict=False)):
+            doubt = next((texts[index] for texts in doubts if texts[index]), "")
+            if doubt:
+                self._warn(trainer, name, "loss", doubt)
             if feed.coverage.position >= limit and _is_limited(trainer, self.name):
                 feed.coverage.stop_short()
             try:
                 report, tuned = feed.finish()
             except ValueError as error:
-                raise ValueError(f"EvalCallback, {self._title(name)}: {error}") from None
+                raise ValueError(f"EvalCallback, {self._title(name)}: {error} {doubt}".rstrip()) from None
             if report is None:
                 self._warn(trainer, name, "empty", "No rank had a sample to count, so nothing is logged.")
                 continue
@@ -111,7 +133,7 @@ class Stage:
         if self.name == "val" and self._settings.tunes:
             fitting = trainer.state.fn == "fit"
             self._thresholds.tuned(cuts, *((None, trainer.global_step) if fitting else (_checkpoint(trainer), None)))
-        self.keys.log(trainer, reports, {key for _, keys in said for key in keys}, in_hook)
+        self.keys.log(trainer, reports, {key for keys in taken for key in keys}, in_hook)
         if reports and self.keys.not_in_bar:
             unknown, known = listed(self.keys.not_in_bar), listed(self.keys.values, 12)
             self._warn(trainer, trainers.ONLY, "prog_bar", f"prog_bar names {unknown}; the keys are {known}.")
@@ -140,7 +162,13 @@ class Stage:
 
     def _warn(self, trainer: Trainer, loader: str, cause: str, text: str) -> None:
         if not self._said_before(loader, cause) and trainer.is_global_zero:
-            warn(f"EvalCallback, {self._title(loader)}: {text}")
+            self._unsaid.append(f"EvalCallback, {self._title(loader)}: {text}")
+
+    def emit_warnings(self) -> None:
+        """Never before one of the pass's collectives: as errors, they would stop rank 0 alone."""
+        texts, self._unsaid = self._unsaid, []
+        for text in texts:
+            warn(text)
 
 
 def _checkpoint(trainer: Trainer) -> str | None:

@@ -15,10 +15,10 @@ class Thresholds:
         self.checkpoint: str | None = None
         self.step: int | None = None
         self.restored = False
-        self._stale: str | None = None
+        self.stale: str | None = None
 
     def tuned(self, cuts: dict[str, Cuts], checkpoint: str | None, step: int | None) -> None:
-        self.cuts, self.checkpoint, self.step, self._stale = cuts, checkpoint, step, None
+        self.cuts, self.checkpoint, self.step, self.stale = cuts, checkpoint, step, None
 
     def state(self) -> dict[str, Any]:
         """Primitives only, so that `weights_only=True` loads it."""
@@ -38,7 +38,7 @@ class Thresholds:
         self.tuned(cuts, None, state["step"])
         self.restored = True
         if None not in (saved_at, self.step) and saved_at != self.step:
-            self._stale = (
+            self.stale = (
                 f"The checkpoint was saved at step {saved_at}, and its threshold was tuned at step "
                 f"{self.step}, for other weights. Save checkpoints right after validation, as "
                 "ModelCheckpoint(monitor=...) does."
@@ -49,14 +49,29 @@ class Thresholds:
         if fitting:
             self.tuned({}, None, None)
 
-    def check_for_test(self, checkpoint: str | None) -> str | None:
-        """Raises unless there are thresholds for the weights under test. Returns what to warn of."""
+    def end_fit(self, step: int) -> None:
+        if self.cuts and self.step not in (None, step):
+            self.stale = (
+                f"The fit ended at step {step}, and the threshold was tuned at step {self.step}, for other "
+                "weights. Call trainer.validate() before the test, or test a checkpoint that was saved right "
+                "after a validation."
+            )
+
+    def check_for_test(self, checkpoint: str | None, made_anew: bool) -> str | None:
+        """Raises unless there are thresholds for the weights under test. Returns what to warn of.
+
+        `made_anew`: the module has a `configure_callbacks`, which Lightning calls for each run.
+        """
         if self.restored:
             self.checkpoint = checkpoint
         if self.cuts and checkpoint in (None, self.checkpoint):
-            return self._stale
+            return self.stale
         if checkpoint is None:
-            cause, fix = "no validation has run", "trainer.validate() first, pass the ckpt_path of a fit"
+            cause, fix = "no validation has run with this callback", "trainer.validate() first"
+            if made_anew:
+                cause += " (one that configure_callbacks() constructs is new in each fit, validate and test)"
+                fix = "EvalCallback() once, in the module's __init__, and return that one"
+            fix += ", pass the ckpt_path of a fit"
         else:
             cause = f"{checkpoint} holds none (it was saved without tune_threshold, before any validation, "
             cause += "with another prefix, or with save_weights_only=True)"

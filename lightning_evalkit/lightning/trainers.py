@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import torch.distributed as dist
 from lightning.pytorch import Trainer
 
 from lightning_evalkit.sampling import CombinedCoverage, Coverage
@@ -102,6 +103,19 @@ def logged_now(trainer: Trainer) -> dict[str, Any]:
         for result in (trainer._results or {}).values()
         if not result.has_reset and (result.meta.dataloader_idx is None or not result.meta.add_dataloader_idx)
     }
+
+
+def settle_logged(trainer: Trainer, keys: list[str]) -> None:
+    """On one device Lightning drops `sync_dist`, yet in a process group advises it for a value not computed yet."""
+    if trainer.world_size == 1 and dist.is_available() and dist.is_initialized():
+        logged = logged_now(trainer)
+        for key in logged.keys() & keys:
+            logged[key].compute()
+
+
+def makes_callbacks(trainer: Trainer) -> bool:
+    method = trainer.lightning_module.configure_callbacks
+    return getattr(method, "__qualname__", "") != "LightningModule.configure_callbacks"
 
 
 def logger_step(trainer: Trainer) -> int:

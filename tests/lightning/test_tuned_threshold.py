@@ -147,3 +147,30 @@ def test_one_threshold_per_label_and_per_head(tmp_path):
     check(first.reports["test"])
     assert result["b/test/f1"] == exactly(result["a/test/f1"])
     assert np.diff(torch.tensor(second.reports["test"].threshold).logit()) == pytest.approx([1], abs=1e-4)
+
+
+def test_a_fit_that_went_on_after_the_last_validation_is_pointed_out():
+    fitted, model = trainer(tuning(), max_epochs=3, check_val_every_n_epoch=2), Drifting()
+    fitted.fit(model, loader(), loader(VAL))
+    with our_warnings() as warnings:
+        score(fitted, model, loader(TEST))
+        fitted.validate(model, loader(VAL), verbose=False)
+        check(score(fitted, model, loader(TEST)), shift=2)
+    assert len(warnings) == 1
+    assert "ended at step 39, and the threshold was tuned at step 26" in warnings[0]
+
+
+def test_a_callback_from_configure_callbacks():
+    class Configures(Drifting):
+        kept = None
+
+        def configure_callbacks(self):
+            return self.kept or tuning()
+
+    fitted, model = trainer(), Configures()
+    fitted.fit(model, loader(), loader(VAL))
+    with pytest.raises(ValueError, match=r"configure_callbacks\(\) constructs.*__init__"):
+        score(fitted, model, loader(TEST))
+    fitted, model.kept = trainer(), tuning()
+    fitted.fit(model, loader(), loader(VAL))
+    check(score(fitted, model, loader(TEST)))
