@@ -4,10 +4,14 @@ from collections.abc import Sequence
 
 from lightning_evalkit.merging import Verdict
 from lightning_evalkit.messages import counted
-from lightning_evalkit.sampling.overlap import GIVE_IDS, examine
+from lightning_evalkit.sampling.overlap import GIVE_IDS, examine, gathered
 from lightning_evalkit.sampling.share import Share
 
 STOPPED_EARLY = "limit_val_batches and its like, fast_dev_run, a resumed run or a CombinedLoader that ends early"
+_GATHERED = (
+    "every rank gave the predictions of all ranks, as after all_gather; give only the rank's own "
+    "predictions and targets, since the ranks are joined for you"
+)
 
 
 def judge(shares: Sequence[Share], distinct_ids: int | None, strict: bool) -> Verdict:
@@ -18,6 +22,10 @@ def judge(shares: Sequence[Share], distinct_ids: int | None, strict: bool) -> Ve
     prebatched = any(share.prebatched for share in active.values())
     has_ids = any(share.seen.has_ids for share in active.values())
     ranks, expected, remark, danger = examine(active, len(shares))
+    if gathered(active):
+        if strict:
+            raise ValueError(f"Samples would count once per rank: {_GATHERED}.")
+        danger = _GATHERED
     if has_ids:
         ranks, remark = list(active), None
     elif danger and strict:
@@ -25,13 +33,19 @@ def judge(shares: Sequence[Share], distinct_ids: int | None, strict: bool) -> Ve
     elif danger:
         remark = f"samples may repeat, since {danger}"
     counting = [active[rank] for rank in ranks]
-    seen = sum(share.seen.samples for share in counting)
+    missing = 0 if flattened else sum(share.seen.missing for share in counting)
+    seen = sum(share.seen.samples for share in counting) - missing
     if distinct_ids is not None and flattened:
         _check_that_ids_name_rows(counting, distinct_ids)
     elif distinct_ids is not None and not prebatched:
         seen = distinct_ids
     short = expected is not None and seen < expected
     causes = _causes(counting, short or expected is None) + [remark] * bool(remark)
+    if missing:
+        causes.append(
+            f"the batches gave {counted(missing, 'row')} of predictions fewer than they had samples (a collate_fn "
+            "that drops samples, or a step or loss that covers a part of its batch)"
+        )
     if short and not causes:
         causes = ["the loader leaves the others out, by drop_last or through its sampler"]
         causes += ["or several samples have the same id"] * has_ids
@@ -40,7 +54,7 @@ def judge(shares: Sequence[Share], distinct_ids: int | None, strict: bool) -> Ve
     dealt_in_order = all(share.deal and share.deal.seed is None and share.in_order for share in counting)
     return Verdict(
         ranks=None if len(ranks) == len(active) else frozenset(ranks),
-        interleaved=dealt_in_order and not flattened and not prebatched,
+        interleaved=dealt_in_order and not (flattened or prebatched or missing),
         notes={"coverage": f"The metrics cover {count}: {'; '.join(map(str, causes))}."} if causes else {},
         flattened=flattened,
     )

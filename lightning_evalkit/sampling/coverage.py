@@ -11,6 +11,7 @@ from lightning_evalkit.sampling import rows as evidence
 from lightning_evalkit.sampling.census import STOPPED_EARLY, judge
 from lightning_evalkit.sampling.plan import plan_of
 from lightning_evalkit.sampling.share import Share, Tally
+from lightning_evalkit.sampling.twins import Glimpse
 from lightning_evalkit.sync import Ranks
 
 SKIPPED = "the step gave no predictions for some batches"
@@ -34,14 +35,18 @@ class Coverage:
         self.plan = plan = plan_of(loader)
         self._dataset = getattr(loader, "dataset", None)
         self._strict, self._shared, self._doubt = strict, ranks.size > 1, plan.doubt
+        self._world = ranks.size
         self._tally = Tally()
+        self._gathering: evidence.Gathering | None = None
+        self._opening: Glimpse | None = None
+        self._padded: Glimpse | None = None
         self._fingerprint: list[Tensor] = []
         self._before = self._tally, self._fingerprint
         self._first_labels: list[Tensor] = []
         # Only their contents tell ranks that read one dataset from ranks that have a dataset each.
         self._fingerprints = self._shared and plan.dealer is None
         # A collate function may sort its batch. Then the padding is not where the sampler put it.
-        custom = getattr(loader, "collate_fn", default_collate) is not default_collate
+        self._custom = custom = getattr(loader, "collate_fn", default_collate) is not default_collate
         traces_padding = self._shared and custom and plan.dealer is not None and not plan.prebatched
         # The batches whose rows are hashed -> those hashes.
         self._traced: dict[int, Tensor | None] = {}
@@ -79,8 +84,16 @@ class Coverage:
         size = self.next_size
         if size is None and plan.most is not None and rows > plan.most:
             size = min(len(next(evidence.tensors_in(batch), range(rows))), plan.most)
+        elif size is None and plan.most is not None and rows < plan.most:
+            size = plan.most if {len(own) for own in evidence.tensors_in(batch)} == {plan.most} else None
         samples = rows if size is None else size
-        flattened, kept, cause = old.flattened or rows != samples, None, old.cause
+        tokens = rows > samples or (rows < samples and evidence.is_time_first(preds, target, samples))
+        flattened, kept, cause, missing = old.flattened or tokens, None, old.cause, max(samples - rows, 0)
+        if self._shared and not old.batches and (samples > 1 or self.next_padding is None):
+            own = len(next(evidence.tensors_in(batch), range(rows))) if size is None else size
+            self._gathering = evidence.gathering(batch, own, preds, target, self._world)
+        if plan.opening and plan.opening[0] == old.batches:
+            self._opening = self._glimpse(plan.opening[1], samples, preds, target, has_ids)
         if not has_ids and (self._fingerprints or old.batches in self._traced):
             self._take_evidence(samples, target, batch, preds)
         if plan.padding and not old.batches and isinstance(target, Tensor):
@@ -89,14 +102,23 @@ class Coverage:
             samples = plan.sizes[old.batches]
         if plan.padding and plan.padding[0] == old.batches and not has_ids:
             if samples == 1:
-                kept, samples = [], 0
-            elif self._in_sample_order(target, batch, samples, flattened):
+                kept, samples, missing = [], 0, 0
+            elif not missing and self._in_sample_order(target, batch, samples, flattened):
+                self._padded = self._glimpse(plan.padding[1], samples, preds, target, has_ids)
                 each, padding = rows // samples, plan.padding[1]
                 kept, samples = [*range(padding * each), *range((padding + 1) * each, rows)], samples - 1
             else:
-                kept, samples, cause = [], 0, UNMATCHED
-        self._tally = Tally(old.batches + 1, old.samples + samples, old.rows + rows, flattened, has_ids, cause)
+                kept, samples, missing, cause = [], 0, 0, UNMATCHED
+        self._tally = Tally(
+            old.batches + 1, old.samples + samples, old.rows + rows, flattened, has_ids, cause, old.missing + missing
+        )
         return kept
+
+    def _glimpse(self, row: int, samples: int, preds: Any, target: Any, has_ids: bool) -> Glimpse | None:
+        if has_ids or not self._shared or self.plan.prebatched or self.plan.opening is None:
+            return None
+        # In training the weights change, so a sample's two predictions differ.
+        return Glimpse.of(row, samples, preds if self._strict else None, target)
 
     def _in_sample_order(self, target: Any, batch: Any, samples: int, flattened: bool) -> bool:
         """Reads values from the device, for one batch of a pass."""
@@ -109,7 +131,9 @@ class Coverage:
         return not any(evidence.is_reordered(*own) for own in labels if own)
 
     def _take_evidence(self, samples: int, target: Any, batch: Any, preds: Any) -> None:
-        if self.position in self._traced:
+        if self.position in self._traced and self.plan.workers > 1:
+            self._traced[self.position] = evidence.sample_hashes(batch, samples, preds, target)
+        elif self.position in self._traced:
             self._traced[self.position] = evidence.row_hashes(batch, samples)
         if self._fingerprints:
             parts = evidence.fingerprint(batch, samples, preds, target)
@@ -151,6 +175,10 @@ class Coverage:
             fingerprint=[int(part) for part in self._fingerprint],
             first_rows=hashes.get(0, []),
             padded_rows=hashes.get(plan.padding[0], []) if plan.padding else [],
+            opening=self._opening and self._opening.on_host(),
+            padded=self._padded and self._padded.on_host(),
+            custom_collate=self._custom,
+            gathering=self._gathering,
         )
 
     def judge(self, shares: list[Share], distinct_ids: int | None) -> Verdict:

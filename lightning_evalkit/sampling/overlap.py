@@ -7,10 +7,12 @@ import numpy as np
 
 from lightning_evalkit.messages import counted
 from lightning_evalkit.sampling.share import Share
+from lightning_evalkit.sampling.twins import has_moved
 
 GIVE_IDS = 'give each sample an id ("ids" in what the step returns, or ids= in update)'
 _USE_SUBSET = "for a part of a dataset use Subset(dataset, indices) and no sampler"
 _REPEATS = "the sampler repeats samples, and each draw counts"
+_REORDERED = "collate_fn or the step reorders a batch, which hides the sampler's padding; keep the order"
 
 Shares = Mapping[int, Share]
 
@@ -71,7 +73,7 @@ def _dealt(shares: Shares) -> Finding:
     elif len({(deal.parts, deal.seed) for deal in deals.values()}) > 1:
         danger = "the ranks' DistributedSamplers differ in seed, epoch or num_replicas; make them equal"
     elif any(_padding_moved(rank, shares) for rank in shares):
-        danger = "collate_fn reorders a batch, which hides the sampler's padding; keep the order"
+        danger = _REORDERED
     if danger:
         return Finding(list(shares), expected, danger=danger)
     # Ranks that were dealt the same part count once.
@@ -81,11 +83,26 @@ def _dealt(shares: Shares) -> Finding:
 
 
 def _padding_moved(rank: int, shares: Shares) -> bool:
-    """Padding repeats the first sample of another rank, so its twin shows where it went."""
-    padded = shares[rank].padded_rows
+    """Looks for the padding's twin among the predictions, then among the inputs."""
+    own = shares[rank]
+    if own.padded and own.origin:
+        original = next((s.opening for s in shares.values() if s.origin and s.origin[0] == own.origin[1]), None)
+        if original and has_moved(own.padded, original, trust_labels=own.custom_collate):
+            return True
+    padded = own.padded_rows
     others = [share for other, share in shares.items() if padded and other != rank]
     twins = {row for share in others for row in share.first_rows}.intersection(padded)
     return bool(twins) and padded[-1] not in twins
+
+
+def gathered(shares: Shares) -> bool:
+    """Whether each rank's step gave the predictions of all ranks."""
+    signs = [share.gathering for share in shares.values() if share.gathering]
+    if len(signs) < max(len(shares), 2) or len({sign.outputs for sign in signs}) > 1:
+        return False
+    parts = {share.deal.part for share in shares.values() if share.deal}
+    lists = {share.indices.tobytes() for share in shares.values() if share.indices is not None}
+    return len(parts) > 1 or len(lists) > 1 or len({sign.inputs for sign in signs}) > 1 or signs[0].repeats
 
 
 def _listed(shares: Shares) -> Finding:
@@ -123,6 +140,8 @@ def _listed(shares: Shares) -> Finding:
             "let a batch sampler draw from it"
         )
         return Finding(ranks, len(np.unique(together)) if first.whole else expected, danger=danger)
+    if any(_padding_moved(rank, shares) for rank in shares):
+        return Finding(ranks, expected, danger=_REORDERED)
     return Finding(ranks, expected, remark)
 
 

@@ -21,6 +21,10 @@ class Plan:
     batches: int | None = None
     # The batch and the position in it of the sample that only evens out the ranks' shares.
     padding: tuple[int, int] | None = None
+    # The same for this rank's first sample, if the ranks' padding repeats their first samples.
+    opening: tuple[int, int] | None = None
+    # This rank's part of the deal, and the part whose first sample its padding repeats.
+    origin: tuple[int, int] | None = None
     # The length of the dataset, and how much of it the sampler is meant to cover.
     length: int | None = None
     population: int | None = None
@@ -81,6 +85,14 @@ def _reads_all(sampler: Any, length: int) -> bool:
     return plain and len(sampler) == len(sampler.data_source) == length
 
 
+def _pads(dealer: Any) -> bool:
+    return len(dealer) * dealer.num_replicas > len(dealer.dataset)
+
+
+def _origin(dealer: Any) -> tuple[int, int]:
+    return dealer.rank, dealer.rank - len(dealer.dataset) % dealer.num_replicas
+
+
 def _real_share(dealer: Any) -> int:
     return len(range(dealer.rank, len(dealer.dataset), dealer.num_replicas))
 
@@ -91,7 +103,8 @@ def _computed(batcher: Any, sampler: Any, length: int) -> Plan:
     if not _deals(sampler):
         return Plan(sizes, len(sizes), length=length, population=length, whole=True)
     padding = (len(sizes) - 1, sizes[-1] - 1) if sum(sizes) > _real_share(sampler) else None
-    return Plan(sizes, len(sizes), padding, length, len(sampler.dataset), dealer=sampler)
+    opening = (0, 0) if _pads(sampler) else None
+    return Plan(sizes, len(sizes), padding, opening, _origin(sampler), length, len(sampler.dataset), dealer=sampler)
 
 
 def _replayed(batcher: Any, sampler: Any, dataset: Any) -> Plan:
@@ -106,7 +119,7 @@ def _replayed(batcher: Any, sampler: Any, dataset: Any) -> Plan:
     population = _size_of(sampler.dataset if isinstance(sampler, DistributedSampler) else sampler) or length
     if batcher is sampler and any(size > 1 for size in sizes):
         population = length
-    plan = Plan(sizes, len(sizes), None, length, population, indices=drawn[0])
+    plan = Plan(sizes, len(sizes), length=length, population=population, indices=drawn[0])
     if any(not np.array_equal(other, drawn[0]) for other in drawn):
         plan = replace(plan, population=length, indices=None, doubt=RANDOM_SAMPLER)
     elif isinstance(sampler, DistributedSampler):
@@ -122,15 +135,18 @@ def _with_padding(plan: Plan, batches: list[list[int]], dealer: DistributedSampl
     passes = replays(dealer, dataset)
     share = list(chain.from_iterable(passes[0])) if passes else []
     assert plan.indices is not None
-    if len(share) != _real_share(dealer) + 1 or not np.isin(plan.indices, share).all():
+    if not share or not np.isin(plan.indices, share).all():
         return plan
-    for number, batch in enumerate(batches):
-        if share[-1] in batch:
-            indices = np.delete(plan.indices, np.searchsorted(plan.indices, share[-1]))
-            return replace(plan, padding=(number, batch.index(share[-1])), indices=indices)
-    return plan
+    opening = _place_of(share[0], batches) if _deals(dealer) and _pads(dealer) else None
+    padding = _place_of(share[-1], batches) if len(share) == _real_share(dealer) + 1 else None
+    indices = np.delete(plan.indices, np.searchsorted(plan.indices, share[-1])) if padding else plan.indices
+    return replace(plan, padding=padding, opening=opening, indices=indices, origin=_origin(dealer))
+
+
+def _place_of(index: int, batches: list[list[int]]) -> tuple[int, int] | None:
+    return next(((number, batch.index(index)) for number, batch in enumerate(batches) if index in batch), None)
 
 
 def _unordered(plan: Plan, cause: str) -> Plan:
     doubt = f"{cause}, so the sample that pads a rank's share cannot be found" if plan.padding else None
-    return replace(plan, sizes=None, padding=None, doubt=plan.doubt or doubt)
+    return replace(plan, sizes=None, padding=None, opening=None, doubt=plan.doubt or doubt)

@@ -1,9 +1,10 @@
 """Evidence from the batches: which sample a row belongs to, and whether two ranks hold the same."""
 
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,24 +12,79 @@ from torch import Tensor
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _ODD = 0x2545F4914F6CDD1D
 _ORDERED_COLUMNS = 256
+_MOST_RENAMED = 256
+
+
+class Gathering(NamedTuple):
+    """Hashes of a first batch whose predictions may be those of all ranks."""
+
+    inputs: int
+    outputs: tuple[int, int]
+    # Whether the predictions are one block, repeated for each rank.
+    repeats: bool
 
 
 def tensors_in(batch: Any) -> Iterator[Tensor]:
     """The dense tensors that have a first axis, however the batch nests them."""
-    if isinstance(batch, Tensor):
-        if batch.layout == torch.strided and not (batch.is_nested or batch.is_complex()) and batch.ndim:
-            yield batch
+    for leaf in _leaves(batch):
+        dense = isinstance(leaf, Tensor) and leaf.layout == torch.strided
+        if dense and not (leaf.is_nested or leaf.is_complex()) and leaf.ndim:
+            yield leaf
+
+
+def _leaves(batch: Any) -> Iterator[Any]:
+    """Tensors and lists of strings."""
+    if isinstance(batch, Tensor) or (isinstance(batch, list | tuple) and all(isinstance(s, str) for s in batch)):
+        yield batch
     elif is_dataclass(batch) and not isinstance(batch, Mapping):
-        yield from tensors_in([getattr(batch, field.name) for field in fields(batch)])
+        yield from _leaves([getattr(batch, field.name) for field in fields(batch)])
     elif isinstance(batch, Mapping | list | tuple):
         for part in batch.values() if isinstance(batch, Mapping) else batch:
-            yield from tensors_in(part)
+            yield from _leaves(part)
 
 
 def row_hashes(batch: Any, rows: int) -> Tensor | None:
     """An int64 per row, made on the device, that trailing zeros do not change."""
-    parts = [_hashes(tensor) for tensor in _with_rows(batch, rows)]
+    parts = [_hashes(tensor) for tensor in _with_rows(batch, rows)] + _text_hashes(batch, rows)
     return _joint(parts) if parts else None
+
+
+def sample_hashes(batch: Any, rows: int, preds: Any, target: Any) -> Tensor | None:
+    """Row hashes that tell samples apart, which labels alone do not."""
+    inputs = (tensor for tensor in _with_rows(batch, rows) if tensor.ndim > 1 or tensor.is_floating_point())
+    if _text_hashes(batch, rows) or any(not (isinstance(target, Tensor) and equal(own, target)) for own in inputs):
+        return row_hashes(batch, rows)
+    scores = [own for own in _with_rows(preds, rows) if own.is_floating_point() and _varies(own)]
+    return row_hashes([batch, scores], rows) if scores else None
+
+
+def gathering(batch: Any, samples: int, preds: Any, target: Any, world: int) -> Gathering | None:
+    """None unless there are rows for every rank, joined or stacked. Only then are values read from the device."""
+    if not all(isinstance(own, Tensor) and own.ndim and own.numel() for own in (preds, target)):
+        return None
+    stacked = target.shape[:2] == (world, samples)
+    if len(preds) % world or not (stacked or len(preds) > samples):
+        return None
+    if not _varies(preds.flatten(0, 1) if stacked and preds.ndim > 1 else preds):
+        return None
+    inputs = row_hashes(batch, samples)
+    outputs = int(_hashes(preds).sum()), int(_hashes(target).sum())
+    return Gathering(0 if inputs is None else int(inputs.sum()), outputs, not _varies(preds.reshape(world, -1)))
+
+
+def _varies(rows: Tensor) -> bool:
+    return bool((rows != rows[:1]).any())
+
+
+def _text_hashes(batch: Any, rows: int) -> list[Tensor]:
+    texts = (leaf for leaf in _leaves(batch) if not isinstance(leaf, Tensor) and len(leaf) == rows > 0)
+    return [torch.tensor([zlib.crc32(text.encode(errors="replace")) for text in own]) for own in texts]
+
+
+def is_time_first(preds: Any, target: Any, samples: int) -> bool:
+    """Whether the samples lie along the second axis of token labels."""
+    tensors = isinstance(preds, Tensor) and isinstance(target, Tensor)
+    return tensors and preds.ndim > target.ndim > 1 and target.shape[1] == samples
 
 
 def fingerprint(batch: Any, samples: int, preds: Any, target: Any) -> list[Tensor]:
@@ -44,7 +100,7 @@ def fingerprint(batch: Any, samples: int, preds: Any, target: Any) -> list[Tenso
     labels = [_hashes(tensor) for tensor in tensors_in(target) if tensor.numel()]
     whole = torch.zeros((), dtype=torch.int64)
     if any(tensor.ndim > 1 or tensor.is_floating_point() for tensor in tensors):
-        whole = _joint(parts + [part for part in labels if len(part) == samples]).sum()
+        whole = _joint(parts + [part for part in labels if len(part) == samples] + _text_hashes(batch, samples)).sum()
     return [whole, *(part.sum() for part in labels + parts)]
 
 
@@ -76,7 +132,11 @@ def is_flattened_by_sample(target: Tensor, batch: Any, samples: int) -> bool:
     by_step = target.reshape(len(target) // samples, samples, -1).transpose(0, 1).reshape(samples, -1)
     sources = [t.reshape(samples, -1) for t in tensors_in(batch) if len(t) == samples and t.numel()]
     one_row = len(target) == samples
-    return any(_matches(by_sample, source) and (one_row or not _matches(by_step, source)) for source in sources)
+    return any(
+        fits(by_sample, source) and (one_row or not fits(by_step, source))
+        for fits in (_matches, _renames)
+        for source in sources
+    )
 
 
 def labels(target: Tensor, batch: Any) -> list[Tensor]:
@@ -102,6 +162,19 @@ def _matches(target: Tensor, source: Tensor) -> bool:
         return True
     # A language model's target is its source shifted by one, with or without a filler at the end.
     return width > 1 and target.shape[1] in (width - 1, width) and equal(target[:, : width - 1], source[:, 1:])
+
+
+def _renames(target: Tensor, source: Tensor) -> bool:
+    """Whether each of a few values of `source` has one value in `target`, as after `mask / 255` or `mask > 0`."""
+    if target.shape != source.shape:
+        return False
+    source, target = source.cpu().flatten(), target.cpu().flatten()
+    if len(source[: 16 * _MOST_RENAMED].unique()) > _MOST_RENAMED:  # An image is not worth sorting.
+        return False
+    values, codes = source.unique(return_inverse=True)
+    names = target.new_zeros(len(values)).scatter(0, codes, target)
+    # Values that hardly repeat would fit any target.
+    return 4 * len(values) <= len(source) and equal(names[codes], target)
 
 
 def equal(a: Tensor, b: Tensor) -> bool:

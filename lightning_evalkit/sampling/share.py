@@ -9,6 +9,8 @@ from torch.utils.data import Subset
 
 from lightning_evalkit.sampling.plan import Plan
 from lightning_evalkit.sampling.replay import is_batch
+from lightning_evalkit.sampling.rows import Gathering
+from lightning_evalkit.sampling.twins import Glimpse
 
 
 class Tally(NamedTuple):
@@ -22,6 +24,8 @@ class Tally(NamedTuple):
     has_ids: bool = False
     # Why samples are missing or repeated, where this rank knows.
     cause: str | None = None
+    # By how much batches had fewer rows than samples. Among flattened tokens, that is only masking.
+    missing: int = 0
 
 
 class Deal(NamedTuple):
@@ -57,6 +61,13 @@ class Share:
     # Hashes of the rows of the first batch, and of the batch that ends in padding.
     first_rows: list[int]
     padded_rows: list[int]
+    # The batch with this rank's first sample, and the one from which padding was removed.
+    opening: Glimpse | None
+    padded: Glimpse | None
+    origin: tuple[int, int] | None
+    custom_collate: bool
+    # See `rows.gathering`.
+    gathering: Gathering | None
 
     @classmethod
     def of(cls, plan: Plan, dataset: Any, shared: bool, **observed: Any) -> "Share":
@@ -76,6 +87,7 @@ class Share:
             root_length=None if plan.population is None else len(dataset),
             indices=indices,
             whole=plan.whole,
+            origin=plan.origin,
             **observed,
         )
 

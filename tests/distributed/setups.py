@@ -113,6 +113,28 @@ def sort_by_id(items):
     return default_collate(sorted(items, key=lambda item: item[2]))
 
 
+def texts(items):
+    """Nothing but the labels is a tensor."""
+    return [str(int(item[2])) for item in items], torch.stack([item[1] for item in items])
+
+
+def from_texts(batch):
+    return DATA[[int(text) for text in batch[0]]][0], batch[1]
+
+
+def padded_with_ones(items):
+    tokens = [torch.full((int(item[2]) + 1,), 7) for item in items]
+    return [*default_collate(items), torch.nn.utils.rnn.pad_sequence(tokens, True, 1)]
+
+
+def by_length(items):
+    return padded_with_ones(sorted(items, key=lambda item: item[2]))
+
+
+def without_sample_3(items):
+    return default_collate([item for item in items if item[2] != 3])
+
+
 def flat(batch):
     return batch[0].flatten(0, 1), batch[1].flatten()
 
@@ -163,6 +185,7 @@ SETUPS = [
         lambda: loader({f"k{i}": DATA[i] for i in EVERY}, sampler=[f"k{i}" for i in EVERY]),
     ),
     Setup("A `collate_fn` that keeps the order", lambda: loader(collate_fn=lambda items: default_collate(items))),
+    Setup("A `collate_fn` that pads", lambda: loader(collate_fn=padded_with_ones)),
     Setup(
         "A `SubsetRandomSampler`, seeded alike on all ranks",
         lambda: loader(sampler=SubsetRandomSampler(EVERY[:61], torch.Generator().manual_seed(0))),
@@ -196,6 +219,13 @@ SETUPS = [
     Setup("An `IterableDataset` whose shards add up to its `len()`", lambda: loader(SizedStream(own(EVERY)))),
     Setup("Token outputs shaped `[B, T, C]`", lambda: loader(TOKENS), data=TOKENS),
     Setup("Tokens flattened sample by sample", lambda: loader(TOKENS), returns=flat, data=TOKENS, with_ids=None),
+    Setup(
+        "The same, with labels that the step renames",
+        lambda: loader(TensorDataset(TOKENS.tensors[0], TOKENS.tensors[1] * 100, TOKENS.tensors[2]), 20),
+        returns=lambda batch: flat([batch[0], batch[1] // 100]),
+        data=TOKENS,
+        with_ids=None,
+    ),
     Setup("`CombinedLoader`, `max_size`", side_by_side("max_size"), returns=joined, with_ids=None),
     Setup(
         "`CombinedLoader`, `max_size_cycle`",
@@ -254,6 +284,13 @@ SETUPS = [
         with_ids=None,
     ),
     Setup(
+        "A `collate_fn` that drops samples",
+        lambda: loader(collate_fn=without_sample_3),
+        WARNING,
+        "100 of 101 samples: the batches gave 1 row of predictions fewer",
+        with_ids="warning",
+    ),
+    Setup(
         "A step that reorders its rows",
         loader,
         "exact warning warning",
@@ -297,6 +334,7 @@ SETUPS = [
     ),
     Setup("A batch sampler that shuffles at random", batched_by(Shuffling), ERROR, "random order"),
     Setup("A `collate_fn` that reorders its batch", lambda: loader(collate_fn=sort_by_id), ERROR, "collate_fn"),
+    Setup("A `collate_fn` that sorts by length and pads", lambda: loader(collate_fn=by_length), ERROR, "collate_fn"),
     Setup(
         "A sampler with another random order on each rank",
         lambda: loader(sampler=SubsetRandomSampler(EVERY, per_rank())),

@@ -18,7 +18,7 @@ from sklearn import metrics
 from torch.utils.data import DistributedSampler, SubsetRandomSampler
 
 from lightning_evalkit import EvalCallback, Evaluator, Report
-from tests.distributed.setups import AS_GIVEN, DATA, EVERY, TOKENS, Stream, own, part, per_rank
+from tests.distributed.setups import AS_GIVEN, DATA, EVERY, TOKENS, Stream, flat, own, part, per_rank
 from tests.lightning import kit
 from tests.lightning.kit import Echo, dataset, exactly, loader, logged, on_ranks, our_warnings, pair, reference
 from tests.ranks import once, run_ranks
@@ -295,10 +295,50 @@ def two_batches_a_step():
     validate(loader(batch_size=9), model=Pulling())
 
 
+class Gathering(Echo):
+    def validation_step(self, batch, batch_idx):
+        return tuple(self.all_gather(own).flatten(0, 1) for own in self.returns(batch))
+
+
+@scenario
+def gathers():
+    validate(loader(part(slice(96))), model=Gathering())
+
+
+@scenario
+def gathers_tokens():
+    validate(loader(TOKENS), model=Gathering(flat))
+
+
+@scenario
+def gathers_a_stream():
+    validate(loader(Stream(own(EVERY[:96]))), model=Gathering())
+
+
+@scenario
+def gathers_what_all_ranks_read():
+    validate(model=Gathering(), **AS_GIVEN)
+
+
+@scenario
+def a_token_per_rank():
+    data = dataset(96, tokens=(dist.get_world_size(),))
+    return [validate(loader(data), flat, **options).num_rows for options in ({}, AS_GIVEN)]
+
+
+@WORLDS
+def test_as_many_tokens_as_ranks_are_not_taken_for_gathered(world_size):
+    assert results(a_token_per_rank, world_size) == [[96 * world_size] * 2] * world_size
+
+
 @WORLDS
 @pytest.mark.parametrize(
     ("function", "words"),
     [
+        (gathers, "all_gather"),
+        (gathers_tokens, "all_gather"),
+        (gathers_a_stream, "all_gather"),
+        (gathers_what_all_ranks_read, "all_gather"),
         (empty_loader_in_fit, "no validation batch"),
         (empty_loader_in_a_later_epoch, "no validation batch"),
         (bad_label_on_one_rank, "target"),
