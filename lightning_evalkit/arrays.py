@@ -13,6 +13,7 @@ import torch
 
 Array = Any  # np.ndarray or torch.Tensor
 CPU = torch.device("cpu")
+_SEGMENT = 1024
 _WIDENED = (torch.float16, torch.bfloat16)
 
 
@@ -104,6 +105,18 @@ def zeros(shape: tuple[int, ...], dtype: str, like: Array) -> Array:
 
 def positions(count: int, like: Array) -> Array:
     return np.arange(count) if on_host(like) else torch.arange(count, device=like.device)
+
+
+def argmax(scores: Array) -> Array:
+    """Of each row: the first highest score, or the first NaN."""
+    if not on_host(scores) or scores.shape[1] < 8 * _SEGMENT or torch.get_num_threads() == 1:
+        return scores.argmax(1)
+    # Wide rows are bound by memory. torch finds each segment's maximum on all threads; NumPy searches the winner.
+    (rows, columns), tensor = scores.shape, torch.from_numpy(np.ascontiguousarray(scores))
+    peaks = [tensor.unfold(1, _SEGMENT, _SEGMENT).amax(2), tensor[:, -_SEGMENT:].amax(1, keepdim=True)]
+    starts = np.minimum(torch.cat(peaks, 1).numpy().argmax(1) * _SEGMENT, columns - _SEGMENT)
+    windows = np.lib.stride_tricks.sliding_window_view(scores, _SEGMENT, 1)
+    return starts + windows[np.arange(rows), starts].argmax(1)
 
 
 def pick(matrix: Array, columns: Array) -> Array:

@@ -1,6 +1,7 @@
 """The `lightning-evalkit` command: show a saved report, or compare two."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
@@ -18,6 +19,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     versus.add_argument("b", metavar="B")
     versus.add_argument("--metrics", nargs="+", metavar="NAME", help="default: those that both reports have")
     arguments = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A class name must not fail on a terminal that lacks its letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if arguments.command == "show":
             report = Report.load(arguments.report)

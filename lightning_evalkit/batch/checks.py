@@ -145,7 +145,7 @@ def _check_scores(scores: Array, valid: Array | None, layout: Layout, evidence: 
     library, host = arrays.library(scores), arrays.on_host(scores)
     predicted = None
     if layout.task == "multiclass":
-        predicted = scores.argmax(1)
+        predicted = arrays.argmax(scores)
         # argmax stops at a NaN, so the winners tell whether any row has one.
         top = arrays.pick(scores, predicted)
         if not (host and np.isfinite(top).all()):

@@ -12,7 +12,7 @@ from lightning_evalkit.report.text import weakest_classes
 
 MOST_CURVES = 1_200
 # Thresholds beside the grid: for one curve, for all curves together, and the least that a curve gets.
-CURVE_POINTS, ALL_POINTS, LEAST_POINTS = 512, 1_200, 40
+CURVE_POINTS, ALL_POINTS, LEAST_POINTS = 512, 640, 40
 MOST_CELLS = 120_000
 
 

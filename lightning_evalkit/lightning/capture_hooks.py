@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
+from torch._subclasses.functional_tensor import FunctionalTensor
 
 # The name in `torch.nn.functional` -> where the function that it calls lives. Each takes
 # `(scores, target, weight, ...)`.
@@ -126,7 +127,7 @@ def _watcher(name: str) -> Callable[..., Tensor]:
             ignore_index, maskable = rest[1], rest[0] == UNREDUCED
         else:
             ignore_index, maskable = -100, rest[-1] == UNREDUCED or weight is not None
-        if type(scores) is not Tensor and is_fake(scores):
+        if type(scores) is not Tensor and (is_fake(scores) or isinstance(scores, FunctionalTensor)):
             target = _record_in_graph(name, scores, target, ignore_index, maskable)
             return original(scores, target, weight, *rest)
         loss = original(*args)

@@ -6,7 +6,7 @@ import numpy as np
 
 from lightning_evalkit.states.histograms import sort_keys
 from lightning_evalkit.states.positives import spans
-from lightning_evalkit.states.runs import Run
+from lightning_evalkit.states.runs import Run, stacked
 from lightning_evalkit.work import in_threads
 
 # Keys that one thread sorts at a time: few enough for its cache, enough to outweigh Python.
@@ -41,18 +41,21 @@ def count_runs(runs: Sequence[Run], thresholds: np.ndarray, bounds: list[int], i
         _count_one_class(runs, thresholds, into)
         return
     weights = None if runs[0].weights is None else np.concatenate([run.weights for run in runs])
-    step = max(1, _TILE // rows)
+    step, stacks = max(1, _TILE // rows), stacked(runs)
+    places = spans(np.cumsum([0, *(stack[0].size for stack in stacks)]))
 
     def count_tile(first: int) -> None:
-        span = slice(first, first + step)
-        tile = np.concatenate([run.negatives[span] for run in runs], 1, dtype=thresholds.dtype)
+        tile = np.empty((min(step, width - first), rows), thresholds.dtype)
+        for stack, place in zip(stacks, places, strict=True):
+            part = stack[first : first + step]
+            tile[:, place].reshape(part.shape)[...] = part
         own = bounds[first : first + step + 1]
         if weights is None:
             tile.sort(axis=1)
             _count_sorted_rows(tile, thresholds[own[0] : own[-1]], np.diff(own), into[:, own[0] : own[-1]])
         else:
-            for keys, part in zip(tile, spans(own), strict=True):
-                count_sorted(*sort_keys(keys, weights), thresholds[part], into[:, part])
+            for keys, span in zip(tile, spans(own), strict=True):
+                count_sorted(*sort_keys(keys, weights), thresholds[span], into[:, span])
 
     in_threads(count_tile, range(0, width, step), rows * width, _TITLE)
 
@@ -95,9 +98,9 @@ def _count_one_class(runs: Sequence[Run], thresholds: np.ndarray, into: np.ndarr
     def count_range(index: int) -> None:
         span = ranges[index]
         if span.start < span.stop:
-            keys = np.concatenate(
-                [keys[cut[index] : cut[index + 1]] for keys, cut in zip(columns, bounds, strict=True)]
-            )
+            parts = [keys[cut[index] : cut[index + 1]].data for keys, cut in zip(columns, bounds, strict=True)]
+            # np.concatenate would hand the GIL over after every part.
+            keys = np.frombuffer(bytearray().join(parts), thresholds.dtype)
             keys.sort()
             count_sorted(keys, None, thresholds[span], into[:, span])
             into[:, span] += beyond[index]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from lightning_evalkit.batch.batch import Batch
 from lightning_evalkit.batch.layout import Layout
@@ -58,13 +60,37 @@ class Arena:
 
     def empty(self, shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
         size = shape[0] * shape[1] * dtype.itemsize
-        padded = -(-size // 64) * 64 or 64
+        padded = _padded(size)
         if len(self._free) < padded:
             slab = 0 if self._handed_out < 2 * _MIB else min(max(8 * _MIB, self._handed_out // 8), 64 * _MIB)
             self._free = np.empty(padded * max(1, slab // padded), np.uint8)
         part, self._free = self._free[:size], self._free[padded:]
         self._handed_out += size
         return part.view(dtype).reshape(shape)
+
+
+def stacked(runs: Sequence[Run]) -> list[np.ndarray]:
+    """The negatives as few `[width, runs, rows]` views: each copy out of them costs threads a wait for the GIL."""
+    groups: list[list[np.ndarray]] = []
+    for keys in (run.negatives for run in runs):
+        if groups and _follows(keys, groups[-1][-1]):
+            groups[-1].append(keys)
+        else:
+            groups.append([keys])
+    views = []
+    for first, *rest in groups:
+        shape, strides = (len(first), 1 + len(rest), first.shape[1]), first.strides
+        views.append(as_strided(first, shape, (strides[0], _padded(first.nbytes), strides[1]), writeable=False))
+    return views
+
+
+def _follows(keys: np.ndarray, last: np.ndarray) -> bool:
+    alike = last.base is keys.base is not None and (last.shape, last.dtype) == (keys.shape, keys.dtype)
+    return alike and keys.ctypes.data - last.ctypes.data == _padded(keys.nbytes)
+
+
+def _padded(size: int) -> int:
+    return -(-size // 64) * 64 or 64
 
 
 def make_run(batch: Batch, layout: Layout, kind: str, arena: Arena) -> Run:

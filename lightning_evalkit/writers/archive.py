@@ -1,13 +1,11 @@
 """The JSON reports beside the logs."""
 
-import os
 from dataclasses import replace
 
 from lightning_evalkit.messages import warn
 from lightning_evalkit.report import Report
 from lightning_evalkit.writers.files import unused_path
 from lightning_evalkit.writers.publication import Publication
-from lightning_evalkit.writers.renderer import Renderer
 
 # Predictions and curves can take hundreds of megabytes an epoch; the rest of a report is small.
 MOST_BULK_BYTES = 512 * 2**20
@@ -21,12 +19,12 @@ class Archive:
         # By folder and key: the newest report whose file lacks its bulk.
         self._abridged: dict[str, tuple[str, Report]] = {}
 
-    def add(self, publication: Publication, folder: str, renderer: Renderer) -> None:
+    def add(self, publication: Publication, folder: str) -> None:
         for entry in publication.entries:
             series, report = f"{folder}/reports/{entry.key}", entry.report
             path = unused_path(f"{series}/{publication.moment}", ".json")
             if self._bulk < MOST_BULK_BYTES:
-                _save(report, path, renderer)
+                report.save(path)
                 self._bulk += _bulk_bytes(report)
                 continue
             note = (
@@ -35,7 +33,7 @@ class Archive:
                 "another, call report.save(path)."
             )
             lean = replace(report, predictions=None, curves={}, notes={**report.notes, "abridged": note})
-            _save(lean, path, renderer)
+            lean.save(path)
             first = not self._abridged
             self._abridged[series] = path, report
             if first:
@@ -45,14 +43,6 @@ class Archive:
         pending, self._abridged, self._bulk = self._abridged, {}, 0
         for path, report in pending.values():
             report.save(path)
-
-
-def _save(report: Report, path: str, renderer: Renderer) -> None:
-    # Predictions are costly to send, and only this process may know how to reach a URL.
-    if report.predictions is None and "://" not in path:
-        renderer.run(report.save, os.path.abspath(os.path.expanduser(path)))
-    else:
-        report.save(path)
 
 
 def _bulk_bytes(report: Report) -> int:

@@ -9,15 +9,15 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 
-def add_summary(writer: Any, summary: bytes, step: int) -> None:
+def add_summary(writer: Any, summary: Summary, step: int) -> None:
     file_writer = writer._get_file_writer()
     if type(file_writer).__module__.startswith("tensorboardX"):
         from tensorboardX.proto.summary_pb2 import Summary as OwnSummary
 
-        file_writer.add_summary(OwnSummary.FromString(summary), step)
+        file_writer.add_summary(OwnSummary.FromString(summary.SerializeToString()), step)
     else:
         _speed_up_checksums(file_writer)
-        file_writer.add_summary(Summary.FromString(summary), step)
+        file_writer.add_summary(summary, step)
 
 
 def _speed_up_checksums(file_writer: Any) -> None:

@@ -9,14 +9,13 @@ import fsspec
 
 from lightning_evalkit.report.storage import write_atomically
 from lightning_evalkit.writers.publication import Publication
-from lightning_evalkit.writers.renderer import Renderer
 from lightning_evalkit.writers.tables import MOST_ROWS
 
 
-def write_csv(publication: Publication, root: str, renderer: Renderer) -> None:
+def write_csv(publication: Publication, root: str) -> None:
     """Each stage and loader gets a new folder, such as `val/epoch=3-step=120`."""
     folders: dict[str, str] = {}
-    for key, name, content in renderer.run(csv_files, publication.without_predictions()):
+    for key, name, content in csv_files(publication):
         if key not in folders:
             folders[key] = unused_path(f"{root}/{key}/{publication.moment}")
         write_atomically(f"{folders[key]}/{name}", content)

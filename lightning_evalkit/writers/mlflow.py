@@ -10,7 +10,6 @@ from typing import Any
 from lightning_evalkit.writers.figures.gallery import figures
 from lightning_evalkit.writers.files import csv_files, unused_path
 from lightning_evalkit.writers.publication import Publication
-from lightning_evalkit.writers.renderer import Renderer
 from lightning_evalkit.writers.selection import PR, ROC
 from lightning_evalkit.writers.tables import MOST_ROWS
 
@@ -28,15 +27,15 @@ class MlflowRun:
         self._folders: dict[str, set[str]] = {}
         self._latest: dict[str, Publication] = {}
 
-    def prepare(self, publication: Publication, renderer: Renderer) -> list[Callable[[], None]]:
+    def prepare(self, publication: Publication) -> list[Callable[[], None]]:
         first = not self._latest
         self._latest[publication.stage] = publication
         keys = {publication.stage, *(entry.key for entry in publication.entries)}
         folders = {key: self._new_folder(key, publication) for key in keys}
         if not first:
-            return [partial(self._upload, publication, folders, renderer)]
+            return [partial(self._upload, publication, folders)]
         # The first upload reads the run to find its artifact store.
-        self._upload(publication, folders, Renderer())
+        self._upload(publication, folders)
         return []
 
     def finish(self) -> None:
@@ -59,9 +58,9 @@ class MlflowRun:
         self._folders[key].add(folder)
         return folder
 
-    def _upload(self, publication: Publication, folders: dict[str, str], renderer: Renderer) -> None:
+    def _upload(self, publication: Publication, folders: dict[str, str]) -> None:
         with tempfile.TemporaryDirectory() as staging:
-            for key, name, content in renderer.run(_files, publication.without_predictions()):
+            for key, name, content in _files(publication):
                 path = Path(staging, folders[key], name)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(content)

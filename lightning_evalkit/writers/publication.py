@@ -1,7 +1,7 @@
 """A report, with its place in a run."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 
 from lightning_evalkit.report import Conditions, Report
@@ -37,11 +37,6 @@ class Publication:
     def moment(self) -> str:
         """As in the name of a checkpoint."""
         return f"step={self.step}" if self.epoch is None else f"epoch={self.epoch}-step={self.step}"
-
-    def without_predictions(self) -> "Publication":
-        """Small enough to hand to another process."""
-        lean = {entry.loader: replace(entry.report, predictions=None) for entry in self.entries}
-        return replace(self, reports=lean[None] if None in lean else Conditions(lean))  # type: ignore[arg-type]
 
     def tables(self, most: int, *, points: bool = False) -> Iterator[tuple[str, Table]]:
         """Each table with the key of its stage or loader."""

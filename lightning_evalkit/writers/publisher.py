@@ -11,15 +11,12 @@ from lightning_evalkit.writers.failures import Failures
 from lightning_evalkit.writers.files import write_csv
 from lightning_evalkit.writers.mlflow import MlflowRun
 from lightning_evalkit.writers.publication import Publication
-from lightning_evalkit.writers.renderer import Renderer
 from lightning_evalkit.writers.tensorboard import write_events
 from lightning_evalkit.writers.wandb import write_wandb
 
 Job = Callable[[], None]
 
 _REPORT_FILE = "the report's JSON file"
-# A run with fewer evaluations would end before a second process is of use.
-_RENDERER_PAYS_FROM = 3
 
 
 class Publisher:
@@ -29,8 +26,6 @@ class Publisher:
         self._failures = Failures()
         self._archive = Archive()
         self._mlflow_runs: dict[str, MlflowRun] = {}
-        self._renderer = Renderer()
-        self._published = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts afresh: unfinished work stays with the original."""
@@ -59,11 +54,8 @@ class Publisher:
             what = f"the curves, figures or tables for {type(logger).__name__}"
             self._failures.attempt(what, partial(plan, what, logger))
         if folder is not None:
-            jobs.append((_REPORT_FILE, partial(self._archive.add, publication, folder, self._renderer)))
+            jobs.append((_REPORT_FILE, partial(self._archive.add, publication, folder)))
         if jobs:
-            self._published += 1
-            if self._published == _RENDERER_PAYS_FROM:
-                self._renderer.start()
             background.submit(partial(self._attempt_all, jobs))
 
     def flush(self) -> None:
@@ -73,8 +65,6 @@ class Publisher:
     def close(self) -> None:
         """End a run. The publisher can serve another."""
         self.flush()
-        self._renderer.stop()
-        self._renderer, self._published = Renderer(), 0
         runs, self._mlflow_runs = self._mlflow_runs, {}
         self._attempt_all([(_REPORT_FILE, self._archive.finish)])
         self._attempt_all([("the tables for MLflow", run.finish) for run in runs.values()])
@@ -88,18 +78,18 @@ class Publisher:
         if is_a(logger, "TensorBoardLogger"):
             prefix = logger._prefix + logger.LOGGER_JOIN_CHAR if logger._prefix else ""
             logger.experiment._get_file_writer()
-            return [partial(write_events, logger.experiment, publication, self._renderer, prefix)]
+            return [partial(write_events, logger.experiment, publication, prefix)]
         if is_a(logger, "SummaryWriter"):
             logger._get_file_writer()
-            return [partial(write_events, logger, publication, self._renderer)]
+            return [partial(write_events, logger, publication)]
         if is_a(logger, "CSVLogger"):
-            return [partial(write_csv, publication, f"{logger.experiment.log_dir}/tables", self._renderer)]
+            return [partial(write_csv, publication, f"{logger.experiment.log_dir}/tables")]
         if is_a(logger, "WandbLogger"):
             _ = logger.experiment
             return [partial(write_wandb, logger, publication)]
         if is_a(logger, "MLFlowLogger"):
             run = self._mlflow_runs.setdefault(logger.run_id, MlflowRun(logger.experiment, logger.run_id))
-            return run.prepare(publication, self._renderer)
+            return run.prepare(publication)
         return []
 
 

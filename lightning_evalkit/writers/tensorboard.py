@@ -19,7 +19,6 @@ from lightning_evalkit.writers.figures.gallery import figures
 from lightning_evalkit.writers.markdown import markdown
 from lightning_evalkit.writers.names import segment
 from lightning_evalkit.writers.publication import Publication
-from lightning_evalkit.writers.renderer import Renderer
 from lightning_evalkit.writers.scalars import scalars
 from lightning_evalkit.writers.selection import ROC, curve_classes, most_curves
 
@@ -40,20 +39,20 @@ def write_tensorboard(report: Report | Conditions, writer: Any, step: int = 0, s
     for entry in publication.entries:
         for key, value in scalars(entry.report).items():
             writer.add_scalar(f"{entry.key}/{key}", value, publication.step)
-    write = partial(write_events, writer, publication, Renderer())
+    write = partial(write_events, writer, publication)
     Failures().attempt("TensorBoard's curves, figures or tables", write)
 
 
-def write_events(writer: Any, publication: Publication, renderer: Renderer, prefix: str = "") -> None:
+def write_events(writer: Any, publication: Publication, prefix: str = "") -> None:
     """All but the scalars. If a part fails, the others are written before its error is raised."""
-    summary, errors = renderer.run(_encoded, publication.without_predictions(), prefix)
+    summary, errors = _encoded(publication, prefix)
     add_summary(writer, summary, publication.step)
     writer.flush()
     if errors:
         raise errors[0]
 
 
-def _encoded(publication: Publication, prefix: str) -> tuple[bytes, list[Exception]]:
+def _encoded(publication: Publication, prefix: str) -> tuple[Summary, list[Exception]]:
     summary, errors = Summary(), []
     for part in (_records, _pr_curves, _texts, _images):
         try:
@@ -63,7 +62,7 @@ def _encoded(publication: Publication, prefix: str) -> tuple[bytes, list[Excepti
                 summary.value.append(value)
         except Exception as error:
             errors.append(error)
-    return summary.SerializeToString(), errors
+    return summary, errors
 
 
 def _records(publication: Publication) -> Iterator[Summary.Value]:

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
-from lightning_evalkit import AUROC, Accuracy, ConfusionMatrix, Evaluator
+from lightning_evalkit import AUROC, Accuracy, ConfusionMatrix, Evaluator, arrays
 from lightning_evalkit.batch import buffer
 from lightning_evalkit.states import counting
 from tests.reference import NAMES, TASKS, assert_exact, expected, feed, make_data
@@ -172,3 +172,17 @@ def test_curve_thresholds_are_probabilities_also_for_logits(task):
     ]
     assert_exact(*(curve.thresholds[curve.thresholds > 0] for curve in tables))
     assert_exact(*(curve.on_grid() for curve in tables))
+
+
+@pytest.mark.parametrize("columns", [8192, 9001])
+def test_the_highest_of_many_scores(monkeypatch, columns):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    scores = np.random.default_rng(0).normal(size=(300, columns)).round().astype("f4")
+    scores[0, -1] = scores[1, [8191, -1]] = scores[2, 0] = 9
+    scores[3, [5000, 7000]] = 9, np.nan
+    assert arrays.argmax(scores).tolist() == scores.argmax(1).tolist()
+
+
+def test_runs_that_share_a_slab():
+    data = make_data("multilabel", size=60_000, classes=25)
+    assert_exact(feed(AUROC(), data, 3001).compute(), expected("auroc", data))

@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -114,3 +117,10 @@ def test_one_sample_proves_nothing():
     data = make_data("binary")[1:2]
     a, b = (saved(replace(data, preds=np.array([score])), metrics=["f1"]) for score in (0.1, 0.9))
     assert np.isnan(compare(a, b)["f1"].p_value)
+
+
+def test_the_shell_command_on_an_ascii_terminal(tmp_path):
+    saved(make_data("binary"), class_names=["猫", "dog"]).save(tmp_path / "a.json")
+    command = [sys.executable, "-m", "lightning_evalkit", "show", tmp_path / "a.json"]
+    shown = subprocess.run(command, env={**os.environ, "PYTHONIOENCODING": "ascii"}, capture_output=True, check=True)
+    assert rb"\u732b" in shown.stdout

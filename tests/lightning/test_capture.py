@@ -347,6 +347,7 @@ def test_a_compiled_step_is_seen_on_every_batch_without_recompiling(loss, backen
     assert len(graphs) == 2  # One for the first size and one for all sizes, as without us.
 
 
+@pytest.mark.skipif(torch.__version__ < (2, 5), reason="torch 2.4 reuses the unwatched graph, which gets an error")
 def test_inductor_keeps_watched_and_unwatched_graphs_apart_and_bit_equal():
     """The unwatched graph comes first, so it is in the caches in memory and on disk."""
     step, _, graphs = compiled(F.cross_entropy, "inductor")

@@ -1,7 +1,5 @@
 import copy
-import os
 import pickle
-import signal
 import subprocess
 import sys
 import threading
@@ -9,14 +7,12 @@ from pathlib import Path
 
 import fsspec
 import pytest
-from lightning.pytorch.loggers import CSVLogger
 from torch.utils.tensorboard import SummaryWriter
 from written import STRICT, evaluate, events, sample
 
 from lightning_evalkit import EvalWarning, Report
 from lightning_evalkit.writers import archive, background
 from lightning_evalkit.writers.publisher import Publisher
-from lightning_evalkit.writers.renderer import Renderer
 
 pytestmark = STRICT
 
@@ -118,46 +114,3 @@ def test_nothing_is_lost_at_exit_or_in_a_fork(tmp_path):
     for folder in (tmp_path / "parent", tmp_path / "child"):
         assert list(events(folder)["val/confusion_matrix"]) == [5]
         assert [file.name for file in folder.rglob("*.json")] == ["epoch=1-step=5.json"]
-
-
-def test_the_second_process_writes_the_same_and_is_only_a_shortcut(tmp_path):
-    publisher, report = Publisher(), evaluate(*sample())
-    renderer, sheet = publisher._renderer, CSVLogger(tmp_path)
-    with SummaryWriter(tmp_path) as writer:
-
-        def publish_step(step):
-            publish(publisher, report, tmp_path, step, [writer, sheet])
-            publisher.flush()
-
-        for step in range(3):
-            publish_step(step)
-        assert renderer.ready.wait(60)
-        publish_step(3)
-        pid = renderer.run(os.getpid)
-        assert pid != os.getpid()
-        os.kill(pid, signal.SIGTERM)
-        publish_step(4)
-        assert renderer.run(os.getpid) == os.getpid()
-        publisher.close()
-    written = [events(tmp_path)[f"val/{name}"].values() for name in ("roc_curve", "class_table")]
-    for pattern in ("step=*.json", "curve_table.csv"):
-        written.append([file.read_bytes() for file in tmp_path.rglob(pattern)])
-    for first, *rest in written:
-        assert rest == [first] * 4
-
-
-def test_the_second_process_ends_with_the_run_and_hides_no_error(tmp_path):
-    publisher = Publisher()
-    renderer = publisher._renderer
-    renderer.start()
-    assert renderer.ready.wait(60)
-    pid = renderer.run(os.getpid)
-    publisher.close()
-    with pytest.raises(ProcessLookupError):
-        os.kill(pid, 0)
-
-    renderer = Renderer()
-    renderer.start()
-    assert renderer.ready.wait(60)
-    with pytest.raises(FileNotFoundError):
-        renderer.run(os.stat, tmp_path / "missing")

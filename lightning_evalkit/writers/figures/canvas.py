@@ -1,6 +1,7 @@
 """A picture of one byte a pixel, which is quick to draw and to compress."""
 
 import io
+import zlib
 from functools import cache, lru_cache
 
 import numpy as np
@@ -74,7 +75,7 @@ class Canvas:
         image = Image.fromarray(self.pixels)
         image.putpalette(_PALETTE)
         file = io.BytesIO()
-        image.save(file, "PNG", compress_level=1)
+        image.save(file, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
         return file.getvalue()
 
 
