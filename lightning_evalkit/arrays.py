@@ -143,4 +143,4 @@ def column_sums(mask: Array, weights: Array | None) -> Array:
     if mask.shape[1] == 1:
         return np.count_nonzero(mask)
     # The narrowest sum that cannot overflow is the quickest.
-    return mask.view(np.uint8).sum(0, dtype=np.uint16 if len(mask) < 2**16 else np.int64)
+    return mask.view(np.uint8).sum(0, dtype=np.min_scalar_type(len(mask))).astype(np.int64)

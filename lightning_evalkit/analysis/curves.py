@@ -1,6 +1,7 @@
 """Rank tables, thinned to the size that a report keeps."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from lightning_evalkit.formulas.ranking import RankTable
 from lightning_evalkit.report.curves import GRID, Curve
 from lightning_evalkit.states.keys import to_probabilities
 from lightning_evalkit.states.positives import spans
+
+_FEWEST_POINTS = 64
 
 
 def spread_rows(tp: np.ndarray, fp: np.ndarray, most: int, also: np.ndarray | None = None) -> np.ndarray:
@@ -21,8 +24,17 @@ def spread_rows(tp: np.ndarray, fp: np.ndarray, most: int, also: np.ndarray | No
     return rows[np.concatenate(([True], rows[1:] != rows[:-1]))]
 
 
+@lru_cache(1024)
+def _even_rows(count: int) -> np.ndarray:
+    """With hundreds of classes there is no time to search: evenly by positives, and all of both ends."""
+    ends = np.arange(6)
+    return np.unique(
+        np.concatenate([ends, np.linspace(0, count - 1, _FEWEST_POINTS - 12).astype(int), count - 1 - ends])
+    )
+
+
 def curves(tables: Sequence[RankTable], layout: Layout, kind: str) -> dict[str, Curve]:
-    most = min(max(2560 // len(tables), 64), 512)
+    most = min(max(2560 // len(tables), _FEWEST_POINTS), 512)
     columns, grids = zip(*(_thinned(table, most) for table in tables), strict=True)
     # One pass for all classes, as there can be thousands.
     keys, *counts = (np.concatenate(column) for column in zip(*columns, strict=True))
@@ -45,5 +57,6 @@ def _thinned(table: RankTable, most: int) -> tuple[list[np.ndarray], np.ndarray 
     columns, grid = [table.thresholds, table.tp, table.hits, table.fp, table.fp_above], table.grid
     if len(table.hits) <= 2 * most + (0 if grid is None else len(grid)):
         return columns, grid
-    rows = spread_rows(columns[1], table.fp, most, grid)
+    searched = grid is not None or most > _FEWEST_POINTS
+    rows = spread_rows(columns[1], table.fp, most, grid) if searched else _even_rows(len(table.hits))
     return [column[rows] for column in columns], None if grid is None else rows.searchsorted(grid)

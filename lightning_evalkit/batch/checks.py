@@ -157,15 +157,13 @@ def _check_scores(scores: Array, valid: Array | None, layout: Layout, evidence: 
             evidence.add(
                 "infinite", library.isinf(scores[:, :1]) & (scores[:, :1] == scores[:, 1:]), scores[:, :1], valid
             )
-    if "probabilities" in evidence.kinds(layout) and not (
-        host and scores.min() >= -SLACK and scores.max() <= 1 + SLACK
-    ):
-        # One row that is no probability is proof enough, and counting millions of them takes time.
-        for part in (1, None) if host and not layout.scores else (None,):
-            some = scores[:part]
+    # One row that is no probability is proof enough, and looking at millions of them takes time.
+    for part in (1, None) if host and not layout.scores else (None,):
+        some = scores[:part]
+        if "probabilities" in evidence.kinds(layout) and not (
+            host and some.min() >= -SLACK and some.max() <= 1 + SLACK
+        ):
             evidence.add(_OUTSIDE, (some < -SLACK) | (some > 1 + SLACK), some, None if valid is None else valid[:part])
-            if "probabilities" not in evidence.kinds(layout):
-                break
     return predicted
 
 

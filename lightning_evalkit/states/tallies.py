@@ -92,9 +92,15 @@ class ClassCounts(Tally):
         if layout.task == "multiclass":
             self._add_classes(total, batch, positive)
             return
-        negative = ~batch.target if batch.valid is None else batch.valid & ~batch.target
-        for index, mask in enumerate((positive & batch.target, positive, batch.target, negative)):
-            total[index] += arrays.column_sums(mask, batch.weights)
+        masks = (positive & batch.target, positive, batch.target)
+        sums = [arrays.column_sums(mask, batch.weights) for mask in masks]
+        if batch.valid is None and batch.weights is None:
+            sums.append(len(positive) - sums[2])
+        else:
+            negative = ~batch.target if batch.valid is None else batch.valid & ~batch.target
+            sums.append(arrays.column_sums(negative, batch.weights))
+        for index, amounts in enumerate(sums):
+            total[index] += amounts
 
     @staticmethod
     def _add_classes(total: Array, batch: Batch, predicted: Array) -> None:

@@ -186,3 +186,11 @@ def test_the_highest_of_many_scores(monkeypatch, columns):
 def test_runs_that_share_a_slab():
     data = make_data("multilabel", size=60_000, classes=25)
     assert_exact(feed(AUROC(), data, 3001).compute(), expected("auroc", data))
+
+
+def test_curves_of_many_labels_are_thinned_to_exact_points():
+    data = make_data("multilabel", size=1000, classes=120, logits=False)
+    curve = feed(Evaluator(), data, 500).compute().curves["7"]
+    negatives = data.preds[data.target[:, 7] == 0, 7]
+    assert 50 < len(curve.fp) <= 64 and curve.tp[-1] == curve.positives
+    assert curve.fp.tolist() == [(negatives >= threshold).sum() for threshold in curve.thresholds]
