@@ -20,7 +20,7 @@ from benchmarks.libraries import make_collection
 from benchmarks.workloads import FIVE
 from lightning_evalkit import EvalCallback
 
-CLASSES, BATCH, EPOCHS, REPEATS = 10, 128, 30, 7
+CLASSES, BATCH, EPOCHS, REPEATS = 10, 128, 20, 5
 
 
 class Plain(L.LightningModule):

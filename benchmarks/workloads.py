@@ -43,5 +43,5 @@ WORKLOADS = {
         "4,096 x 32,000 classes, accuracy and F1", "multiclass", 4096, 32_000, 256, metrics=("accuracy", "f1")
     ),
     "balanced": Workload("10 million binary, balanced", "binary", 10**7, 1, 8192, positive_share=0.5),
-    "tied": Workload("10 million binary, 30% positive, 100 values", "binary", 10**7, 1, 8192, 0.3, step=0.125),
+    "tied": Workload("10 million binary, 30% positive, heavily tied", "binary", 10**7, 1, 8192, 0.3, step=0.125),
 }

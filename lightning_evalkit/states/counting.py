@@ -11,6 +11,7 @@ from lightning_evalkit.work import in_threads
 
 # Keys that one thread sorts at a time: few enough for its cache, enough to outweigh Python.
 _TILE = 2**18
+_MOST_RANGES = 80
 _TITLE = "Ranking scores"
 
 
@@ -90,7 +91,9 @@ def _count_one_class(runs: Sequence[Run], thresholds: np.ndarray, into: np.ndarr
         return
     stride = 256
     sample = np.sort(np.concatenate([keys[::stride] for keys in [*columns, thresholds]]))
-    pivots = np.unique(np.append(sample[:: _TILE // 2 // stride], thresholds[0]))
+    # Each range takes a slice of each run, so unless the ranges are few the work grows with the square of the size.
+    per_range = max(_TILE // 2, len(sample) * stride // _MOST_RANGES)
+    pivots = np.unique(np.append(sample[:: per_range // stride], thresholds[0]))
     cuts = np.array([np.append(keys.searchsorted(pivots), len(keys)) for keys in columns])
     beyond = (cuts[:, -1:] - cuts[:, 1:]).sum(0).tolist()
     ranges, bounds = spans([*thresholds.searchsorted(pivots).tolist(), len(thresholds)]), cuts.tolist()
