@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import torch.distributed as dist
 from lightning.pytorch import Trainer
 
 from lightning_evalkit.sampling import CombinedCoverage, Coverage
@@ -107,7 +106,7 @@ def logged_now(trainer: Trainer) -> dict[str, Any]:
 
 def settle_logged(trainer: Trainer, keys: list[str]) -> None:
     """On one device Lightning drops `sync_dist`, yet in a process group advises it for a value not computed yet."""
-    if trainer.world_size == 1 and dist.is_available() and dist.is_initialized():
+    if trainer.world_size == 1 and Ranks.connected():
         logged = logged_now(trainer)
         for key in logged.keys() & keys:
             logged[key].compute()
