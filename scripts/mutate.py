@@ -35,7 +35,7 @@ FAULTS = [
     ("a repeated id counts twice", "merging/ids.py", "np.split(counts[banked:]", "np.split(counts[banked:] | True", "core/test_stateful.py"),
     ("ranks may disagree", "merging/headers.py", "if first.get(name) != header", "if False and first.get(name) != header", "core/test_sync.py"),
     ("the padding counts", "sampling/coverage.py", "plan.padding[0] == old.batches and not has_ids", "False", "distributed/test_loader_setups.py"),
-    ("the sanity check is logged", "lightning/hooks.py", "        if trainer.sanity_checking:", "        if False:", "lightning/test_callback.py"),
+    ("the sanity check is logged", "lightning/hooks.py", "if not trainer.sanity_checking:\n            self._finish", "if True:\n            self._finish", "lightning/test_callback.py"),
     ("the error bound is halved", "formulas/ranking.py", "* tied / (2 *", "* tied / (4 *", "core/test_folding.py"),
     ("DeLong divides by n", "formulas/uncertainty.py", "(count - 1) / count", "count / count", "core/test_intervals.py"),
     ("the bootstrap is not paired", "comparison/paired.py", "chosen[1], analyses.seed)", "chosen[1], analyses.seed + 1)", "core/test_compare.py"),
