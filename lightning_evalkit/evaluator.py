@@ -61,10 +61,7 @@ class Evaluator:
             else:
                 self._update_without_padding(preds, target, weights, ids, groups)
         except ValueError as error:
-            if self._ranks().size == 1:
-                raise
-            # To raise now would leave the other ranks waiting for this one.
-            self._evaluation.refuse(str(error))
+            self._evaluation.raise_or_refuse(error, self._ranks().size)
 
     def _update_without_padding(self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any) -> None:
         coverage = self._census()

@@ -68,9 +68,7 @@ class Metric(nn.Module):
         try:
             self._own().update(preds, target, weights)
         except ValueError as error:
-            if Ranks().size == 1:
-                raise
-            self._own().refuse(str(error))
+            self._own().raise_or_refuse(error, Ranks().size)
 
     def compute(self) -> Tensor:
         """The value of all batches since the last reset. Under a process group every rank must call it."""
@@ -103,10 +101,7 @@ class Metric(nn.Module):
                 dataset = merge(batch, Ranks.alone())
                 outcome = Outcome(np.array(math.nan)) if dataset is None else self._own_outcome(dataset.whole)
         except ValueError as error:
-            if Ranks().size == 1:
-                raise
-            # To raise now would leave the other ranks waiting for this one.
-            own.refuse(str(error))
+            own.raise_or_refuse(error, Ranks().size)
             warn(f"{error} This batch's value is NaN, and compute() will raise on all ranks.")
             return _as_tensor(Outcome(np.array(math.nan)), batch.device)
         self.update(preds, target, weights)

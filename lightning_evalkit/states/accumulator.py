@@ -93,6 +93,12 @@ class Accumulator:
         """Record an error for the sync to raise on all ranks together."""
         self.errors.append(text)
 
+    def raise_or_refuse(self, error: ValueError, ranks: int) -> None:
+        """With several ranks, to raise now would leave the others waiting for this one."""
+        if ranks == 1:
+            raise error
+        self.refuse(str(error))
+
     def replay(self, batch: Batch, layout: Layout) -> None:
         """Add samples that were checked before."""
         self._admit(layout, batch.groups)

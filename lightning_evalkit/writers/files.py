@@ -5,9 +5,7 @@ import io
 import itertools
 from collections.abc import Callable
 
-import fsspec
-
-from lightning_evalkit.report.storage import write_atomically
+from lightning_evalkit.report.storage import locate, write_atomically
 from lightning_evalkit.writers.publication import Publication
 from lightning_evalkit.writers.tables import MOST_ROWS
 
@@ -32,7 +30,7 @@ def csv_files(publication: Publication) -> list[tuple[str, str, bytes]]:
 
 
 def _exists(path: str) -> bool:
-    system, target = fsspec.core.url_to_fs(path) if "://" in path else (fsspec.filesystem("file"), path)
+    system, target = locate(path)
     return system.exists(target)
 
 
