@@ -1,0 +1,38 @@
+"""Today's code gives the values, and takes the arguments, of the first release."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.ranks import run_ranks
+from tests.released import cases
+
+LINES = Path(__file__).with_name("values.jsonl").read_text().splitlines()
+RECORDED = {key: value for line in LINES for key, value in json.loads(line).items()}
+
+
+def differences(now, then, where):
+    if isinstance(then, dict) and isinstance(now, dict):
+        for key in then.keys() | now.keys():
+            yield from differences(now.get(key, "missing"), then.get(key, "missing"), f"{where}, {key}")
+    elif isinstance(then, list) and isinstance(now, list) and len(now) == len(then):
+        for pair in zip(now, then, strict=True):
+            yield from differences(*pair, where)
+    elif now != (pytest.approx(then, rel=1e-11, abs=1e-11, nan_ok=True) if isinstance(then, float) else then):
+        yield f"{where}: {now} was {then}"
+
+
+@pytest.mark.parametrize("world_size", cases.SEEDS)
+def test_values(world_size):
+    for results in run_ranks(cases.run_cases, world_size, timeout=400):
+        assert len(results) == sum(map(len, cases.SEEDS[world_size]))
+        assert not [text for seed in results for text in differences(results[seed], RECORDED[seed], f"seed {seed}")]
+
+
+def test_arguments():
+    now = cases.signatures()
+    for function, parameters in RECORDED["signatures"].items():
+        positional = [parameter for parameter in parameters if parameter[1] == "POSITIONAL_OR_KEYWORD"]
+        assert now[function][: len(positional)] == positional, function
+        assert all(parameter in now[function] for parameter in parameters), function
