@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lightning_evalkit.comparison.paired import compare
     from lightning_evalkit.evaluator import Evaluator
+    from lightning_evalkit.kfold.run import cross_validate
     from lightning_evalkit.lightning.callback import EvalCallback
-    from lightning_evalkit.lightning.kfold import cross_validate
     from lightning_evalkit.messages import EvalWarning
     from lightning_evalkit.metrics import *  # noqa: F403
     from lightning_evalkit.report import Report
@@ -20,7 +20,7 @@ _HOMES = {
     "Evaluator": "evaluator",
     "Report": "report",
     "compare": "comparison.paired",
-    "cross_validate": "lightning.kfold",
+    "cross_validate": "kfold.run",
     "write_tensorboard": "writers.tensorboard",
 }
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
-from lightning_evalkit.evaluation import Evaluation
+from lightning_evalkit.distributed.ranks import Ranks
+from lightning_evalkit.distributed.sampling import LoaderTracker
 from lightning_evalkit.messages import warn
+from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.metrics.plan import NO_SAMPLES
 from lightning_evalkit.metrics.registry import Metrics
-from lightning_evalkit.options import DEFAULT, Analyses, Options
+from lightning_evalkit.options import DEFAULT, Options
 from lightning_evalkit.report import Report
-from lightning_evalkit.sampling import Coverage
-from lightning_evalkit.sync import Ranks
 
 
 class Evaluator:
@@ -41,15 +41,15 @@ class Evaluator:
         intervals: float | None = None,
         tune_threshold: str | None = None,
         save_predictions: bool = False,
-        max_score_bytes: int = Analyses.max_score_bytes,
+        max_score_bytes: int = Options.max_score_bytes,
         seed: int = 0,
         loader: Any = None,
         process_group: Any = None,
     ) -> None:
         given = locals()
-        self._evaluation = Evaluation(metrics, Options.among(given), Analyses.among(given))
+        self._evaluation = MetricCollection(metrics, Options.from_arguments(given))
         self._loader, self._process_group = loader, process_group
-        self._coverage: Coverage | None = None
+        self._coverage: LoaderTracker | None = None
 
     def update(
         self, preds: Any, target: Any, weights: Any = None, ids: Any = None, groups: Mapping[str, Any] | None = None
@@ -61,7 +61,7 @@ class Evaluator:
             else:
                 self._update_without_padding(preds, target, weights, ids, groups)
         except ValueError as error:
-            self._evaluation.raise_or_refuse(error, self._ranks().size)
+            self._evaluation.raise_or_defer(error, self._ranks().size)
 
     def _update_without_padding(self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any) -> None:
         coverage = self._census()
@@ -94,7 +94,7 @@ class Evaluator:
     def _ranks(self) -> Ranks:
         return Ranks(self._process_group, self._evaluation.device)
 
-    def _census(self) -> Coverage:
+    def _census(self) -> LoaderTracker:
         if self._coverage is None:
-            self._coverage = Coverage(self._loader, self._ranks())
+            self._coverage = LoaderTracker(self._loader, self._ranks())
         return self._coverage

@@ -12,7 +12,7 @@ from lightning_evalkit.analysis.findings import findings
 from lightning_evalkit.analysis.intervals import intervals
 from lightning_evalkit.analysis.mistakes import most_confident
 from lightning_evalkit.analysis.thresholds import Goal
-from lightning_evalkit.formulas.scale import Cuts
+from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.merging import Dataset, Merged
 from lightning_evalkit.messages import listed
 from lightning_evalkit.metrics import ConfusionMatrix
@@ -20,15 +20,15 @@ from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.outcome import FOLDED, Outcome, doubts, folding_note
 from lightning_evalkit.metrics.plan import Plan, check_something_counts
 from lightning_evalkit.metrics.registry import recipe
+from lightning_evalkit.progress import progress
 from lightning_evalkit.report import Confusion, Predictions, Reliability, Report, Result
 from lightning_evalkit.states.scores import Ranking
 from lightning_evalkit.states.slices import SliceKey, split
 from lightning_evalkit.states.sums import CalibrationBins
 from lightning_evalkit.states.tallies import ConfusionCounts
-from lightning_evalkit.work import progress
 
 
-def assemble(dataset: Dataset, plan: Plan, goal: Goal | None) -> tuple[Report, Cuts | None]:
+def assemble(dataset: Dataset, plan: Plan, goal: Goal | None) -> tuple[Report, Thresholds | None]:
     """The report, and the tuned thresholds if there is a goal."""
     whole, layout = dataset.whole, dataset.whole.layout
     check_something_counts(whole)
@@ -131,7 +131,7 @@ def _reliability(merged: Merged) -> Reliability | None:
     return None
 
 
-def _tune(report: Report, whole: Merged, plan: Plan, goal: Goal) -> Cuts:
+def _tune(report: Report, whole: Merged, plan: Plan, goal: Goal) -> Thresholds:
     layout = whole.layout
     assert plan.cuts is not None
     tuning = goal.tune(whole.states[Ranking()], layout, whole.kind, plan.cuts, whole.states[plan.counts(layout)])

@@ -16,10 +16,10 @@ from lightning_evalkit.formulas.counts import Counts
 from lightning_evalkit.formulas.ranking import RankTable
 from lightning_evalkit.merging import Merged
 from lightning_evalkit.metrics.base import Metric
+from lightning_evalkit.progress import progress
 from lightning_evalkit.states.keys import rank_keys
 from lightning_evalkit.states.scores import Ranking
 from lightning_evalkit.states.tallies import ConfusionCounts, Tally
-from lightning_evalkit.work import progress
 
 REPLICATES = 1000
 _CELLS_AT_ONCE = 2**22

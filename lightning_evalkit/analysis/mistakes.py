@@ -6,7 +6,7 @@ import numpy as np
 
 from lightning_evalkit.batch.batch import Batch
 from lightning_evalkit.batch.layout import Layout
-from lightning_evalkit.formulas.scale import Cuts
+from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.report import Mistake
 from lightning_evalkit.states.keys import rank_keys, to_probabilities
 from lightning_evalkit.states.tallies import ClassCounts
@@ -23,11 +23,13 @@ def most_confident(mistakes: Iterable[Mistake]) -> list[Mistake]:
     return list(by_id.values())[:MOST_MISTAKES]
 
 
-def with_mistakes(cuts: Cuts | None, known: list[Mistake], batch: Batch, layout: Layout, kind: str) -> list[Mistake]:
+def with_mistakes(
+    cuts: Thresholds | None, known: list[Mistake], batch: Batch, layout: Layout, kind: str
+) -> list[Mistake]:
     return most_confident([*known, *_mistakes_in(batch, layout, kind, cuts)])
 
 
-def _mistakes_in(batch: Batch, layout: Layout, kind: str, cuts: Cuts | None) -> list[Mistake]:
+def _mistakes_in(batch: Batch, layout: Layout, kind: str, cuts: Thresholds | None) -> list[Mistake]:
     if batch.ids is None or batch.scores is None:
         return []
     multiclass = layout.task == "multiclass"

@@ -13,7 +13,7 @@ from lightning_evalkit.formulas import counts as formulas
 from lightning_evalkit.formulas.averaging import POSITIVE
 from lightning_evalkit.formulas.counts import Counts
 from lightning_evalkit.formulas.ranking import RankTable
-from lightning_evalkit.formulas.scale import Cuts
+from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.messages import listed
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.counts import CountMetric
@@ -29,7 +29,7 @@ _SATURATED_LOGIT = 30
 
 @dataclass(frozen=True, eq=False)
 class Tuning:
-    cuts: Cuts
+    cuts: Thresholds
     outcomes: dict[str, Outcome]
     notes: dict[str, str]
 
@@ -63,7 +63,9 @@ class Goal:
             raise ValueError(f"tune_threshold={text!r} is no metric of true and false positives. {advice}")
         return cls(text, {text: metric})
 
-    def tune(self, tables: Sequence[RankTable], layout: Layout, kind: str, default: Cuts, untuned: Counts) -> Tuning:
+    def tune(
+        self, tables: Sequence[RankTable], layout: Layout, kind: str, default: Thresholds, untuned: Counts
+    ) -> Tuning:
         """A label without positives or without negatives keeps its `default` threshold and its `untuned` counts."""
         defaults = default.logits if kind == "logits" else default.probabilities
         values = np.broadcast_to(defaults, len(tables)).copy()
@@ -96,7 +98,7 @@ class Goal:
                 f"The best threshold of {listed(extreme)} never fires, or is too near 1 to write as a probability. "
                 "The callback applies it exactly, but report.tuned_threshold as a threshold can give other counts."
             )
-        return Tuning(Cuts.at(values, kind), outcomes, notes)
+        return Tuning(Thresholds.at(values, kind), outcomes, notes)
 
     def _best(self, table: RankTable, layout: Layout) -> tuple[float, np.ndarray, bool]:
         """The threshold, its tp, fp, fn and tn, and whether the constraint holds. Of equals, the highest wins."""

@@ -81,7 +81,7 @@ class Reader:
             return self._last[1]
         options, whole = self.options, not arrays.is_float(preds)
         reading = read_shapes(tuple(preds.shape), tuple(target.shape), whole and not options.scores, options, axis)
-        options.check_count(reading.task, reading.num_classes)
+        options.check_against(reading.task, reading.num_classes)
         if reading.task == "multiclass":
             are_labels = reading.axis is None
         else:

@@ -12,20 +12,20 @@ import numpy as np
 from lightning_evalkit.analysis.bootstrap import SampleBootstrap, block_count
 from lightning_evalkit.batch.batch import Batch
 from lightning_evalkit.comparison.replay import replayed, saved_rows, stored_metrics
+from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.formulas import uncertainty
 from lightning_evalkit.merging import Merged, merge
 from lightning_evalkit.messages import listed
 from lightning_evalkit.metrics import Accuracy, ConfusionMatrix, registry
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.registry import Metrics
-from lightning_evalkit.options import Analyses
+from lightning_evalkit.options import Options
+from lightning_evalkit.progress import timed
 from lightning_evalkit.report import Report
 from lightning_evalkit.report.text import number, table
 from lightning_evalkit.states.keys import rank_keys
 from lightning_evalkit.states.scores import Ranking
 from lightning_evalkit.states.tallies import ClassCounts
-from lightning_evalkit.sync import Ranks
-from lightning_evalkit.work import timed
 
 _Test = tuple[tuple[float, float], float, str]
 _UNDEFINED: _Test = ((math.nan, math.nan), math.nan, "undefined")
@@ -66,7 +66,7 @@ class _Side:
 
     def __init__(self, report: Report, rows: Batch, metrics: Metrics, seed: int) -> None:
         self.rows = replace(rows, ids=None, groups={})
-        evaluation = replayed([report], [self.rows], metrics, Analyses(max_score_bytes=2**62))
+        evaluation = replayed([report], [self.rows], metrics, Options(max_score_bytes=2**62))
         dataset = merge(evaluation, Ranks.alone())
         assert dataset is not None
         self.merged: Merged = dataset.whole
@@ -93,7 +93,7 @@ def compare(
     a: Report, b: Report, metrics: Metrics | None = None, *, intervals: float = 0.95, seed: int = 0
 ) -> Comparison:
     """Compare the built-in metrics that both reports have, or else `metrics`, on their saved predictions."""
-    analyses = Analyses.of(intervals=intervals, seed=seed)
+    analyses = Options.create(intervals=intervals, seed=seed)
     rows_a, rows_b = _paired(a, b)
     comparison = Comparison()
     with timed(), np.errstate(all="ignore"):
@@ -115,7 +115,7 @@ def _common_metrics(a: Report, b: Report, asked: Metrics | None) -> tuple[dict[s
     """A name that both reports have means what it means there."""
     first, second = stored_metrics(a), stored_metrics(b)
     names = [name for name in first if name in second]
-    chosen = {} if asked is None else registry.named(asked)
+    chosen = {} if asked is None else registry.resolve_metrics(asked)
     if asked is not None:
         given = [asked] if isinstance(asked, str | Metric) else asked
         names = [name for name in names if not isinstance(given, Mapping) and name in given]

@@ -1,9 +1,11 @@
-"""Carries one loader's predictions from its steps into an `Evaluation`, for one pass."""
+"""Carries one loader's predictions from its steps into an `MetricCollection`, for one pass."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from lightning_evalkit.evaluation import Evaluation
+from lightning_evalkit.analysis.reporting import compute_report
+from lightning_evalkit.distributed.ranks import Ranks
+from lightning_evalkit.distributed.sampling import CombinedLoaderTracker, LoaderTracker
 from lightning_evalkit.lightning.capture import LossCapture, NoLoss
 from lightning_evalkit.lightning.crosscheck import crosscheck
 from lightning_evalkit.lightning.outputs import (
@@ -17,9 +19,8 @@ from lightning_evalkit.lightning.outputs import (
 )
 from lightning_evalkit.lightning.squeezed import SampleAxis
 from lightning_evalkit.messages import listed
+from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.report import Report
-from lightning_evalkit.sampling import CombinedCoverage, Coverage
-from lightning_evalkit.sync import Ranks
 
 _FORMS = f"(preds, target), or a dict with one of the keys {list(PREDICTION_KEYS)} and one of {list(TARGET_KEYS)}"
 # Steps that may skip their batch before any has given predictions.
@@ -92,19 +93,19 @@ def _is_nothing(outputs: Any) -> bool:
 
 
 class Feed:
-    """`build` makes the `Evaluation` from what the first batch tells about the predictions."""
+    """`build` makes the `MetricCollection` from what the first batch tells about the predictions."""
 
     def __init__(
         self,
         reader: Reader,
-        coverage: Coverage | CombinedCoverage,
-        build: Callable[[dict[str, Any]], Evaluation],
+        coverage: LoaderTracker | CombinedLoaderTracker,
+        build: Callable[[dict[str, Any]], MetricCollection],
         ranks: Ranks,
         together: bool,
     ) -> None:
         self.reader, self.coverage = reader, coverage
         self._build, self._ranks, self._together = build, ranks, together
-        self._evaluation: Evaluation | None = None
+        self._evaluation: MetricCollection | None = None
         self.error: str | None = None
 
     def add(self, outputs: Any, batch: Any) -> None:
@@ -126,7 +127,7 @@ class Feed:
         if self._evaluation is None:
             self._evaluation = self._build({**self.reader.told, **found.options})
         keep = self.coverage.keep(len(found.preds), "ids" in more, found.target, batch, found.preds)
-        self._evaluation.update(found.preds, found.target, keep=keep, **more)
+        self._evaluation.pipeline.update(found.preds, found.target, keep=keep, **more)
 
     @property
     def failure(self) -> str | None:
@@ -136,7 +137,7 @@ class Feed:
     def preview(self) -> Report | None:
         """This rank's report so far, if it can be made. No collective."""
         try:
-            return self._evaluation.compute(Ranks.alone()) if self._evaluation else None
+            return compute_report(self._evaluation, Ranks.alone())[0] if self._evaluation else None
         except ValueError:
             return None
 
@@ -144,5 +145,5 @@ class Feed:
         """The report of all ranks, and the thresholds that it tuned."""
         evaluation, self._evaluation = self._evaluation or self._build({}), None
         if self.failure is not None:
-            evaluation.refuse(self.failure)
-        return evaluation.compute(self._ranks, self.coverage), evaluation.tuned
+            evaluation.pipeline.defer_error(self.failure)
+        return compute_report(evaluation, self._ranks, self.coverage)

@@ -10,7 +10,7 @@ from lightning_evalkit.lightning.bases import Callback
 from lightning_evalkit.lightning.handover import Handover, Reports
 from lightning_evalkit.lightning.settings import Settings
 from lightning_evalkit.lightning.stage import Stage
-from lightning_evalkit.lightning.thresholds import Thresholds
+from lightning_evalkit.lightning.thresholds import TunedThresholds
 from lightning_evalkit.messages import warn
 from lightning_evalkit.writers.failures import Failures
 from lightning_evalkit.writers.publisher import Publisher
@@ -20,7 +20,7 @@ class Hooks(Callback):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._reports: Reports = {}
-        self._thresholds = Thresholds()
+        self._thresholds = TunedThresholds()
         self._handover = Handover()
         self._publisher = Publisher()
         self._stages: dict[str, Stage] = {}

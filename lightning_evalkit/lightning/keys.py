@@ -5,13 +5,13 @@ from collections.abc import Mapping
 import torch
 from lightning.pytorch import Trainer
 
+from lightning_evalkit.internals.classes import is_a
 from lightning_evalkit.lightning.settings import Settings
 from lightning_evalkit.lightning.trainers import ONLY, is_spawned, settle_logged
 from lightning_evalkit.messages import listed
 from lightning_evalkit.metrics import registry
 from lightning_evalkit.report import Report
 from lightning_evalkit.writers.names import ascii_key, segment
-from lightning_evalkit.writers.publisher import is_a
 from lightning_evalkit.writers.scalars import scalars
 
 # `self.log` takes up to a millisecond a key. Per-class keys past this many go around it.
@@ -67,7 +67,7 @@ class Keys:
 
     def may_clash(self, taken: set[str]) -> bool:
         """Tells most modules' keys from ours without a report."""
-        names = ["threshold", "_tuned", *map(segment, registry.named(self._settings.metrics))]
+        names = ["threshold", "_tuned", *map(segment, registry.resolve_metrics(self._settings.metrics))]
         return any(name in key or ascii_key(name) in key for name in names for key in taken)
 
     def clash(self, trainer: Trainer, reports: Mapping[str, Report], taken: set[str]) -> str | None:

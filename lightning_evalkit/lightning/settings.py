@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lightning_evalkit.evaluation import Evaluation
 from lightning_evalkit.lightning.capture import LossCapture
 from lightning_evalkit.metrics import registry
-from lightning_evalkit.options import Analyses, Options
+from lightning_evalkit.metrics.collection import MetricCollection
+from lightning_evalkit.options import Options
 from lightning_evalkit.writers.names import segment
 
 TEST_CONFIDENCE = 0.95
@@ -48,14 +48,14 @@ class Settings:
     @property
     def given(self) -> dict[str, Any]:
         """The options that the user set, on the callback or on a metric."""
-        modules = registry.named(self.metrics).values()
+        modules = registry.resolve_metrics(self.metrics).values()
         return {name: value for metric in modules for name, value in metric.options.given().items()} | self.options
 
     def root(self, stage: str) -> str:
         """What the stage's keys start with."""
         return "/".join([*(segment(part) for part in self.prefix.split("/") if part), stage])
 
-    def evaluation(self, stage: str, told: dict[str, Any], cuts: Any) -> Evaluation:
+    def evaluation(self, stage: str, told: dict[str, Any], cuts: Any) -> MetricCollection:
         """`told` is what the step's output or loss says about the predictions. The user's options win."""
         analyses = dict(self.analyses)
         if analyses["intervals"] == "test":
@@ -66,4 +66,4 @@ class Settings:
             analyses.update(intervals=None, save_predictions=False)
         given = self.given if told else {}
         told = {name: value for name, value in told.items() if name not in given}
-        return Evaluation(self.metrics, Options.of(**{**told, **self.options}), Analyses.of(**analyses), cuts=cuts)
+        return MetricCollection(self.metrics, Options.create(**{**told, **self.options}, **analyses), cuts)

@@ -11,14 +11,14 @@ from lightning_evalkit.lightning.capture import LossCapture
 from lightning_evalkit.lightning.feed import Feed, Reader
 from lightning_evalkit.lightning.keys import Keys
 from lightning_evalkit.lightning.settings import Settings
-from lightning_evalkit.lightning.thresholds import Thresholds
+from lightning_evalkit.lightning.thresholds import TunedThresholds
 from lightning_evalkit.messages import listed, warn
 from lightning_evalkit.report import Conditions, Report
 from lightning_evalkit.writers.publisher import Publisher
 
 
 class Stage:
-    def __init__(self, name: str, settings: Settings, thresholds: Thresholds) -> None:
+    def __init__(self, name: str, settings: Settings, thresholds: TunedThresholds) -> None:
         self.name, self._settings, self._thresholds = name, settings, thresholds
         self.keys = Keys(settings, name)
         self.capture = LossCapture(settings.loss)

@@ -2,22 +2,22 @@
 
 from typing import Any
 
-from lightning_evalkit.formulas.scale import Cuts
+from lightning_evalkit.inputs.thresholds import Thresholds
 
 VERSION = 1
 
 
-class Thresholds:
+class TunedThresholds:
     def __init__(self) -> None:
         # By validation loader.
-        self.cuts: dict[str, Cuts] = {}
+        self.cuts: dict[str, Thresholds] = {}
         # The checkpoint whose weights they were tuned for, and the step of a fit at which they were.
         self.checkpoint: str | None = None
         self.step: int | None = None
         self.restored = False
         self.stale: str | None = None
 
-    def tuned(self, cuts: dict[str, Cuts], checkpoint: str | None, step: int | None) -> None:
+    def tuned(self, cuts: dict[str, Thresholds], checkpoint: str | None, step: int | None) -> None:
         self.cuts, self.checkpoint, self.step, self.stale = cuts, checkpoint, step, None
 
     def state(self) -> dict[str, Any]:
@@ -34,7 +34,7 @@ class Thresholds:
                 f"The checkpoint's tuned thresholds have format version {state.get('version')!r}, and this "
                 f"release reads version {VERSION}. Upgrade lightning-evalkit."
             )
-        cuts = {name: Cuts(**{k: tuple(v) for k, v in own.items()}) for name, own in state["thresholds"].items()}
+        cuts = {name: Thresholds(**{k: tuple(v) for k, v in own.items()}) for name, own in state["thresholds"].items()}
         self.tuned(cuts, None, state["step"])
         self.restored = True
         if None not in (saved_at, self.step) and saved_at != self.step:
@@ -81,6 +81,6 @@ class Thresholds:
             f"never tuned on test data. Call {fix}, or remove tune_threshold."
         )
 
-    def for_loader(self, name: str) -> Cuts | None:
+    def for_loader(self, name: str) -> Thresholds | None:
         """Those of the validation loader with this name or index, else those of the first."""
         return self.cuts.get(name, next(iter(self.cuts.values()), None))

@@ -5,9 +5,9 @@ from typing import Any
 
 from lightning.pytorch import Trainer
 
-from lightning_evalkit.sampling import CombinedCoverage, Coverage
-from lightning_evalkit.sync import Ranks
-from lightning_evalkit.writers.publisher import is_a
+from lightning_evalkit.distributed.ranks import Ranks
+from lightning_evalkit.distributed.sampling import CombinedLoaderTracker, LoaderTracker
+from lightning_evalkit.internals.classes import is_a
 
 # The name of a stage's only loader.
 ONLY = ""
@@ -28,11 +28,11 @@ def ranks_of(trainer: Trainer) -> Ranks:
     return Ranks(None, strategy.root_device)
 
 
-def coverages(trainer: Trainer, ranks: Ranks) -> dict[str, Coverage | CombinedCoverage]:
+def coverages(trainer: Trainer, ranks: Ranks) -> dict[str, LoaderTracker | CombinedLoaderTracker]:
     """By loader name, in the order of `dataloader_idx`."""
     combined = _loop(trainer)._combined_loader
     loaders = combined.flattened
-    parts = [Coverage(loader, ranks, strict=not trainer.training) for loader in loaders]
+    parts = [LoaderTracker(loader, ranks, strict=not trainer.training) for loader in loaders]
     if len(parts) == 1:
         return {ONLY: parts[0]}
     paths = list(_paths(combined.iterables, loaders))
@@ -41,7 +41,7 @@ def coverages(trainer: Trainer, ranks: Ranks) -> dict[str, Coverage | CombinedCo
         def split(batch: Any) -> list[Any]:
             return [_at(batch, path) for path in paths]
 
-        return {ONLY: CombinedCoverage(parts, split, cycles=combined._mode == "max_size_cycle")}
+        return {ONLY: CombinedLoaderTracker(parts, split, cycles=combined._mode == "max_size_cycle")}
     names = ["_".join(map(str, path)) for path in paths]
     if len(set(names) - {ONLY}) != len(parts):
         names = [str(index) for index in range(len(parts))]

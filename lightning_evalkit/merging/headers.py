@@ -10,28 +10,16 @@ from lightning_evalkit import arrays
 from lightning_evalkit.batch import glimpse
 from lightning_evalkit.batch.checks import Evidence
 from lightning_evalkit.batch.layout import Layout
+from lightning_evalkit.distributed.coverage import CoverageResult
 from lightning_evalkit.merging.ids import Identities
 from lightning_evalkit.states import slices
 from lightning_evalkit.states.accumulator import Accumulator, Needs
 from lightning_evalkit.states.tallies import Tally
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """What the loaders say about the ranks' samples."""
-
-    # The ranks whose samples count; None for all.
-    ranks: frozenset[int] | None = None
-    # Whether dealing the ranks' samples round-robin restores the dataset's order.
-    interleaved: bool = False
-    notes: dict[str, str] = field(default_factory=dict)
-    # Whether what arrived as samples were really their tokens or pixels.
-    flattened: bool = False
-
-
 class Census(Protocol):
-    def share(self) -> Any: ...
-    def judge(self, shares: list[Any], distinct_ids: int | None) -> Verdict: ...
+    def record(self) -> Any: ...
+    def check_coverage(self, shares: list[Any], distinct_ids: int | None) -> CoverageResult: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +48,7 @@ class Header:
     @classmethod
     def _read(cls, accumulator: Accumulator, census: Census | None) -> Header:
         accumulator.flush()
-        header = cls(accumulator.needs.signature(), accumulator.errors, census and census.share())
+        header = cls(accumulator.needs.signature(), accumulator.errors, census and census.record())
         layout, held = accumulator.layout, accumulator.held
         if layout is None:
             return header

@@ -12,15 +12,15 @@ from lightning_evalkit import arrays
 from lightning_evalkit.batch.batch import Batch
 from lightning_evalkit.batch.checks import Evidence
 from lightning_evalkit.batch.layout import Layout
-from lightning_evalkit.merging.headers import Census, Header, Verdict, common_layout, raise_together, suspected
+from lightning_evalkit.distributed.ranks import Ranks
+from lightning_evalkit.merging.headers import Census, CoverageResult, Header, common_layout, raise_together, suspected
 from lightning_evalkit.merging.ids import first_occurrences
 from lightning_evalkit.merging.share import Merged, Parcel, Share
+from lightning_evalkit.progress import progress
 from lightning_evalkit.states import slices
 from lightning_evalkit.states.accumulator import Accumulator, deposit
 from lightning_evalkit.states.bank import Bank
 from lightning_evalkit.states.slices import SliceKey
-from lightning_evalkit.sync import Ranks
-from lightning_evalkit.work import progress
 
 # From the items picked so far and a further batch, with its layout and kind, to the items to keep.
 Excerpt = Callable[[list[Any], Batch, Layout, str], list[Any]]
@@ -37,7 +37,7 @@ class Dataset:
     excerpts: list[Any]
     nested: bool
     folded: bool
-    verdict: Verdict
+    verdict: CoverageResult
     # Warnings about the data, by cause.
     notes: dict[str, str]
 
@@ -48,7 +48,7 @@ class _Terms:
 
     layout: Layout
     kind: str
-    verdict: Verdict
+    verdict: CoverageResult
     notes: dict[str, str]
     keys: list[SliceKey]
     nested: bool
@@ -113,7 +113,9 @@ def _agree(headers: list[Header], accumulator: Accumulator, census: Census | Non
     counting, distinct, notes = None, None, dict[str, str]()
     if layout is not None and layout.has_ids:
         counting, distinct, notes = first_occurrences([header.identities for header in headers])
-    verdict = Verdict() if census is None else census.judge([header.census for header in headers], distinct)
+    verdict = (
+        CoverageResult() if census is None else census.check_coverage([header.census for header in headers], distinct)
+    )
     headers = [header for rank, header in enumerate(headers) if verdict.ranks is None or rank in verdict.ranks]
     if layout is None or not any(header.layout for header in headers):
         return None
@@ -198,7 +200,7 @@ def _sum_over_ranks(parts: list[np.ndarray], ranks: Ranks) -> list[np.ndarray]:
     return summed
 
 
-def _in_dataset_order(parts: list[Batch], verdict: Verdict) -> Batch | None:
+def _in_dataset_order(parts: list[Batch], verdict: CoverageResult) -> Batch | None:
     if not parts:
         return None
     rows = Batch.join(parts)

@@ -15,16 +15,16 @@ from torch import Tensor, nn
 from lightning_evalkit import arrays
 from lightning_evalkit.batch.checks import ONLY_LABELS
 from lightning_evalkit.batch.layout import Layout
+from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.formulas.averaging import POSITIVE
-from lightning_evalkit.formulas.scale import Cuts
+from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.merging import Merged, merge
 from lightning_evalkit.messages import warn
 from lightning_evalkit.metrics.outcome import Outcome, doubts, folding_note
 from lightning_evalkit.metrics.plan import NO_SAMPLES, Plan, check_something_counts
-from lightning_evalkit.options import DEFAULT, Analyses, Options
+from lightning_evalkit.options import DEFAULT, Options
 from lightning_evalkit.states.accumulator import Accumulator
 from lightning_evalkit.states.bank import Spec
-from lightning_evalkit.sync import Ranks
 
 
 class Metric(nn.Module):
@@ -54,13 +54,13 @@ class Metric(nn.Module):
         scores: str = "auto",
         class_names: Sequence[str] | None = None,
         class_dim: int | None = None,
-        max_score_bytes: int = Analyses.max_score_bytes,
+        max_score_bytes: int = Options.max_score_bytes,
     ) -> None:
         super().__init__()
-        self.options = Options.among(locals())
+        self.options = Options.from_arguments(locals())
         self.name = self.name or type(self).__name__.lower()
-        self._analyses = Analyses.of(max_score_bytes=max_score_bytes)
-        self._tuned: Cuts | None = None
+        self._analyses = Options.create(max_score_bytes=max_score_bytes)
+        self._tuned: Thresholds | None = None
         self._accumulator: Accumulator | None = None
 
     def update(self, preds: Any, target: Any, weights: Any = None) -> None:
@@ -68,7 +68,7 @@ class Metric(nn.Module):
         try:
             self._own().update(preds, target, weights)
         except ValueError as error:
-            self._own().raise_or_refuse(error, Ranks().size)
+            self._own().raise_or_defer(error, Ranks().size)
 
     def compute(self) -> Tensor:
         """The value of all batches since the last reset. Under a process group every rank must call it."""
@@ -101,7 +101,7 @@ class Metric(nn.Module):
                 dataset = merge(batch, Ranks.alone())
                 outcome = Outcome(np.array(math.nan)) if dataset is None else self._own_outcome(dataset.whole)
         except ValueError as error:
-            own.raise_or_refuse(error, Ranks().size)
+            own.raise_or_defer(error, Ranks().size)
             warn(f"{error} This batch's value is NaN, and compute() will raise on all ranks.")
             return _as_tensor(Outcome(np.array(math.nan)), batch.device)
         self.update(preds, target, weights)
@@ -111,7 +111,7 @@ class Metric(nn.Module):
         self._own().reset()
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={value!r}" for name, value in self._given().items())
+        return ", ".join(f"{name}={value!r}" for name, value in self.constructor_arguments().items())
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Metric:
         accumulator = self._own()
@@ -130,7 +130,7 @@ class Metric(nn.Module):
         (twin,) = cast(Plan, self._own().needs).metrics.values()
         return twin._outcome(merged)
 
-    def _configured(self, shared: Options, tuned: Cuts | None) -> Metric:
+    def _configured(self, shared: Options, tuned: Thresholds | None) -> Metric:
         """A twin without state, which takes from an evaluation what was left out here."""
         twin, inherited = copy.copy(self), shared.given()
         if not self._inherits_average:
@@ -140,13 +140,13 @@ class Metric(nn.Module):
         twin._accumulator = None
         return twin
 
-    def _given(self) -> dict[str, Any]:
+    def constructor_arguments(self) -> dict[str, Any]:
         return {**{name: getattr(self, name) for name in self._arguments}, **self.options.given()}
 
-    def _cuts(self, layout: Layout) -> Cuts | None:
+    def _cuts(self, layout: Layout) -> Thresholds | None:
         if layout.task == "multiclass" or not layout.columns:
             return None
-        return self._tuned or Cuts.at(0.5 if self.options.threshold is None else self.options.threshold)
+        return self._tuned or Thresholds.at(0.5 if self.options.threshold is None else self.options.threshold)
 
     def _averaging(self, layout: Layout) -> str | None:
         if self.options.average != DEFAULT:

@@ -162,7 +162,7 @@ class Accuracy(CountMetric):
 
     def __init__(self, task: str | None = None, *, top_k: int = 1, **options: Any) -> None:
         super().__init__(task, **options)
-        self.top_k = whole_number("top_k", top_k, least=1) or 1
+        self.top_k = whole_number("top_k", top_k, minimum=1) or 1
         if self.top_k > 1:
             self.name = f"top_{self.top_k}_accuracy"
             self._check_top_k(self.options.task or "multiclass", self.options.num_classes or self.top_k)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from lightning_evalkit.batch.layout import Layout
-from lightning_evalkit.formulas.scale import Cuts
+from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.merging import Merged
-from lightning_evalkit.options import Analyses, Options
+from lightning_evalkit.options import RUN_OPTIONS, Options
 from lightning_evalkit.states.bank import Spec
 from lightning_evalkit.states.scores import Ranking
 from lightning_evalkit.states.tallies import ClassCounts, ConfusionCounts, Sizes
@@ -36,10 +36,10 @@ def check_something_counts(whole: Merged) -> None:
 class Plan:
     metrics: dict[str, Metric]
     options: Options
-    analyses: Analyses
+    analyses: Options
     for_report: bool
     # The thresholds of the report's confusion matrix.
-    cuts: Cuts | None = None
+    cuts: Thresholds | None = None
     _rows_needed: dict[tuple[Layout, bool], bool] = field(default_factory=dict)
 
     def possible(self, layout: Layout) -> tuple[dict[str, Metric], dict[str, str]]:
@@ -61,7 +61,7 @@ class Plan:
     def specs(self, layout: Layout, sliced: bool = False) -> list[Spec]:
         specs: list[Spec] = [Sizes()]
         for metric in self.possible(layout)[0].values():
-            metric.options.check_count(layout.task, layout.num_classes)
+            metric.options.check_against(layout.task, layout.num_classes)
             specs += metric._needs(layout)
         if self.for_report:
             specs.append(self.counts(layout))
@@ -103,9 +103,13 @@ class Plan:
         """What must be equal on all ranks, also on one without data. The layout holds the other options."""
         signature = {"the metrics": repr(list(self.metrics)), "the threshold": repr(self.cuts)}
         for name, metric in self.metrics.items():
-            given = {key: v for key, v in metric._given().items() if key in (*_SCORING_OPTIONS, *metric._arguments)}
+            given = {
+                key: v
+                for key, v in metric.constructor_arguments().items()
+                if key in (*_SCORING_OPTIONS, *metric._arguments)
+            }
             signature[f"the options of {name}"] = f"{type(metric).__name__}({given})"
-        return signature | {name: repr(value) for name, value in vars(self.analyses).items()}
+        return signature | {name: repr(value) for name, value in vars(self.analyses).items() if name in RUN_OPTIONS}
 
 
 def _check_tunable(layout: Layout) -> None:

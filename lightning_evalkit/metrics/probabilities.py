@@ -81,7 +81,7 @@ class CalibrationError(Metric):
 
     def __init__(self, task: str | None = None, *, bins: int = 15, **options: Any) -> None:
         super().__init__(task, **options)
-        self.bins = whole_number("bins", bins, least=1) or 15
+        self.bins = whole_number("bins", bins, minimum=1) or 15
 
     def _needs(self, layout: Layout) -> tuple[Spec, ...]:
         return (CalibrationBins(self.bins),)

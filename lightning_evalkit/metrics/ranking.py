@@ -12,7 +12,7 @@ from lightning_evalkit.formulas.ranking import RankTable
 from lightning_evalkit.merging import Merged
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.outcome import FOLDED, ONE_SIDED, ZERO_DIVISION, Outcome
-from lightning_evalkit.options import share
+from lightning_evalkit.options import fraction
 from lightning_evalkit.states.bank import Spec
 from lightning_evalkit.states.scores import Ranking
 
@@ -109,7 +109,7 @@ class AUROC(_RankMetric):
         super().__init__(task, **options)
         if multi_class not in ("ovr", "ovo"):
             raise ValueError(f"multi_class={multi_class!r} is not known. Use 'ovr' or 'ovo'.")
-        if max_fpr is not None and (not share("max_fpr", max_fpr) or multi_class == "ovo"):
+        if max_fpr is not None and (not fraction("max_fpr", max_fpr) or multi_class == "ovo"):
             raise ValueError(f"max_fpr={max_fpr} must be above 0, and needs multi_class='ovr'.")
         self.max_fpr, self.multi_class = max_fpr, multi_class
         self.name = "auroc_ovo" if multi_class == "ovo" else f"auroc_at_fpr_{max_fpr:g}" if max_fpr else "auroc"
@@ -183,7 +183,7 @@ class RecallAtPrecision(_RankMetric):
 
     def __init__(self, task: str | None = None, *, min_precision: float, **options: Any) -> None:
         super().__init__(task, **options)
-        self.min_precision = share("min_precision", min_precision)
+        self.min_precision = fraction("min_precision", min_precision)
         self.name = f"recall_at_precision_{min_precision:g}"
 
     def _formula(self, table: RankTable) -> np.ndarray:
@@ -197,7 +197,7 @@ class RecallAtFPR(_RankMetric):
 
     def __init__(self, task: str | None = None, *, max_fpr: float, **options: Any) -> None:
         super().__init__(task, **options)
-        self.max_fpr = share("max_fpr", max_fpr)
+        self.max_fpr = fraction("max_fpr", max_fpr)
         self.name = f"recall_at_fpr_{max_fpr:g}"
 
     def _formula(self, table: RankTable) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_evalkit.formulas.scale import Cuts
+from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.metrics import agreement, counts, probabilities, ranking
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.options import Options
@@ -73,7 +73,7 @@ def _module(metric: object) -> Metric:
     )
 
 
-def named(metrics: Metrics | None) -> dict[str, Metric]:
+def resolve_metrics(metrics: Metrics | None) -> dict[str, Metric]:
     """Metrics that share a name get their own options appended to it."""
     if isinstance(metrics, str | Metric):
         metrics = [metrics]
@@ -119,19 +119,19 @@ def shared_options(metrics: Mapping[str, Metric], options: Options) -> Options:
             f"Some metrics have ignore_index={shared['ignore_index']}, but {lacking[0]} has none. All metrics of one "
             "evaluation count the same rows: set ignore_index on the evaluation, or use two evaluations."
         )
-    return Options.of(**shared)
+    return options.updated(**shared)
 
 
 def recipe(metric: Metric) -> dict[str, Any] | None:
     """How to make a built-in metric again, as plain data. Class names stand in the report already."""
     if _BUILT_IN.get(type(metric).__name__) is not type(metric):
         return None
-    options = {name: value for name, value in metric._given().items() if name != "class_names"}
+    options = {name: value for name, value in metric.constructor_arguments().items() if name != "class_names"}
     return {"class": type(metric).__name__, "options": options, "tuned": metric._tuned and list(metric._tuned)}
 
 
 def from_recipe(stored: Mapping[str, Any]) -> Metric:
     metric = _BUILT_IN[stored["class"]](**stored["options"])
     if stored["tuned"]:
-        metric._tuned = Cuts(*(tuple(map(float, scale)) for scale in stored["tuned"]))
+        metric._tuned = Thresholds(*(tuple(map(float, scale)) for scale in stored["tuned"]))
     return metric

@@ -53,6 +53,8 @@ class Report(Mapping[str, Any]):
     # Cause -> the text of the warning about it.
     notes: dict[str, str] = field(default_factory=dict)
     predictions: Predictions | None = None
+    # For each of `findings`, its code from `codes.py`.
+    finding_codes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         by_class = [self.support, *(result.per_class for result in self.results.values())]

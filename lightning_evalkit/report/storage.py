@@ -132,6 +132,8 @@ def _decode(kind: Any, value: Any, where: str) -> Any:
         raise TypeError(f"{where} holds {str(value)[:40]!r}")
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         fields = _field_types(kind)
+        if "finding_codes" in fields:
+            value.setdefault("finding_codes", [])
         if value.keys() != fields.keys():
             raise ValueError(f"{where} has missing or unknown fields: {sorted(value.keys() ^ fields.keys())}")
         return kind(**{name: _decode(fields[name], item, f"{where}.{name}") for name, item in value.items()})

@@ -16,7 +16,7 @@ from lightning_evalkit.batch.checks import Evidence, check
 from lightning_evalkit.batch.glimpse import Glimpse
 from lightning_evalkit.batch.layout import Layout
 from lightning_evalkit.batch.reader import Reader, Rows
-from lightning_evalkit.options import Analyses, Options
+from lightning_evalkit.options import Options
 from lightning_evalkit.states import slices
 from lightning_evalkit.states.bank import Bank, Spec
 from lightning_evalkit.states.slices import SliceKey
@@ -28,7 +28,7 @@ _MOST_COLUMNS_FOR_MISTAKES = 1024
 
 class Needs(Protocol):
     options: Options
-    analyses: Analyses
+    analyses: Options
 
     def specs(self, layout: Layout, sliced: bool = False) -> list[Spec]: ...
     def needs_rows(self, layout: Layout, nested: bool) -> bool: ...
@@ -89,15 +89,15 @@ class Accumulator:
             self._buffer = Buffer(rows)
             self._buffer.add(rows)
 
-    def refuse(self, text: str) -> None:
+    def defer_error(self, text: str) -> None:
         """Record an error for the sync to raise on all ranks together."""
         self.errors.append(text)
 
-    def raise_or_refuse(self, error: ValueError, ranks: int) -> None:
+    def raise_or_defer(self, error: ValueError, ranks: int) -> None:
         """With several ranks, to raise now would leave the others waiting for this one."""
         if ranks == 1:
             raise error
-        self.refuse(str(error))
+        self.defer_error(str(error))
 
     def replay(self, batch: Batch, layout: Layout) -> None:
         """Add samples that were checked before."""

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lightning_evalkit.progress import in_threads
 from lightning_evalkit.states.histograms import sort_keys
 from lightning_evalkit.states.positives import spans
 from lightning_evalkit.states.runs import Run, stacked
-from lightning_evalkit.work import in_threads
 
 # Keys that one thread sorts at a time: few enough for its cache, enough to outweigh Python.
 _TILE = 2**18

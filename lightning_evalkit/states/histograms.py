@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from lightning_evalkit.progress import in_threads
 from lightning_evalkit.states.positives import Positives, sum_equal
 from lightning_evalkit.states.runs import Run
-from lightning_evalkit.work import in_threads
 
 _MAGNITUDE = np.int64(2**63 - 1)
 _MOST_BITS = 52  # float64's mantissa: at worst one cell for each power of two

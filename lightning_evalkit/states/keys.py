@@ -5,7 +5,7 @@ import torch
 
 from lightning_evalkit.batch.batch import Batch
 from lightning_evalkit.batch.layout import Layout
-from lightning_evalkit.formulas.scale import logit, sigmoid
+from lightning_evalkit.inputs.thresholds import logit, sigmoid
 
 # Between these a multiclass key is the softmax itself. Above, softmax soon rounds to 1, and the key is the
 # log-odds (over 6.9). Below, it soon underflows, and the key is its logarithm (under -69).

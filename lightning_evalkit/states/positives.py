@@ -33,20 +33,22 @@ def sum_equal(
     return keys[starts], counts, starts
 
 
-class Thresholds(NamedTuple):
+class ClassThresholds(NamedTuple):
     """All classes' ascending thresholds in a row, the positives at each, and where each class begins."""
 
     keys: np.ndarray
     hits: np.ndarray
     bounds: np.ndarray
 
-    def including(self, extra: np.ndarray) -> Thresholds:
+    def including(self, extra: np.ndarray) -> ClassThresholds:
         """With these distinct, ascending keys in every class, whether or not a positive has them."""
         places = np.stack([self.keys[span].searchsorted(extra) for span in spans(self.bounds)]) + self.bounds[:-1, None]
         new = places >= self.bounds[1:, None]
         new[~new] = self.keys[places[~new]] != np.broadcast_to(extra, new.shape)[~new]
         keys = np.insert(self.keys, places[new], np.broadcast_to(extra, new.shape)[new])
-        return Thresholds(keys, np.insert(self.hits, places[new], 0), self.bounds + np.append(0, np.cumsum(new.sum(1))))
+        return ClassThresholds(
+            keys, np.insert(self.hits, places[new], 0), self.bounds + np.append(0, np.cumsum(new.sum(1)))
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +81,7 @@ class Positives:
             keys[span].sort()
         return keys, None, bounds
 
-    def thresholds(self, width: int) -> Thresholds:
+    def thresholds(self, width: int) -> ClassThresholds:
         keys, weights, bounds = self.by_class(width)
         distinct, hits, starts = sum_equal(keys, weights, bounds[bounds < len(keys)])
-        return Thresholds(distinct, hits, starts.searchsorted(bounds))
+        return ClassThresholds(distinct, hits, starts.searchsorted(bounds))

@@ -11,10 +11,10 @@ import torch
 from lightning_evalkit import arrays
 from lightning_evalkit.batch.batch import Batch
 from lightning_evalkit.batch.layout import Layout
+from lightning_evalkit.progress import progress
 from lightning_evalkit.states import keys
 from lightning_evalkit.states.histograms import Histogram, fold
 from lightning_evalkit.states.runs import Arena, Run, make_run
-from lightning_evalkit.work import progress
 
 
 @dataclass(frozen=True)

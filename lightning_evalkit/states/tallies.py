@@ -10,7 +10,7 @@ from lightning_evalkit.arrays import Array
 from lightning_evalkit.batch.batch import Batch
 from lightning_evalkit.batch.layout import Layout
 from lightning_evalkit.formulas.counts import Counts
-from lightning_evalkit.formulas.scale import Cuts
+from lightning_evalkit.inputs.thresholds import Thresholds
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Tally:
         return "int64" if self.whole and not layout.weighted else "float64"
 
 
-def fired(batch: Batch, cuts: Cuts | None, kind: str) -> Array:
+def fired(batch: Batch, cuts: Thresholds | None, kind: str) -> Array:
     """The positive predictions of a binary or multilabel batch."""
     if batch.scores is None:
         positive = batch.predicted
@@ -79,7 +79,7 @@ class Sizes(Tally):
 class ClassCounts(Tally):
     """For each class: hits, predictions, targets, and either occurrences (multiclass) or negatives."""
 
-    cuts: Cuts | None = None
+    cuts: Thresholds | None = None
 
     def shape(self, layout: Layout) -> tuple[int, ...]:
         return (4, layout.width)
@@ -155,7 +155,7 @@ class ConfusionCounts(Tally):
 class WholeSamples(Tally):
     """Samples with every label, token or pixel right, and samples with any that counts."""
 
-    cuts: Cuts | None = None
+    cuts: Thresholds | None = None
 
     def shape(self, layout: Layout) -> tuple[int, ...]:
         return (2,)

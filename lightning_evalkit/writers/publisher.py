@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from lightning_evalkit.internals.classes import is_a
 from lightning_evalkit.report import Conditions, Report
 from lightning_evalkit.writers import background
 from lightning_evalkit.writers.archive import Archive
@@ -91,8 +92,3 @@ class Publisher:
             run = self._mlflow_runs.setdefault(logger.run_id, MlflowRun(logger.experiment, logger.run_id))
             return run.prepare(publication)
         return []
-
-
-def is_a(logger: object, class_name: str) -> bool:
-    """`isinstance` without importing the class, which can come from several packages."""
-    return any(kind.__name__ == class_name for kind in type(logger).__mro__)

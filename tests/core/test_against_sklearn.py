@@ -130,7 +130,7 @@ def test_single_cells_of_a_multilabel_target_can_be_ignored(either_path):
 def test_the_paths_that_large_data_takes(monkeypatch, task, ties, batch):
     monkeypatch.setattr(buffer, "BLOCK", 2048)
     monkeypatch.setattr(counting, "_TILE", 2048)
-    monkeypatch.setattr("lightning_evalkit.work._SMALL", 0)
+    monkeypatch.setattr("lightning_evalkit.progress._SMALL", 0)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     data = make_data(task, size=12_000, ties=ties)
     if task == "binary":

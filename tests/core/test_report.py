@@ -146,6 +146,6 @@ def test_a_long_compute_shows_progress(monkeypatch, capsys):
     evaluator = feed(Evaluator(intervals=0.95), make_data("multiclass"))
     evaluator.compute()
     assert capsys.readouterr().err == ""
-    monkeypatch.setattr("lightning_evalkit.work.QUIET_SECONDS", 0)
+    monkeypatch.setattr("lightning_evalkit.progress.QUIET_SECONDS", 0)
     evaluator.compute()
     assert "Bootstrap" in capsys.readouterr().err

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from lightning_evalkit import F1Score
-from lightning_evalkit.evaluation import Evaluation
-from lightning_evalkit.options import Analyses, Options
+from lightning_evalkit.metrics.collection import MetricCollection
+from lightning_evalkit.options import Options
 from tests.reference import TASKS, assert_exact, expected, make_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_evalkit.EvalWarning")
@@ -53,7 +53,7 @@ class Epochs(RuleBasedStateMachine):
     def start(self, task, ranks, seed, flags):
         logits, ties, weighted, self.with_ids = flags
         self.data = make_data(task, 40, 3, seed, logits, ties, weighted)
-        self.ranks = [Evaluation(METRICS, Options(), Analyses()) for _ in range(ranks)]
+        self.ranks = [MetricCollection(METRICS, Options()) for _ in range(ranks)]
         self.module, self.seen, self.called = F1Score(scores="logits" if logits else "auto"), [], []
 
     @rule(rank=st.integers(0, 3), rows=st.lists(st.integers(0, 39), max_size=15))

@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
 
-from lightning_evalkit.sampling import Coverage
-from lightning_evalkit.sync import Ranks
+from lightning_evalkit.distributed.ranks import Ranks
+from lightning_evalkit.distributed.sampling import LoaderTracker
 from tests.distributed.setups import DATA, EVERY, TOKENS, Sorting, Stream, flat, from_texts, texts
 from tests.lightning.kit import dataset, loader, pair
 
@@ -17,7 +17,7 @@ class Of:
 
 
 def followed(batches, step, ranks=None):
-    coverage, kept = Coverage(batches, ranks or Ranks.alone()), []
+    coverage, kept = LoaderTracker(batches, ranks or Ranks.alone()), []
     for batch in batches:
         preds, target = step(batch)
         rows = coverage.keep(len(preds), False, target, batch, preds)
@@ -27,7 +27,7 @@ def followed(batches, step, ranks=None):
 
 def verdict(batches, step):
     coverage, _ = followed(batches, step)
-    return coverage.judge([coverage.share()], None)
+    return coverage.check_coverage([coverage.record()], None)
 
 
 def on_three(data, seed, step, batcher, **options):
@@ -35,7 +35,7 @@ def on_three(data, seed, step, batcher, **options):
     samplers = [batcher(DistributedSampler(data, 3, rank, seed=seed), 12, False) for rank in range(3)]
     loaders = [DataLoader(data, batch_sampler=sampler, **options) for sampler in samplers]
     coverages, kept = zip(*(followed(batches, step, Of(3)) for batches in loaders), strict=True)
-    assert not coverages[0].judge([coverage.share() for coverage in coverages], None).notes
+    assert not coverages[0].check_coverage([coverage.record() for coverage in coverages], None).notes
     return torch.cat(kept)
 
 
@@ -120,9 +120,9 @@ def test_a_few_batches_of_masked_tokens_may_be_short():
 def test_equal_labels_do_not_show_that_workers_repeat(collate, step, repeats):
     by_class = DATA.tensors[1].argsort().tolist()
     batches = DataLoader(Stream(by_class[:8] * 2 if repeats else by_class), 8, collate_fn=collate, num_workers=2)
-    coverage = Coverage(batches, Ranks.alone())
+    coverage = LoaderTracker(batches, Ranks.alone())
     batches.num_workers = 0
     for batch in batches:
         preds, target = step(batch)
         coverage.keep(len(preds), False, target, batch, preds)
-    assert bool(coverage.judge([coverage.share()], None).notes) == repeats
+    assert bool(coverage.check_coverage([coverage.record()], None).notes) == repeats

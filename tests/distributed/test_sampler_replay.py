@@ -8,9 +8,9 @@ import pytest
 import torch
 from torch.utils.data import DistributedSampler
 
-from lightning_evalkit.sampling import Coverage
-from lightning_evalkit.sampling.rows import is_flattened_by_sample, row_hashes
-from lightning_evalkit.sync import Ranks
+from lightning_evalkit.distributed.ranks import Ranks
+from lightning_evalkit.distributed.sampling import LoaderTracker
+from lightning_evalkit.distributed.sampling.rows import is_flattened_by_sample, row_hashes
 from tests.lightning.kit import dataset, loader
 
 
@@ -33,7 +33,7 @@ def test_a_replay_leaves_the_sampler_and_all_random_streams_alone():
         random.seed(0), np.random.seed(0), torch.manual_seed(0)
         batches = loader(sampler=Restless())
         if look:
-            assert Coverage(batches, Ranks.alone()).plan.batches == 13
+            assert LoaderTracker(batches, Ranks.alone()).plan.batches == 13
         return torch.cat([batch[2] for batch in batches]).tolist()
 
     assert order(look=True) == order(look=False)
@@ -42,7 +42,7 @@ def test_a_replay_leaves_the_sampler_and_all_random_streams_alone():
 @pytest.mark.parametrize("make", [lambda: itertools.cycle(range(5)), lambda: (i for i in range(101))])
 def test_endless_and_one_shot_samplers_are_not_used_up(make):
     batches = loader(sampler=make())
-    assert Coverage(batches, Ranks.alone()).plan.sizes is None
+    assert LoaderTracker(batches, Ranks.alone()).plan.sizes is None
     assert next(iter(batches))[2][:3].tolist() == [0, 1, 2]
 
 
@@ -52,7 +52,7 @@ def test_the_kept_rows_are_the_dataset(size, ranks):
     data, kept = dataset(size), []
     for rank in range(ranks):
         batches = loader(data, 4, sampler=DistributedSampler(data, ranks, rank))
-        coverage = Coverage(batches, Ranks.alone())
+        coverage = LoaderTracker(batches, Ranks.alone())
         for _, _, ids in batches:
             coverage.keep(len(ids), False)
             coverage.undo()

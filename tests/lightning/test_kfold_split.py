@@ -7,7 +7,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 from torch.utils.data import Subset, TensorDataset
 
 from lightning_evalkit import EvalWarning
-from lightning_evalkit.lightning.kfold_split import deal_folds, encode, read_strata, set_aside
+from lightning_evalkit.kfold.split import deal_folds, encode, read_strata, set_aside
 
 
 def per_fold_and_class(fold_of, labels):

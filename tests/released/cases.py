@@ -19,7 +19,11 @@ from tests.lightning import kit
 from tests.ranks import run_ranks
 
 # By number of ranks: the seeds of the cases for `Evaluator`, and those for the callback.
-SEEDS = {1: (range(200), range(1000, 1030)), 2: (range(200, 260), range(1030, 1045)), 3: (range(260, 300), range(1045, 1055))}  # fmt: skip
+SEEDS = {
+    1: (range(200), range(1000, 1030)),
+    2: (range(200, 260), range(1030, 1045)),
+    3: (range(260, 300), range(1045, 1055)),
+}
 
 COUNT_METRICS = "accuracy precision recall specificity f1 f2 jaccard balanced_accuracy mcc kappa kappa_quadratic"
 SCORE_METRICS = "auroc auroc_at_fpr_0.3 average_precision recall_at_precision_0.6 recall_at_fpr_0.2 log_loss brier"

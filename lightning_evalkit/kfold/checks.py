@@ -7,9 +7,9 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
+from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.lightning.callback import EvalCallback
 from lightning_evalkit.messages import listed
-from lightning_evalkit.sync import Ranks
 
 
 def arguments(

@@ -147,6 +147,6 @@ def describe(value: Any, depth: int = 6) -> Any:
     if isinstance(value, list | tuple):
         return [describe(item, depth - 1) for item in value]
     held = getattr(value, "__dict__", {})
-    given = describe(value._given()) if isinstance(value, Metric) else {}
+    given = describe(value.constructor_arguments()) if isinstance(value, Metric) else {}
     arguments = [name for name in inspect.signature(type(value).__init__).parameters if name in held]
     return {"class": type(value).__name__, **given, **{name: describe(held[name], depth - 1) for name in arguments}}

@@ -1,26 +1,28 @@
 """The report of all out-of-fold predictions."""
 
 from dataclasses import replace
+from typing import Any
 
 from lightning_evalkit.analysis.mistakes import most_confident
 from lightning_evalkit.batch.layout import Layout
 from lightning_evalkit.comparison.replay import pool, saved_rows
-from lightning_evalkit.formulas.scale import Cuts
-from lightning_evalkit.lightning.settings import Settings
+from lightning_evalkit.inputs.thresholds import Thresholds
+from lightning_evalkit.metrics.collection import MetricCollection
+from lightning_evalkit.options import Options
 from lightning_evalkit.report import Predictions, Report
 from lightning_evalkit.states.tallies import fired
 
 
-def pooled_report(folds: list[Report], settings: Settings) -> Report:
+def pooled_report(folds: list[Report], metrics: Any, options: Options) -> Report:
     """`settings` are those of the folds' callbacks."""
-    plan = settings.evaluation("test", {}, None).plan
-    if not settings.tunes:
+    plan = MetricCollection(metrics, replace(options, tune_threshold=None)).plan
+    if options.tune_threshold is None:
         return pool(folds, plan.metrics, plan.analyses)
 
     # No single threshold would do: each was tuned on samples that other folds hold out. So the metrics that
     # depend on it pool each fold's own decisions, and the others pool the scores.
     labels = Layout(folds[0].task, len(folds[0].class_names), columns=0)
-    tuned = settings.evaluation("test", {}, Cuts.at(0.5)).plan.metrics
+    tuned = MetricCollection(metrics, replace(options, tune_threshold=None), Thresholds.at(0.5)).plan.metrics
     counted = {name: m for name, m in plan.metrics.items() if tuned[name]._tuned and not m._obstacle(labels)}
     others = {name: metric for name, metric in plan.metrics.items() if name not in counted}
     # Each part needs a metric to run, even if only its confusion matrix or its predictions are used.
@@ -55,7 +57,7 @@ def pooled_report(folds: list[Report], settings: Settings) -> Report:
 def _decisions(fold: Report) -> Report:
     # A recipe has the threshold exactly; the report shows it as a probability.
     exact = next(filter(None, (r.recipe and r.recipe["tuned"] for r in fold.results.values())), None)
-    cuts = Cuts(*(tuple(map(float, scale)) for scale in exact)) if exact else Cuts.at(fold.threshold)  # type: ignore[arg-type]
+    cuts = Thresholds(*(tuple(map(float, scale)) for scale in exact)) if exact else Thresholds.at(fold.threshold)  # type: ignore[arg-type]
     rows = saved_rows(fold)
     predictions = Predictions(**{**vars(rows), "scores": None, "predicted": fired(rows, cuts, fold.scores)})
     return replace(fold, scores="labels", threshold=None, predictions=predictions)

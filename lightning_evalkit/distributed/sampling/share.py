@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data import Subset
 
-from lightning_evalkit.sampling.plan import Plan
-from lightning_evalkit.sampling.replay import is_batch
-from lightning_evalkit.sampling.rows import Gathering
-from lightning_evalkit.sampling.twins import Glimpse
+from lightning_evalkit.distributed.sampling.plan import Plan
+from lightning_evalkit.distributed.sampling.replay import is_batch
+from lightning_evalkit.distributed.sampling.rows import Gathering
+from lightning_evalkit.distributed.sampling.twins import Glimpse
 
 
 class Tally(NamedTuple):

@@ -25,14 +25,14 @@ def _reaching(logits: np.ndarray) -> np.ndarray:
     return probabilities
 
 
-class Cuts(NamedTuple):
+class Thresholds(NamedTuple):
     """One threshold, or one per label, on both scales: a probability alone cannot tell logit 40 from 41."""
 
     probabilities: tuple[float, ...]
     logits: tuple[float, ...]
 
     @classmethod
-    def at(cls, values: float | tuple[float, ...] | np.ndarray, kind: str = "probabilities") -> Cuts:
+    def at(cls, values: float | tuple[float, ...] | np.ndarray, kind: str = "probabilities") -> Thresholds:
         given = np.atleast_1d(np.asarray(values, float))
         pair = (_reaching(given), given) if kind == "logits" else (given, logit(given.clip(0, 1)))
         return cls(*(tuple(scale.tolist()) for scale in pair))

@@ -14,8 +14,8 @@ from lightning.pytorch import seed_everything
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch.utils.data import DataLoader, Subset
 
+from lightning_evalkit.kfold.checks import callbacks_in
 from lightning_evalkit.lightning.callback import EvalCallback
-from lightning_evalkit.lightning.kfold_checks import callbacks_in
 from lightning_evalkit.report import Report
 
 # A step may rely on what its hooks set up, such as averaged weights.

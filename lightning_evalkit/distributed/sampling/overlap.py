@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lightning_evalkit.distributed.sampling.share import Share
+from lightning_evalkit.distributed.sampling.twins import has_moved
 from lightning_evalkit.messages import counted
-from lightning_evalkit.sampling.share import Share
-from lightning_evalkit.sampling.twins import has_moved
 
 GIVE_IDS = 'give each sample an id ("ids" in what the step returns, or ids= in update)'
 _USE_SUBSET = "for a part of a dataset use Subset(dataset, indices) and no sampler"

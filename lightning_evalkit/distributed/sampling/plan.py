@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import BatchSampler, DistributedSampler, IterableDataset, RandomSampler, SequentialSampler
 
-from lightning_evalkit.sampling.replay import replays
+from lightning_evalkit.distributed.sampling.replay import replays
 
 RANDOM_SAMPLER = "the sampler draws at random"
 

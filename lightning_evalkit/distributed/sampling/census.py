@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from lightning_evalkit.merging import Verdict
+from lightning_evalkit.distributed.coverage import CoverageResult
+from lightning_evalkit.distributed.sampling.overlap import GIVE_IDS, examine, gathered
+from lightning_evalkit.distributed.sampling.share import Share
 from lightning_evalkit.messages import counted
-from lightning_evalkit.sampling.overlap import GIVE_IDS, examine, gathered
-from lightning_evalkit.sampling.share import Share
 
 STOPPED_EARLY = "limit_val_batches and its like, fast_dev_run, a resumed run or a CombinedLoader that ends early"
 _GATHERED = (
@@ -14,10 +14,10 @@ _GATHERED = (
 )
 
 
-def judge(shares: Sequence[Share], distinct_ids: int | None, strict: bool) -> Verdict:
+def judge(shares: Sequence[Share], distinct_ids: int | None, strict: bool) -> CoverageResult:
     active = {rank: share for rank, share in enumerate(shares) if share.seen.batches}
     if not active:
-        return Verdict()
+        return CoverageResult()
     flattened = any(share.seen.flattened for share in active.values())
     prebatched = any(share.prebatched for share in active.values())
     has_ids = any(share.seen.has_ids for share in active.values())
@@ -52,7 +52,7 @@ def judge(shares: Sequence[Share], distinct_ids: int | None, strict: bool) -> Ve
     unit = "item" if prebatched else "sample"
     count = f"{seen:,} of {counted(expected or 0, unit)}" if short else counted(seen, unit)
     dealt_in_order = all(share.deal and share.deal.seed is None and share.in_order for share in counting)
-    return Verdict(
+    return CoverageResult(
         ranks=None if len(ranks) == len(active) else frozenset(ranks),
         interleaved=dealt_in_order and not (flattened or prebatched or missing),
         notes={"coverage": f"The metrics cover {count}: {'; '.join(map(str, causes))}."} if causes else {},

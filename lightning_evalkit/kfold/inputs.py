@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from lightning_evalkit.lightning.kfold_fit import seeded
+from lightning_evalkit.kfold.fit import seeded
 
 _SAMPLES, _VALUES = 4, 256
 

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from lightning.pytorch.utilities import rank_zero_only
 
-from lightning_evalkit.lightning import kfold_checks, kfold_fit, kfold_split
+from lightning_evalkit.kfold import checks, fit, split
+from lightning_evalkit.kfold.folder import Folder, describe, describe_training
+from lightning_evalkit.kfold.inputs import fingerprint
+from lightning_evalkit.kfold.pooling import pooled_report
+from lightning_evalkit.kfold.result import CrossValidation
 from lightning_evalkit.lightning.callback import EvalCallback
-from lightning_evalkit.lightning.kfold_folder import Folder, describe, describe_training
-from lightning_evalkit.lightning.kfold_inputs import fingerprint
-from lightning_evalkit.lightning.kfold_pool import pooled_report
-from lightning_evalkit.lightning.kfold_result import CrossValidation
 from lightning_evalkit.messages import counted, warn
+from lightning_evalkit.options import Options
 from lightning_evalkit.report import Report
 from lightning_evalkit.report.text import number, printable
 
@@ -69,18 +70,20 @@ def cross_validate(
     eval_dataset = dataset if eval_dataset is None else eval_dataset
     loader = {"batch_size": batch_size, **(loader or {})}
     options = {**options, "save_predictions": True, "seed": seed}
-    kfold_checks.arguments(make_model, dataset, eval_dataset, k, seed, val_fraction, loader)
-    kfold_checks.callback_options(options)
-    scoring = EvalCallback(**options)._settings
+    checks.arguments(make_model, dataset, eval_dataset, k, seed, val_fraction, loader)
+    checks.callback_options(options)
+    EvalCallback(**options)  # A wrong option fails here, before any training.
+    level = options.get("intervals", "test")
+    scoring = Options.from_arguments({**options, "intervals": 0.95 if level == "test" else level})
 
-    strata = kfold_split.read_strata(dataset, stratify)
-    groups = None if groups is None else kfold_split.encode(groups, len(dataset), "groups")
-    fold_of = kfold_split.deal_folds(len(dataset), k, strata, groups, seed)
+    strata = split.read_strata(dataset, stratify)
+    groups = None if groups is None else split.encode(groups, len(dataset), "groups")
+    fold_of = split.deal_folds(len(dataset), k, strata, groups, seed)
     settings: dict[str, Any] = {"k": k, "seed": seed, "samples": len(dataset), "val_fraction": val_fraction}
     settings |= {"labels": strata, "groups": groups, "folds": fold_of, "inputs": fingerprint(eval_dataset), **options}
     trainer = {} if trainer is None else trainer
     if not callable(trainer):
-        kfold_checks.trainer_options(trainer, shared=True)
+        checks.trainer_options(trainer, shared=True)
     for title, given in (("loader", loader), ("trainer", {} if callable(trainer) else trainer)):
         settings |= {f"{title}.{name}": value for name, value in _relevant(given).items()}
     folder = Folder.open(log_dir, settings)
@@ -102,12 +105,12 @@ def cross_validate(
             continue
         path = folder.fold_path(fold)
         trainer_options = trainer(path) if callable(trainer) else deepcopy(dict(trainer))
-        kfold_checks.trainer_options(trainer_options, shared=False)
-        with kfold_fit.seeded((seed + fold) % 2**32):
+        checks.trainer_options(trainer_options, shared=False)
+        with fit.seeded((seed + fold) % 2**32):
             model = make_model()
-            validates = kfold_fit.has_step(model, "validation_step") and val_fraction > 0
-            kfold_checks.fresh_model(model, used)
-            kfold_checks.tuning(validates, options, trainer_options)
+            validates = fit.has_step(model, "validation_step") and val_fraction > 0
+            checks.fresh_model(model, used)
+            checks.tuning(validates, options, trainer_options)
             training = describe_training(model, _relevant(trainer_options))
             if reports:
                 folder.check_training(training)
@@ -115,13 +118,13 @@ def cross_validate(
                 rank_zero_only(folder.begin)(training)
             rest, validation = np.flatnonzero(fold_of != fold), None
             if validates:
-                rest, aside = kfold_split.set_aside(rest, val_fraction, strata, groups, seed)
-                validation = kfold_fit.make_loader(eval_dataset, aside, loader, train=False)
-            train = kfold_fit.make_loader(dataset, rest, loader, train=True)
-            held_out = kfold_fit.make_loader(eval_dataset, np.flatnonzero(fold_of == fold), loader, train=False)
+                rest, aside = split.set_aside(rest, val_fraction, strata, groups, seed)
+                validation = fit.make_loader(eval_dataset, aside, loader, train=False)
+            train = fit.make_loader(dataset, rest, loader, train=True)
+            held_out = fit.make_loader(eval_dataset, np.flatnonzero(fold_of == fold), loader, train=False)
             _say(f"{title}: training on {counted(len(rest), 'sample')}")
-            run, report = kfold_fit.fit_and_test(model, (train, validation, held_out), path, trainer_options, options)
-        kfold_checks.ranks_agree((folder.path, fold, describe(settings)), run.strategy.root_device)
+            run, report = fit.fit_and_test(model, (train, validation, held_out), path, trainer_options, options)
+        checks.ranks_agree((folder.path, fold, describe(settings)), run.strategy.root_device)
         if run.is_global_zero:
             folder.save(fold, report)
         run.strategy.barrier()
@@ -131,7 +134,7 @@ def cross_validate(
 
     folds = [reports[fold] for fold in range(k)]
     indices = [np.flatnonzero(fold_of == fold) for fold in range(k)]
-    pooled = pooled_report(folds, scoring)
+    pooled = pooled_report(folds, options.get("metrics"), scoring)
     if pooled.num_samples != len(dataset):
         pooled.notes["pooled"] = f"It counts {pooled.num_samples:,} samples, and the dataset has {len(dataset):,}."
     rank_zero_only(pooled.save)(f"{folder.path}/pooled.json")

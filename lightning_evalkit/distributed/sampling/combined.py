@@ -6,20 +6,20 @@ from typing import Any
 
 from torch import Tensor
 
-from lightning_evalkit.merging import Verdict
-from lightning_evalkit.sampling.coverage import SKIPPED, UNMATCHED, Coverage
-from lightning_evalkit.sampling.rows import equal, tensors_in
-from lightning_evalkit.sampling.share import Share
+from lightning_evalkit.distributed.coverage import CoverageResult
+from lightning_evalkit.distributed.sampling.coverage import SKIPPED, UNMATCHED, LoaderTracker
+from lightning_evalkit.distributed.sampling.rows import equal, tensors_in
+from lightning_evalkit.distributed.sampling.share import Share
 
 MOST_PERMUTED = 5
 
 
-class CombinedCoverage:
-    """A `Coverage` for a step with one set of predictions. `split` gives each loader's part of a batch."""
+class CombinedLoaderTracker:
+    """A `LoaderTracker` for a step with one set of predictions. `split` gives each loader's part of a batch."""
 
     next_size = None
 
-    def __init__(self, parts: Sequence[Coverage], split: Callable[[Any], list[Any]], cycles: bool) -> None:
+    def __init__(self, parts: Sequence[LoaderTracker], split: Callable[[Any], list[Any]], cycles: bool) -> None:
         self._parts, self._split, self._cycles = parts, split, cycles
         self.position, self._flattened = 0, False
 
@@ -70,12 +70,12 @@ class CombinedCoverage:
         for part in self._parts:
             part.stop_short()
 
-    def share(self) -> tuple[list[Share], bool]:
-        return [part.share() for part in self._parts], self._flattened
+    def record(self) -> tuple[list[Share], bool]:
+        return [part.record() for part in self._parts], self._flattened
 
-    def judge(self, shared: list[tuple[list[Share], bool]], distinct_ids: int | None) -> Verdict:
+    def check_coverage(self, shared: list[tuple[list[Share], bool]], distinct_ids: int | None) -> CoverageResult:
         shares, flattened = zip(*shared, strict=True)
-        verdicts = [part.judge([own[i] for own in shares], None) for i, part in enumerate(self._parts)]
+        verdicts = [part.check_coverage([own[i] for own in shares], None) for i, part in enumerate(self._parts)]
         if len({verdict.ranks for verdict in verdicts}) > 1:
             raise ValueError(
                 "Samples could be counted twice: the CombinedLoader joins sharded loaders with loaders "
@@ -86,7 +86,7 @@ class CombinedCoverage:
         if self._cycles and endless and distinct_ids is None:
             texts.append("A loader of unknown length may have started over, and then its samples count again.")
         notes = {"coverage": " ".join(texts)} if texts else {}
-        return Verdict(ranks=verdicts[0].ranks, notes=notes, flattened=any(flattened))
+        return CoverageResult(ranks=verdicts[0].ranks, notes=notes, flattened=any(flattened))
 
 
 def _orders(target: Any, batches: list[Any], sizes: list[int], rows: int) -> list[tuple[int, ...]]:

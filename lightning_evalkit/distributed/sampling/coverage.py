@@ -6,13 +6,13 @@ from typing import Any
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from lightning_evalkit.merging import Verdict
-from lightning_evalkit.sampling import rows as evidence
-from lightning_evalkit.sampling.census import STOPPED_EARLY, judge
-from lightning_evalkit.sampling.plan import plan_of
-from lightning_evalkit.sampling.share import Share, Tally
-from lightning_evalkit.sampling.twins import Glimpse
-from lightning_evalkit.sync import Ranks
+from lightning_evalkit.distributed.coverage import CoverageResult
+from lightning_evalkit.distributed.ranks import Ranks
+from lightning_evalkit.distributed.sampling import rows as evidence
+from lightning_evalkit.distributed.sampling.census import STOPPED_EARLY, judge
+from lightning_evalkit.distributed.sampling.plan import plan_of
+from lightning_evalkit.distributed.sampling.share import Share, Tally
+from lightning_evalkit.distributed.sampling.twins import Glimpse
 
 SKIPPED = "the step gave no predictions for some batches"
 UNMATCHED = (
@@ -25,8 +25,8 @@ WORKERS_REPEAT = (
 )
 
 
-class Coverage:
-    """Call `keep` or `skip` for each batch in order, then give this to `Evaluation.compute` as its census.
+class LoaderTracker:
+    """Call `keep` or `skip` for each batch in order, then give this to `MetricCollection.compute` as its census.
 
     Training counts whatever its sampler draws, so with `strict=False` a doubt is a note and no error.
     """
@@ -157,7 +157,7 @@ class Coverage:
         if self.plan.batches is None:
             self._tally = self._tally._replace(cause=f"a limit ended the pass ({STOPPED_EARLY})")
 
-    def share(self) -> Share:
+    def record(self) -> Share:
         plan, seen = self.plan, self._tally
         if plan.sizes is not None:
             joined = seen.flattened and seen.batches < len(plan.sizes) and seen.rows == sum(plan.sizes)
@@ -181,5 +181,5 @@ class Coverage:
             gathering=self._gathering,
         )
 
-    def judge(self, shares: list[Share], distinct_ids: int | None) -> Verdict:
+    def check_coverage(self, shares: list[Share], distinct_ids: int | None) -> CoverageResult:
         return judge(shares, distinct_ids, self._strict)

@@ -1,0 +1,1 @@
+"""k-fold cross-validation: splitting, running, resuming and pooling."""
