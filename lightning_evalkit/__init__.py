@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lightning_evalkit.comparison.paired import compare
+    from lightning_evalkit.analysis.comparison import compare
     from lightning_evalkit.evaluator import Evaluator
     from lightning_evalkit.kfold.run import cross_validate
     from lightning_evalkit.lightning.callback import EvalCallback
@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from lightning_evalkit.writers.tensorboard import write_tensorboard
 
 # Names load on first use: Lightning takes seconds to import, and the TensorBoard tab needs no torch.
-_HOMES = {
+_MODULES = {
     "EvalCallback": "lightning.callback",
     "EvalWarning": "messages",
     "Evaluator": "evaluator",
     "Report": "report",
-    "compare": "comparison.paired",
+    "compare": "analysis.comparison",
     "cross_validate": "kfold.run",
     "write_tensorboard": "writers.tensorboard",
 }
@@ -41,6 +41,7 @@ __all__ = [  # noqa: F405
     "ExactMatch",
     "F1Score",
     "FBetaScore",
+    "FunctionMetric",
     "Jaccard",
     "LogLoss",
     "MeanMetric",
@@ -59,7 +60,7 @@ __all__ = [  # noqa: F405
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = getattr(import_module(f"{__name__}.{_HOMES.get(name, 'metrics')}"), name)
+    value = getattr(import_module(f"{__name__}.{_MODULES.get(name, 'metrics')}"), name)
     globals()[name] = value
     return value
 

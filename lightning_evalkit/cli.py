@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 report.save_html(arguments.html)
         else:
             # Only comparing needs torch.
-            from lightning_evalkit.comparison.paired import compare
+            from lightning_evalkit.analysis.comparison import compare
 
             print(compare(Report.load(arguments.a), Report.load(arguments.b), arguments.metrics))
     except (ValueError, OSError, ImportError) as error:

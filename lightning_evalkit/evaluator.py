@@ -7,21 +7,56 @@ from typing import Any
 
 import torch
 
+from lightning_evalkit.analysis.reporting import compute_report
 from lightning_evalkit.distributed.ranks import Ranks
+from lightning_evalkit.distributed.result import NO_SAMPLES
 from lightning_evalkit.distributed.sampling import LoaderTracker
 from lightning_evalkit.messages import warn
 from lightning_evalkit.metrics.collection import MetricCollection
-from lightning_evalkit.metrics.plan import NO_SAMPLES
 from lightning_evalkit.metrics.registry import Metrics
-from lightning_evalkit.options import DEFAULT, Options
+from lightning_evalkit.options import DEFAULT, MAX_SCORE_BYTES, Options
 from lightning_evalkit.report import Report
 
 
 class Evaluator:
-    """Accumulates the states of `metrics`, each once, and turns them into a `Report`.
+    """Evaluates a classifier with several metrics, in plain PyTorch or Fabric, and gives a `Report`.
 
-    Under a process group, pass the `loader` that the batches come from, or `ids` with each batch, so
-    that the samples that `DistributedSampler` repeats count once.
+    Call `update` for each batch, then `compute`, and `reset` before the next pass. Under DDP, pass the `loader`
+    that the batches come from, or `ids` with each batch. Otherwise the samples that `DistributedSampler` repeats
+    count twice.
+
+    Args:
+        metrics: Names such as "f1", or metric modules, in a list or in a dict by name. The default is accuracy,
+            precision, recall, F1 and AUROC. A module only gives its settings, and its own state stays as it is.
+        task: "binary", "multiclass" or "multilabel". By default the shapes of the first batch tell it.
+        num_classes: The number of classes. It is needed only if the predictions are class indices.
+        num_labels: The number of labels. Setting it makes the task multilabel.
+        threshold: The probability from which a binary or multilabel score is positive, also for logits. One
+            number, or one per label. The default is 0.5.
+        average: "macro", "micro" or "weighted", or None for one value per class. By default a binary task gives
+            the value of its positive class, and the others the macro average. It does not apply to accuracy.
+        ignore_index: Targets with this value do not count.
+        zero_division: The value of 0/0: 0, 1 or float("nan"). With "warn" it is 0, with a warning.
+        scores: "logits" or "probabilities". With "auto" they are logits if any of them is outside 0 to 1.
+        class_names: A name for each class, for tables, curves and messages.
+        class_dim: 1 or -1: the dimension of the classes, where the shapes fit both.
+        intervals: A confidence level such as 0.95, to get `report.interval(name)`.
+        tune_threshold: Find the best threshold for a count metric such as "f1", or under a constraint:
+            "precision>=0.9", "recall>=0.9", "specificity>=0.9" or "fpr<=0.01". It is `report.tuned_threshold`.
+        save_predictions: Keep all predictions in the report, as `compare` needs them.
+        max_score_bytes: The memory for stored scores on each rank. Past it, ranking metrics such as AUROC come
+            from histograms, with a warning.
+        seed: For the bootstrap behind the intervals.
+        loader: The `DataLoader` that the batches come from, so that its sampler's padding is left out.
+        process_group: The ranks that share the data. By default, all.
+
+    Example:
+        >>> import torch
+        >>> from lightning_evalkit import Evaluator
+        >>> evaluator = Evaluator(["accuracy", "auroc"])
+        >>> evaluator.update(torch.tensor([0.1, 0.4, 0.35, 0.8]), torch.tensor([0, 0, 1, 1]))
+        >>> dict(evaluator.compute())
+        {'accuracy': 0.75, 'auroc': 0.75}
     """
 
     def __init__(
@@ -41,41 +76,62 @@ class Evaluator:
         intervals: float | None = None,
         tune_threshold: str | None = None,
         save_predictions: bool = False,
-        max_score_bytes: int = Options.max_score_bytes,
+        max_score_bytes: int = MAX_SCORE_BYTES,
         seed: int = 0,
         loader: Any = None,
         process_group: Any = None,
     ) -> None:
-        given = locals()
-        self._evaluation = MetricCollection(metrics, Options.from_arguments(given))
-        self._loader, self._process_group = loader, process_group
-        self._coverage: LoaderTracker | None = None
+        self._collection = MetricCollection(metrics, Options.from_arguments(locals()))
+        self._pipeline = self._collection.pipeline
+        self._loader = loader
+        self._process_group = process_group
+        self._tracker: LoaderTracker | None = None
 
     def update(
         self, preds: Any, target: Any, weights: Any = None, ids: Any = None, groups: Mapping[str, Any] | None = None
     ) -> None:
-        """Add a batch. `weights`, `ids` and each of `groups` have one value per sample."""
+        """Add a batch. It does not wait for the device, so `compute` is what reports invalid values.
+
+        Args:
+            preds: Logits, probabilities or labels, as a tensor, array or list: `(N,)` for a binary task, `(N, C)`
+                for a multiclass or multilabel one. More dimensions hold tokens or pixels.
+            target: The true classes `(N,)`, or for a multilabel task zeros and ones `(N, C)`.
+            weights: One weight per sample, or one per token or pixel.
+            ids: An integer or string that names each sample. Each id counts once, and the report lists the most
+                confident mistakes.
+            groups: For slices: a dict from a name to one integer or string per sample.
+
+        Example:
+            >>> from lightning_evalkit import Evaluator
+            >>> evaluator = Evaluator(["accuracy"])
+            >>> evaluator.update([0.9, 0.2, 0.8, 0.1], [1, 0, 0, 0], groups={"site": ["A", "A", "B", "B"]})
+            >>> evaluator.compute().slice("site", "B")["accuracy"]
+            0.5
+        """
         try:
             if self._loader is None:
-                self._evaluation.update(preds, target, weights, ids, groups)
+                self._pipeline.update(preds, target, weights, ids, groups)
             else:
                 self._update_without_padding(preds, target, weights, ids, groups)
         except ValueError as error:
-            self._evaluation.raise_or_defer(error, self._ranks().size)
-
-    def _update_without_padding(self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any) -> None:
-        coverage = self._census()
-        rows = len(target) if isinstance(target, Sized) and getattr(target, "shape", None) != () else 1
-        keep = coverage.keep(rows, ids is not None, target=target, preds=preds)
-        try:
-            self._evaluation.update(preds, target, weights, ids, groups, keep)
-        except ValueError:
-            coverage.undo()
-            raise
+            self._pipeline.raise_or_defer(error, self._ranks())
 
     def compute(self) -> Report:
-        """The report of all batches since the last reset. Under a process group every rank must call it."""
-        report = self._evaluation.compute(self._ranks(), None if self._loader is None else self._census())
+        """Evaluate all batches since the last `reset`, on all ranks. Under DDP every rank must call it.
+
+        Returns:
+            The report, the same on every rank. It maps each metric's name to its value, and prints as a table.
+
+        Example:
+            >>> from lightning_evalkit import Evaluator
+            >>> evaluator = Evaluator(["recall"], class_names=["healthy", "ill"])
+            >>> evaluator.update([0.9, 0.2, 0.1], [1, 1, 0])
+            >>> evaluator.compute().per_class("recall")
+            {'healthy': 1.0, 'ill': 0.5}
+        """
+        self._pipeline.flush()  # Only then does it know its device.
+        tracker = None if self._loader is None else self._loader_tracker()
+        report, _ = compute_report(self._collection, self._ranks(), tracker)
         if report is None:
             raise ValueError(NO_SAMPLES)
         for text in report.notes.values():
@@ -83,18 +139,50 @@ class Evaluator:
         return report
 
     def reset(self) -> None:
-        self._evaluation.reset()
-        self._coverage = None
+        """Forget all batches. Call it before each new pass.
+
+        Example:
+            >>> from lightning_evalkit import Evaluator
+            >>> evaluator = Evaluator(["accuracy"])
+            >>> evaluator.update([0.1, 0.9], [1, 0])
+            >>> evaluator.reset()
+            >>> evaluator.update([0.1, 0.9], [0, 1])
+            >>> evaluator.compute()["accuracy"]
+            1.0
+        """
+        self._pipeline.reset()
+        self._tracker = None
 
     def to(self, device: torch.device | str | int) -> Evaluator:
-        """Move the states. They also follow the data by themselves."""
-        self._evaluation.move(torch.device(device))
+        """Move the states. This is rarely needed, as they follow the data by themselves.
+
+        Args:
+            device: As for `Tensor.to`.
+
+        Returns:
+            This evaluator.
+
+        Example:
+            >>> from lightning_evalkit import Evaluator
+            >>> evaluator = Evaluator().to("cpu")
+        """
+        self._pipeline.move(torch.device(device))
         return self
 
-    def _ranks(self) -> Ranks:
-        return Ranks(self._process_group, self._evaluation.device)
+    def _update_without_padding(self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any) -> None:
+        tracker = self._loader_tracker()
+        has_batch_dim = isinstance(target, Sized) and getattr(target, "shape", None) != ()
+        keep = tracker.keep(len(target) if has_batch_dim else 1, ids is not None, target=target, preds=preds)
+        try:
+            self._pipeline.update(preds, target, weights, ids, groups, keep)
+        except ValueError:
+            tracker.undo()
+            raise
 
-    def _census(self) -> LoaderTracker:
-        if self._coverage is None:
-            self._coverage = LoaderTracker(self._loader, self._ranks())
-        return self._coverage
+    def _loader_tracker(self) -> LoaderTracker:
+        if self._tracker is None:
+            self._tracker = LoaderTracker(self._loader, self._ranks())
+        return self._tracker
+
+    def _ranks(self) -> Ranks:
+        return Ranks(self._process_group, self._pipeline.device)

@@ -22,5 +22,5 @@ if os.environ.get("PYTEST_XDIST_WORKER"):
 def either_path(request, monkeypatch):
     """Runs a test on the CPU's NumPy path, and again on the torch code that other devices take."""
     if request.param == "torch":
-        adopt = arrays.adopt
-        monkeypatch.setattr(arrays, "adopt", lambda tensor: torch.as_tensor(adopt(tensor)))
+        from_tensor = arrays.from_tensor
+        monkeypatch.setattr(arrays, "from_tensor", lambda tensor: torch.as_tensor(from_tensor(tensor)))

@@ -1,1 +1,1 @@
-"""What is asked of merged states beyond the metrics: intervals, thresholds, findings and comparisons."""
+"""What is made of merged states beyond the metrics: the report, intervals, thresholds, findings and comparisons."""

@@ -2,174 +2,248 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Mapping
 from math import prod
-from typing import Any
 
 import numpy as np
 import torch
 
-from lightning_evalkit.analysis.curves import spread_rows
-from lightning_evalkit.batch.batch import Batch
-from lightning_evalkit.batch.layout import Layout
-from lightning_evalkit.formulas.counts import Counts
-from lightning_evalkit.formulas.ranking import RankTable
-from lightning_evalkit.merging import Merged
+from lightning_evalkit.analysis.curves import spread_along_curve
+from lightning_evalkit.counts import Counts
+from lightning_evalkit.distributed.result import MergedState
+from lightning_evalkit.inputs.batch import Batch
+from lightning_evalkit.inputs.format import InputFormat
+from lightning_evalkit.inputs.tasks import Binary
+from lightning_evalkit.metrics.auroc import AUROC
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.progress import progress
-from lightning_evalkit.states.keys import rank_keys
-from lightning_evalkit.states.scores import Ranking
-from lightning_evalkit.states.tallies import ConfusionCounts, Tally
+from lightning_evalkit.states.base import AllPredictions, Ranking, State, SumState
+from lightning_evalkit.states.counts import ConfusionCounts
+from lightning_evalkit.states.rank_tables import RankTable
 
 REPLICATES = 1000
-_CELLS_AT_ONCE = 2**22
-_MOST_BLOCK_CELLS = 2**25
-_FEWEST_BLOCKS = 100
+_VALUES_AT_ONCE = 2**22
+_MAX_VALUES_OF_ALL_BLOCKS = 2**25
+_MIN_BLOCKS = 100
+_MAX_BLOCKS = 1000
+# The thresholds of each class that a replicate keeps. The whole ROC area is smooth enough for a coarse curve.
+_CURVE_POINTS = 2048
+_AUROC_CURVE_POINTS = 128
 _TITLE = "Bootstrap"
 
 
-def _chunks(cells: int) -> Iterator[slice]:
-    step = max(1, _CELLS_AT_ONCE // cells)
-    starts = range(0, REPLICATES, step)
-    return progress((slice(start, min(start + step, REPLICATES)) for start in starts), len(starts), _TITLE)
-
-
-def resample_counts(metrics: Mapping[str, Metric], merged: Merged, seed: int) -> dict[str, np.ndarray]:
+def resample_counts(metrics: Mapping[str, Metric], merged: MergedState, seed: int) -> dict[str, np.ndarray]:
     """Drawing the cells of the confusion matrix is the same as drawing samples, and needs none of them."""
-    layout, classes = merged.layout, merged.layout.num_classes
-    sources: dict[Any, list[str]] = {}
+    input_format = merged.input_format
+    if not isinstance(input_format.task, Binary):
+        return _resample_matrix(metrics, merged.states[ConfusionCounts()], input_format, seed) if metrics else {}
+    # Each threshold has its own matrix.
+    by_state: dict[State, dict[str, Metric]] = {}
     for name, metric in metrics.items():
-        sources.setdefault(metric._needs(layout)[0] if layout.task == "binary" else ConfusionCounts(), []).append(name)
-    replicates = {name: np.empty(REPLICATES) for name in metrics}
-    for source, names in sources.items():
-        matrix = merged.states[source].matrices()[-1] if layout.task == "binary" else merged.states[source]
-        cells = np.flatnonzero(matrix != 0)
-        true, predicted = np.divmod(cells, classes)
-        rows, rng = int(matrix.sum()), np.random.default_rng(seed)
-        dense = any(ConfusionCounts() in metrics[name]._needs(layout) for name in names)
-        for chunk in _chunks(classes**2 if dense else max(len(cells), classes)):
-            draws = rng.multinomial(rows, matrix.ravel()[cells] / rows, chunk.stop - chunk.start)
-            margins = (
-                _sums(true, draws * (true == predicted), classes),
-                _sums(predicted, draws, classes),
-                _sums(true, draws, classes),
-            )
-            counts = Counts.from_margins(*margins, np.array(float(rows)))
-            matrices = _sums(cells, draws, classes**2).reshape(-1, classes, classes) if dense else None
-            for name in names:
-                state = matrices if ConfusionCounts() in metrics[name]._needs(layout) else counts
-                replicates[name][chunk] = metrics[name]._evaluate(layout, state).value
+        by_state.setdefault(metric.required_states(input_format)[0], {})[name] = metric
+    replicates: dict[str, np.ndarray] = {}
+    for state, sharing in by_state.items():
+        replicates |= _resample_matrix(sharing, merged.states[state].matrices()[-1], input_format, seed)
     return replicates
 
 
-def _sums(index: np.ndarray, draws: np.ndarray, size: int) -> np.ndarray:
-    flat = (np.arange(len(draws))[:, None] * size + index).ravel()
-    return np.bincount(flat, draws.ravel(), len(draws) * size).reshape(-1, size)
+def _resample_matrix(
+    metrics: Mapping[str, Metric], matrix: np.ndarray, input_format: InputFormat, seed: int
+) -> dict[str, np.ndarray]:
+    num_classes = len(matrix)
+    num_rows = int(matrix.sum())
+    cells = np.flatnonzero(matrix != 0)
+    true, predicted = np.divmod(cells, num_classes)
+    cell_shares = matrix.ravel()[cells] / num_rows
+    need_matrix = {name for name, m in metrics.items() if ConfusionCounts() in m.required_states(input_format)}
+
+    rng = np.random.default_rng(seed)
+    replicates = {name: np.empty(REPLICATES) for name in metrics}
+    for chunk in _replicate_chunks(num_classes**2 if need_matrix else max(len(cells), num_classes)):
+        draws = rng.multinomial(num_rows, cell_shares, chunk.stop - chunk.start)
+        counts = Counts.from_totals(
+            tp=_sum_by_index(true, draws * (true == predicted), num_classes),
+            predicted=_sum_by_index(predicted, draws, num_classes),
+            support=_sum_by_index(true, draws, num_classes),
+            total=np.array(float(num_rows)),
+        )
+        matrices = None
+        if need_matrix:
+            matrices = _sum_by_index(cells, draws, num_classes**2).reshape(-1, num_classes, num_classes)
+        for name, metric in metrics.items():
+            state = matrices if name in need_matrix else counts
+            replicates[name][chunk] = metric.from_states(input_format, state).value
+    return replicates
 
 
-def block_count(metric: Metric, layout: Layout) -> int:
-    """How many blocks of samples fit in memory and time; 0 if too few."""
-    sizes = [
-        prod(spec.shape(layout)) if isinstance(spec, Tally) else 100 * layout.width for spec in metric._needs(layout)
-    ]
-    blocks = min(1000, _MOST_BLOCK_CELLS // max(sizes))
-    if any(isinstance(spec, Ranking) for spec in metric._needs(layout)):
-        return max(blocks, _FEWEST_BLOCKS)  # its tables are made one at a time
-    return blocks if blocks >= _FEWEST_BLOCKS else 0
+def _sum_by_index(index: np.ndarray, draws: np.ndarray, size: int) -> np.ndarray:
+    """`bincount(index, row, size)` for each row of `draws`."""
+    flat_index = (np.arange(len(draws))[:, None] * size + index).ravel()
+    return np.bincount(flat_index, draws.ravel(), len(draws) * size).reshape(-1, size)
+
+
+def _replicate_chunks(values_per_replicate: int) -> Iterator[slice]:
+    step = max(1, _VALUES_AT_ONCE // values_per_replicate)
+    chunks = [slice(start, min(start + step, REPLICATES)) for start in range(0, REPLICATES, step)]
+    return progress(chunks, len(chunks), _TITLE)
+
+
+def affordable_blocks(metric: Metric, input_format: InputFormat) -> int | None:
+    """How many blocks of samples fit in memory and time. None if too few do."""
+    states = metric.required_states(input_format)
+    if AllPredictions() in states:
+        return _MAX_BLOCKS
+    table_size = 100 * input_format.task.num_ranked_classes
+    sizes = [prod(state.shape(input_format)) if isinstance(state, SumState) else table_size for state in states]
+    num_blocks = min(_MAX_BLOCKS, _MAX_VALUES_OF_ALL_BLOCKS // max(sizes))
+    if any(isinstance(state, Ranking) for state in states):
+        return max(num_blocks, _MIN_BLOCKS)  # Its tables are made one at a time.
+    return num_blocks if num_blocks >= _MIN_BLOCKS else None
 
 
 class SampleBootstrap:
     """Draws whole samples, with all their rows.
 
-    Past `blocks` samples it deals them at random into that many blocks and draws those. The replicates vary
+    Past `num_blocks` samples, it splits them at random into that many blocks and draws those. The replicates vary
     as much as before, and each is a weighted sum of the blocks' states instead of a pass over the data.
     Two bootstraps with the same seed and number of samples make the same draws, which pairs them.
     """
 
-    def __init__(self, rows: Batch, merged: Merged, order: np.ndarray, blocks: int, seed: int) -> None:
-        self._rows, self._merged, self._layout = rows, merged, merged.layout
-        rng, blocks = np.random.default_rng(seed), min(blocks, len(order))
-        self._members = np.array_split(order[rng.permutation(len(order))], blocks)
-        picks = rng.integers(blocks, size=(REPLICATES, blocks)) + np.arange(REPLICATES)[:, None] * blocks
+    def __init__(self, samples: Batch, merged: MergedState, order: np.ndarray, num_blocks: int, seed: int) -> None:
+        self._samples = samples
+        self._merged = merged
+        self._format = merged.input_format
+        self._num_blocks = num_blocks = min(num_blocks, len(order))
+
+        rng = np.random.default_rng(seed)
+        # The samples, block after block.
+        self._shuffled = order[rng.permutation(len(order))]
+        self._block_sizes = [len(block) for block in np.array_split(self._shuffled, num_blocks)]
+        picks = rng.integers(num_blocks, size=(REPLICATES, num_blocks))
+        picks += np.arange(REPLICATES)[:, None] * num_blocks
+        # `[replicates, blocks]`: how often each block is drawn.
         self._draws = torch.from_numpy(np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)).double()
-        self._totals: dict[Tally, np.ndarray] = {}
+        self._block_totals: dict[SumState, np.ndarray] = {}
 
     def replicates(self, metric: Metric) -> np.ndarray:
-        specs = metric._needs(self._layout)
-        if all(isinstance(spec, Ranking) for spec in specs):
-            tables = (self._tables(spec, metric._curve_points) for spec in specs if isinstance(spec, Ranking))
-            return np.asarray(metric._evaluate(self._layout, *tables).value)
-        totals = {spec: self._block_totals(spec) for spec in specs if isinstance(spec, Tally)}
+        """The metric's value in each replicate."""
+        states = metric.required_states(self._format)
+        if AllPredictions() in states:
+            return self._from_predictions(metric)
+        rankings = [state for state in states if isinstance(state, Ranking)]
+        if rankings:
+            is_whole_area = isinstance(metric, AUROC) and metric.max_fpr is None
+            num_points = _AUROC_CURVE_POINTS if is_whole_area else _CURVE_POINTS
+            tables = [self._tables(ranking, num_points) for ranking in rankings]
+            return np.asarray(metric.from_states(self._format, *tables).value)
+        return self._from_sums(metric, [state for state in states if isinstance(state, SumState)])
+
+    def _from_predictions(self, metric: Metric) -> np.ndarray:
+        """The slow way, for a function of all samples: draw them, and call it."""
         values = np.empty(REPLICATES)
-        for chunk in _chunks(sum(total[0].size for total in totals.values())):
-            states = (spec.read(self._drawn(total, chunk), self._layout) for spec, total in totals.items())
-            values[chunk] = metric._evaluate(self._layout, *states).value
+        with warnings.catch_warnings():
+            # The function has warned about the real data already.
+            warnings.simplefilter("ignore")
+            for index in progress(range(REPLICATES), REPLICATES, _TITLE):
+                times_drawn = np.repeat(self._draws[index].long().numpy(), self._block_sizes)
+                drawn = self._samples.take(np.repeat(self._shuffled, times_drawn))
+                values[index] = metric.from_states(self._format, (drawn, self._merged.score_type)).value
         return values
 
-    def _drawn(self, by_block: np.ndarray, replicates: slice = slice(None)) -> np.ndarray:
+    def _from_sums(self, metric: Metric, states: list[SumState]) -> np.ndarray:
+        totals = {state: self._totals_by_block(state) for state in states}
+        values = np.empty(REPLICATES)
+        for chunk in _replicate_chunks(sum(total[0].size for total in totals.values())):
+            drawn = [state.read(self._sum_of_draws(total, chunk), self._format) for state, total in totals.items()]
+            values[chunk] = metric.from_states(self._format, *drawn).value
+        return values
+
+    def _sum_of_draws(self, by_block: np.ndarray, replicates: slice = slice(None)) -> np.ndarray:
         """From `[blocks, ...]` to `[replicates, ...]`. In torch, which keeps to the threads that this rank may use."""
+        draws = self._draws[replicates]
         flat = torch.from_numpy(np.ascontiguousarray(by_block).reshape(len(by_block), -1))
-        return (self._draws[replicates] @ flat).numpy().reshape(len(self._draws[replicates]), *by_block.shape[1:])
+        return (draws @ flat).numpy().reshape(len(draws), *by_block.shape[1:])
 
-    def _block_totals(self, tally: Tally) -> np.ndarray:
-        if tally not in self._totals:
-            totals = self._totals[tally] = np.zeros((len(self._members), *tally.shape(self._layout)))
-            bounds = np.cumsum([0, *map(len, self._members)]).tolist()
-            blocks = self._rows.take(np.concatenate(self._members)).split(bounds)
+    def _totals_by_block(self, state: SumState) -> np.ndarray:
+        if state not in self._block_totals:
+            totals = np.zeros((self._num_blocks, *state.shape(self._format)))
+            bounds = np.cumsum([0, *self._block_sizes]).tolist()
+            blocks = self._samples.take(self._shuffled).split(bounds)
             for total, block in zip(totals, progress(blocks, len(totals), _TITLE), strict=True):
-                tally.add(total, block, self._layout, self._merged.kind)
-        return self._totals[tally]
+                state.update(total, block, self._format, self._merged.score_type)
+            self._block_totals[state] = totals
+        return self._block_totals[state]
 
-    def _tables(self, ranking: Ranking, points: int) -> Iterator[RankTable]:
-        rows, layout = self._rows, self._layout
-        block = np.empty(rows.num_samples, np.int64)
-        block[np.concatenate(self._members)] = np.repeat(np.arange(len(self._members)), list(map(len, self._members)))
-        keys = rank_keys(rows, layout, self._merged.kind)
-        positive, valid = rows.target, np.True_ if rows.valid is None else rows.valid
-        if layout.task == "multiclass":
-            positive, valid = rows.target[:, None] == np.arange(layout.width), np.reshape(valid, (-1, 1))
-        weights = np.ones(len(keys)) if rows.weights is None else rows.weights.astype(float)
-        balance = np.ones(len(keys))
+    def _tables(self, ranking: Ranking, num_points: int) -> Iterator[RankTable]:
+        """For each class in turn, a table whose leading axis is the replicates."""
+        samples = self._samples
+        task = self._format.task
+        scores = task.ranking_scores(samples, self._merged.score_type)
+        is_positive = np.zeros(scores.shape, bool)
+        is_positive[task.positive_cells(samples.target)] = True
+        valid = np.broadcast_to(samples.valid_mask().reshape(samples.num_rows, -1), scores.shape)
+        row_weights = np.ones(samples.num_rows) if samples.weights is None else samples.weights.astype(float)
+
+        block_of_sample = np.empty(samples.num_samples, np.int64)
+        block_of_sample[self._shuffled] = np.repeat(np.arange(self._num_blocks), self._block_sizes)
+        block_of_row = block_of_sample[samples.sample_of_row(), None]
+
         tables = self._merged.states[ranking]
+        weight_as_negative = np.ones(samples.num_rows)
         if ranking.view == "balanced":
             support = np.array([table.positives for table in tables])
-            balance = np.where(support > 0, 1 / support, 0)[rows.target]
-        valid, block = np.broadcast_to(valid, keys.shape), block[rows.sample_of_row(), None]
+            weight_as_negative = np.where(support > 0, 1 / support, 0)[samples.target]
+
         for index, table in enumerate(progress(tables, len(tables), _TITLE)):
-            part = slice(None) if ranking.view == "pooled" else slice(index, index + 1)
-            hit = np.ascontiguousarray(positive[:, part])
-            amounts = weights[:, None] * valid[:, part] * np.where(hit, 1, balance[:, None])
-            yield self._table(table, points, np.ascontiguousarray(keys[:, part]), block * 2 + hit, amounts)
+            columns = slice(None) if ranking.view == "pooled" else slice(index, index + 1)
+            positive = np.ascontiguousarray(is_positive[:, columns])
+            weights = row_weights[:, None] * valid[:, columns] * np.where(positive, 1, weight_as_negative[:, None])
+            edges = _coarse_thresholds(table, num_points)
+            yield self._table(edges, np.ascontiguousarray(scores[:, columns]), positive, block_of_row, weights)
 
     def _table(
-        self, table: RankTable, points: int, keys: np.ndarray, side: np.ndarray, amounts: np.ndarray
+        self, edges: np.ndarray, scores: np.ndarray, positive: np.ndarray, block: np.ndarray, weights: np.ndarray
     ) -> RankTable:
-        """A cell for the keys at each kept threshold, and one for those between two. `side` is 2 * block + hit."""
-        kept = np.flatnonzero(table.hits)
-        if len(kept) > points:
-            kept = spread_rows(table.tp, table.fp, points)
-        edges = np.append(table.thresholds[kept][::-1], np.nan).astype(table.thresholds.dtype)
-        place = edges.searchsorted(keys)
-        cell, cells = 2 * place + (edges[place] == keys), 2 * len(edges)
-        by_block = np.bincount((side * cells + cell).ravel(), amounts.ravel(), len(self._members) * 2 * cells)
-        negatives, positives = by_block.reshape(-1, 2, cells).transpose(1, 0, 2)
+        """The scores go into bins: one for those at each edge, and one for those between two edges."""
+        num_bins = 2 * len(edges)
+        next_edge = edges.searchsorted(scores)
+        bins = 2 * next_edge + (edges[next_edge] == scores)
+        flat_index = (block * 2 + positive) * num_bins + bins
+        histogram = np.bincount(flat_index.ravel(), weights.ravel(), self._num_blocks * 2 * num_bins)
+        # Each is `[blocks, bins]`.
+        negatives, positives = histogram.reshape(-1, 2, num_bins).transpose(1, 0, 2)
+
         used = np.flatnonzero(positives.any(0))[::-1]
-        from_top = np.cumsum(negatives[:, ::-1], 1)[:, ::-1]
-        fp, hits = self._drawn(from_top[:, used]), self._drawn(positives[:, used])
-        fp_above, tied = fp.copy(), np.flatnonzero(negatives[:, used].any(0))
-        fp_above[:, tied] -= self._drawn(negatives[:, used[tied]])
-        return RankTable(edges[used // 2], hits, fp, fp_above, hits.sum(1), self._drawn(from_top[:, 0]))
+        negatives_from_top = np.cumsum(negatives[:, ::-1], 1)[:, ::-1]
+        positives_at = self._sum_of_draws(positives[:, used])
+        fp = self._sum_of_draws(negatives_from_top[:, used])
+        fp_above = fp.copy()
+        tied = np.flatnonzero(negatives[:, used].any(0))
+        fp_above[:, tied] -= self._sum_of_draws(negatives[:, used[tied]])
+        all_negatives = self._sum_of_draws(negatives_from_top[:, 0])
+        return RankTable(edges[used // 2], positives_at, fp, fp_above, positives_at.sum(1), all_negatives)
 
 
-def content_order(rows: Batch) -> np.ndarray:
+def _coarse_thresholds(table: RankTable, num_points: int) -> np.ndarray:
+    """Ascending, and ending in NaN, which sorts above every score."""
+    kept = np.flatnonzero(table.positives_at)
+    if len(kept) > num_points:
+        kept = spread_along_curve(table.tp, table.fp, num_points)
+    return np.append(table.thresholds[kept][::-1], np.nan).astype(table.thresholds.dtype)
+
+
+def order_by_content(samples: Batch) -> np.ndarray:
     """An order of the samples that does not depend on batches or ranks, so that neither do the draws."""
-    rng, mixed = np.random.default_rng(0), np.zeros(len(rows.target), np.uint64)
-    for part in (rows.target, rows.predicted, rows.scores, rows.valid, rows.weights):
-        if part is not None:
-            factors = rng.integers(2**63, size=part[0].size, dtype=np.uint64)
-            bits = np.ascontiguousarray(part).reshape(len(part), -1).view(f"u{part.itemsize}")
-            mixed += np.einsum("ij,j->i", bits, factors * np.uint64(2) + np.uint64(1), dtype=np.uint64)
-    if rows.sample_rows is not None:
-        mixed ^= mixed >> np.uint64(29)
-        mixed = np.add.reduceat(mixed * mixed, np.cumsum(rows.sample_rows) - rows.sample_rows)
-    return np.argsort(mixed)
+    rng = np.random.default_rng(0)
+    hashes = np.zeros(samples.num_rows, np.uint64)
+    for part in (samples.target, samples.predicted, samples.scores, samples.valid, samples.weights):
+        if part is None:
+            continue
+        odd_factors = rng.integers(2**63, size=part[0].size, dtype=np.uint64) * np.uint64(2) + np.uint64(1)
+        bits = np.ascontiguousarray(part).reshape(len(part), -1).view(f"u{part.itemsize}")
+        hashes += np.einsum("ij,j->i", bits, odd_factors, dtype=np.uint64)
+    if samples.sample_rows is not None:
+        hashes ^= hashes >> np.uint64(29)
+        hashes = np.add.reduceat(hashes * hashes, samples.first_rows())
+    return np.argsort(hashes)

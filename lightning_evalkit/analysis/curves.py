@@ -1,62 +1,98 @@
-"""Rank tables, thinned to the size that a report keeps."""
+"""Rank tables, thinned to the curves that a report keeps."""
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from lightning_evalkit.batch.layout import Layout
-from lightning_evalkit.formulas.ranking import RankTable
+from lightning_evalkit.inputs.format import InputFormat
+from lightning_evalkit.inputs.tasks import Multiclass
 from lightning_evalkit.report.curves import GRID, Curve
-from lightning_evalkit.states.keys import to_probabilities
-from lightning_evalkit.states.positives import spans
+from lightning_evalkit.states.rank_tables import RankTable
+from lightning_evalkit.states.sorted_scores import spans
 
-_FEWEST_POINTS = 64
+# The points of all curves together, and the limits for one curve. The grid's points come on top.
+_TOTAL_POINTS = 2560
+_MIN_POINTS = 64
+_MAX_POINTS = 512
 
 
-def spread_rows(tp: np.ndarray, fp: np.ndarray, most: int, also: np.ndarray | None = None) -> np.ndarray:
-    """About `most` rows of a long table, evenly spread along both axes of its ROC curve, and `also` these."""
-    steps = np.arange(most // 2) / (most // 2 - 1)
-    # The first few rows decide how a precision-recall curve begins.
-    parts = [np.arange(most // 16), tp.searchsorted(steps * tp[-1]), fp.searchsorted((steps * fp[-1]).astype(fp.dtype))]
-    rows = np.concatenate(parts if also is None else [*parts, also])
-    rows.sort()
-    return rows[np.concatenate(([True], rows[1:] != rows[:-1]))]
+class _Points(NamedTuple):
+    thresholds: np.ndarray
+    tp: np.ndarray
+    positives_at: np.ndarray
+    fp: np.ndarray
+    fp_above: np.ndarray
+
+
+def make_curves(tables: Sequence[RankTable], input_format: InputFormat, score_type: str) -> dict[str, Curve]:
+    task = input_format.task
+    num_points = min(max(_TOTAL_POINTS // len(tables), _MIN_POINTS), _MAX_POINTS)
+    by_class, grids = zip(*(_thin(table, num_points) for table in tables), strict=True)
+
+    # All classes in one pass, as there can be thousands.
+    joined = _Points(*(np.concatenate(column) for column in zip(*by_class, strict=True)))
+    thresholds = task.ranking_to_probabilities(joined.thresholds, score_type)
+    count_dtype = float if input_format.has_weights else np.int64
+    tp, positives_at, fp, fp_above = (column.astype(count_dtype) for column in joined[1:])
+    tp_above = tp - positives_at
+    class_spans = spans(np.cumsum([0, *(len(points.tp) for points in by_class)]))
+
+    skipped_class = input_format.ignored_class if isinstance(task, Multiclass) else None
+    curves = {}
+    for index, name in enumerate(input_format.ranked_class_names()):
+        if index == skipped_class:
+            continue
+        span = class_spans[index]
+        if grids[index] is not None:
+            thresholds[span][grids[index]] = GRID  # The way through logits has rounded them.
+        curves[name] = Curve(
+            thresholds=thresholds[span],
+            tp=tp[span],
+            fp=fp[span],
+            tp_above=tp_above[span],
+            fp_above=fp_above[span],
+            positives=float(tables[index].positives),
+            negatives=float(tables[index].negatives),
+            grid=grids[index],
+        )
+    return curves
+
+
+def spread_along_curve(tp: np.ndarray, fp: np.ndarray, num_points: int, also: np.ndarray | None = None) -> np.ndarray:
+    """About `num_points` indices into a long table, evenly spread along both axes of its ROC curve, and `also`."""
+    shares = np.arange(num_points // 2) / (num_points // 2 - 1)
+    along_tp = tp.searchsorted(shares * tp[-1])
+    along_fp = fp.searchsorted((shares * fp[-1]).astype(fp.dtype))
+    # The first few points decide how a precision-recall curve begins.
+    parts = [np.arange(num_points // 16), along_tp, along_fp]
+    if also is not None:
+        parts.append(also)
+    indices = np.concatenate(parts)
+    indices.sort()
+    # np.unique takes several times as long.
+    is_new = np.concatenate(([True], indices[1:] != indices[:-1]))
+    return indices[is_new]
+
+
+def _thin(table: RankTable, num_points: int) -> tuple[_Points, np.ndarray | None]:
+    """The points to keep, and where the grid's thresholds are among them."""
+    points = _Points(table.thresholds, table.tp, table.positives_at, table.fp, table.fp_above)
+    grid = table.grid
+    size = len(points.tp)
+    if size <= 2 * num_points + (0 if grid is None else len(grid)):
+        return points, grid
+    if grid is None and num_points == _MIN_POINTS:
+        kept = _evenly_spaced(size)
+    else:
+        kept = spread_along_curve(points.tp, points.fp, num_points, grid)
+    return _Points(*(column[kept] for column in points)), None if grid is None else kept.searchsorted(grid)
 
 
 @lru_cache(1024)
-def _even_rows(count: int) -> np.ndarray:
+def _evenly_spaced(size: int) -> np.ndarray:
     """With hundreds of classes there is no time to search: evenly by positives, and all of both ends."""
     ends = np.arange(6)
-    return np.unique(
-        np.concatenate([ends, np.linspace(0, count - 1, _FEWEST_POINTS - 12).astype(int), count - 1 - ends])
-    )
-
-
-def curves(tables: Sequence[RankTable], layout: Layout, kind: str) -> dict[str, Curve]:
-    most = min(max(2560 // len(tables), _FEWEST_POINTS), 512)
-    columns, grids = zip(*(_thinned(table, most) for table in tables), strict=True)
-    # One pass for all classes, as there can be thousands.
-    keys, *counts = (np.concatenate(column) for column in zip(*columns, strict=True))
-    thresholds = to_probabilities(keys, layout, kind)
-    tp, hits, fp, fp_above = (column.astype(float if layout.weighted else np.int64) for column in counts)
-    parts = (thresholds, tp, fp, tp - hits, fp_above)
-    places = spans(np.cumsum([0, *(len(column[0]) for column in columns)]))
-    found = {}
-    for index, name in enumerate(layout.names()[-len(tables) :]):
-        table, span, grid = tables[index], places[index], grids[index]
-        if grid is not None:
-            thresholds[span][grid] = GRID
-        if index != layout.ignored_class or layout.task == "binary":
-            at, tp, fp, tp_above, fp_above = (part[span] for part in parts)
-            found[name] = Curve(at, tp, fp, tp_above, fp_above, float(table.positives), float(table.negatives), grid)
-    return found
-
-
-def _thinned(table: RankTable, most: int) -> tuple[list[np.ndarray], np.ndarray | None]:
-    columns, grid = [table.thresholds, table.tp, table.hits, table.fp, table.fp_above], table.grid
-    if len(table.hits) <= 2 * most + (0 if grid is None else len(grid)):
-        return columns, grid
-    searched = grid is not None or most > _FEWEST_POINTS
-    rows = spread_rows(columns[1], table.fp, most, grid) if searched else _even_rows(len(table.hits))
-    return [column[rows] for column in columns], None if grid is None else rows.searchsorted(grid)
+    middle = np.linspace(0, size - 1, _MIN_POINTS - 2 * len(ends)).astype(int)
+    return np.unique(np.concatenate([ends, middle, size - 1 - ends]))

@@ -1,61 +1,76 @@
 """What a careful reader would notice in a report, in plain words and only where it holds."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from lightning_evalkit.formulas.counts import Counts
-from lightning_evalkit.formulas.uncertainty import wilson
-from lightning_evalkit.merging import Dataset, Merged
+from lightning_evalkit.analysis.statistics import wilson_interval
+from lightning_evalkit.counts import Counts
+from lightning_evalkit.distributed.result import MergedState, SyncResult
+from lightning_evalkit.inputs.tasks import Binary, Multiclass, Multilabel, Task
 from lightning_evalkit.messages import listed
-from lightning_evalkit.report import Reliability, Report
-from lightning_evalkit.states.tallies import ClassCounts
+from lightning_evalkit.report import Reliability, Report, codes
+from lightning_evalkit.states.counts import ClassCounts
 
 # Smaller gaps are not worth a sentence, however sure we are of them.
-_CALIBRATION_GAP = 0.05
-_SLICE_GAP = 0.02
-_FALSE_ALARMS = 0.05
+_MIN_CALIBRATION_GAP = 0.05
+_MIN_SLICE_GAP = 0.02
+_FALSE_ALARM_RATE = 0.05
 
 
-def findings(report: Report, dataset: Dataset, spec: ClassCounts) -> list[str]:
-    counts = dataset.whole.states[spec]
-    found = [*_majority(report, counts), *_never_predicted(report, counts)]
-    # Telling a gap from noise takes the number of independent samples, which these hide.
-    if not dataset.whole.layout.weighted and not dataset.verdict.flattened:
-        found += [*_calibration(report), *_weak_slices(dataset, spec)]
-    return found
+def find_findings(report: Report, synced: SyncResult, counts_state: ClassCounts) -> list[tuple[str, str]]:
+    """The code and the sentence of each finding."""
+    input_format = synced.whole.input_format
+    task = input_format.task
+    counts = synced.whole.states[counts_state]
+    sentences = {
+        codes.MAJORITY_CLASS: _no_better_than_majority(task, counts, report.class_names),
+        codes.NEVER_PREDICTED: _never_predicted(task, counts, report.class_names),
+    }
+    # Telling a gap from noise takes the number of independent samples, which weights and flattened tokens hide.
+    if not input_format.has_weights and not synced.flattened:
+        sentences[codes.POOR_CALIBRATION] = _poor_calibration(task, report)
+        sentences[codes.WEAK_SLICE] = _weak_slices(synced, counts_state)
+    return [(code, text) for code, texts in sentences.items() for text in texts]
 
 
-def _majority(report: Report, counts: Counts) -> Iterator[str]:
-    if report.task == "multilabel":
-        right, total = (counts.tp + counts.tn).sum(), counts.total.sum()
-        baseline, habit = (np.maximum(counts.support, counts.rest).sum(), "giving each label its commoner value")
+def _no_better_than_majority(task: Task, counts: Counts, class_names: list[str]) -> Iterator[str]:
+    right, total = (terms.sum() for terms in task.accuracy_terms(counts))
+    if isinstance(task, Multilabel):
+        baseline = np.maximum(counts.support, counts.negatives).sum()
+        strategy = "giving each label its more common value"
     else:
-        right, total, baseline = counts.tp.sum(), counts.support.sum(), counts.support.max()
-        habit = f"always predicting {report.class_names[counts.support.argmax()]!r}"
+        baseline = counts.support.max()
+        strategy = f"always predicting {class_names[counts.support.argmax()]!r}"
     if right <= baseline < total:
-        shown = f"{habit} gives {baseline / total:.1%}"
-        yield f"Accuracy {right / total:.1%} is no better than the majority class: {shown}."
+        yield (
+            f"Accuracy {right / total:.1%} is no better than the majority class: "
+            f"{strategy} gives {baseline / total:.1%}."
+        )
 
 
-def _never_predicted(report: Report, counts: Counts) -> Iterator[str]:
-    missed = [report.class_names[index] for index in np.flatnonzero((counts.support > 0) & (counts.predicted == 0))]
-    if missed:
-        unit = ("Label", "Labels") if report.task == "multilabel" else ("Class", "Classes")
-        one = len(missed) == 1
-        yield f"{unit[not one]} {listed(missed)} {'occurs but is' if one else 'occur but are'} never predicted."
+def _never_predicted(task: Task, counts: Counts, class_names: list[str]) -> Iterator[str]:
+    is_missed = (counts.support > 0) & (counts.predicted == 0)
+    missed = [class_names[index] for index in np.flatnonzero(is_missed)]
+    if len(missed) == 1:
+        yield f"{task.class_noun.capitalize()} {listed(missed)} occurs but is never predicted."
+    elif missed:
+        yield f"{task.class_noun_plural.capitalize()} {listed(missed)} occur but are never predicted."
 
 
-def _calibration(report: Report) -> Iterator[str]:
-    bins = report.reliability or _bins_from_curves(report)
+def _poor_calibration(task: Task, report: Report) -> Iterator[str]:
+    bins = report.reliability or _bins_from_curves(task, report)
     if bins is None or not bins.count.sum():
         return
-    shares, gaps = bins.count / bins.count.sum(), np.abs(bins.predicted - bins.observed)
-    independent = bins.count * min(1, report.num_samples / bins.count.sum())
-    noise = np.sqrt(bins.predicted * (1 - bins.predicted) / independent)
+    shares = bins.count / bins.count.sum()
+    gaps = np.abs(bins.predicted - bins.observed)
+    independent_counts = bins.count * min(1, report.num_samples / bins.count.sum())
+    noise = np.sqrt(bins.predicted * (1 - bins.predicted) / independent_counts)
     # A calibrated model's gap averages 0.8 of the noise, with a spread of 0.6 in each bin.
-    by_chance = shares @ noise * 0.8 + 3 * 0.6 * np.sqrt((shares * noise) @ (shares * noise))
-    if shares @ gaps > max(_CALIBRATION_GAP, by_chance + _CALIBRATION_GAP / 2):
+    weighted_noise = shares * noise
+    gap_by_chance = shares @ noise * 0.8 + 3 * 0.6 * np.sqrt(weighted_noise @ weighted_noise)
+    if shares @ gaps > max(_MIN_CALIBRATION_GAP, gap_by_chance + _MIN_CALIBRATION_GAP / 2):
         worst = np.argmax(shares * gaps)
         yield (
             f"The probabilities are poorly calibrated: predictions of about {bins.predicted[worst]:.0%} "
@@ -63,42 +78,67 @@ def _calibration(report: Report) -> Iterator[str]:
         )
 
 
-def _bins_from_curves(report: Report) -> Reliability | None:
+def _bins_from_curves(task: Task, report: Report) -> Reliability | None:
     curves = [curve for curve in report.curves.values() if curve.grid is not None]
     if not curves:
         return None
     tp, fp = np.sum([curve.on_grid() for curve in curves], axis=0)
     bins = Reliability.from_grid(tp, fp)
+    if not isinstance(task, Multiclass):
+        return bins
     # The countless near-zero probabilities of the other classes would drown any gap.
-    telling = bins.predicted > (0.2 if report.task == "multiclass" else -1)
-    return Reliability(bins.predicted[telling], bins.observed[telling], bins.count[telling])
+    kept = bins.predicted > 0.2
+    return Reliability(bins.predicted[kept], bins.observed[kept], bins.count[kept])
 
 
-def _rates(merged: Merged, spec: ClassCounts) -> dict[str, np.ndarray]:
-    """Hits, trials and samples. Accuracy alone would hide a slice whose rare positives are missed."""
-    counts, task = merged.states[spec], merged.layout.task
-    if task == "multilabel":
-        pairs = {"accuracy": (counts.tp + counts.tn, counts.total), "pooled recall": (counts.tp, counts.support)}
-    else:
-        pairs = {"accuracy": (counts.tp, counts.support)}
-        if task == "binary":
-            pairs["recall"] = (counts.tp[1], counts.support[1])
-    return {name: np.array([hits.sum(), trials.sum(), merged.num_samples]) for name, (hits, trials) in pairs.items()}
+class _Rate(NamedTuple):
+    right: float
+    trials: float
+    num_samples: int
+
+    @property
+    def value(self) -> float:
+        return self.right / self.trials
+
+    def interval(self, level: float) -> tuple[float, float]:
+        # The rows of one sample are not independent.
+        return wilson_interval(self.value, min(self.trials, self.num_samples), level)
+
+    def without(self, part: "_Rate") -> "_Rate":
+        return _Rate(self.right - part.right, self.trials - part.trials, self.num_samples - part.num_samples)
 
 
-def _weak_slices(dataset: Dataset, spec: ClassCounts) -> Iterator[str]:
-    if not dataset.slices:
+def _rates(merged: MergedState, counts_state: ClassCounts) -> dict[str, _Rate]:
+    """Accuracy alone would hide a slice whose rare positives are missed."""
+    counts = merged.states[counts_state]
+    task = merged.input_format.task
+    terms = {"accuracy": task.accuracy_terms(counts)}
+    if isinstance(task, Multilabel):
+        terms["pooled recall"] = (counts.tp, counts.support)
+    elif isinstance(task, Binary):
+        terms["recall"] = (counts.tp[1], counts.support[1])
+    return {name: _Rate(right.sum(), trials.sum(), merged.num_samples) for name, (right, trials) in terms.items()}
+
+
+def _weak_slices(synced: SyncResult, counts_state: ClassCounts) -> Iterator[str]:
+    """For each group, the slice that is furthest below the other samples, if the gap is clear."""
+    if not synced.slices:
         return
-    whole, level = _rates(dataset.whole, spec), 1 - _FALSE_ALARMS / len(dataset.slices)
-    worst: dict[str, tuple[float, str]] = {}
-    for (group, value), part in dataset.slices.items():
-        for name, own in _rates(part, spec).items():
-            rest = whole[name] - own
-            if not (own[1] and rest[1]):
+    overall = _rates(synced.whole, counts_state)
+    level = 1 - _FALSE_ALARM_RATE / len(synced.slices)
+    largest_gaps: dict[str, float] = {}
+    sentences: dict[str, str] = {}
+    for (group, value), merged in synced.slices.items():
+        for name, here in _rates(merged, counts_state).items():
+            elsewhere = overall[name].without(here)
+            if not (here.trials and elsewhere.trials):
                 continue
-            here, elsewhere = own[0] / own[1], rest[0] / rest[1]
-            clear = wilson(here, own[1:].min(), level)[1] < wilson(elsewhere, rest[1:].min(), level)[0]
-            if clear and elsewhere - here > worst.get(group, (_SLICE_GAP,))[0]:
-                rates = f"{name} {here:.1%}, against {elsewhere:.1%} elsewhere"
-                worst[group] = elsewhere - here, f"The slice {group} = {value!r} is clearly worse: {rates}."
-    yield from (text for _, text in worst.values())
+            gap = elsewhere.value - here.value
+            is_clear = here.interval(level)[1] < elsewhere.interval(level)[0]
+            if is_clear and gap > largest_gaps.get(group, _MIN_SLICE_GAP):
+                largest_gaps[group] = gap
+                sentences[group] = (
+                    f"The slice {group} = {value!r} is clearly worse: {name} {here.value:.1%}, against "
+                    f"{elsewhere.value:.1%} elsewhere."
+                )
+    yield from sentences.values()

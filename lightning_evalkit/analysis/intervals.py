@@ -1,21 +1,27 @@
-"""Confidence intervals: each metric takes the cheapest route that is right for it."""
+"""Adds confidence intervals to a report. metrics/interval_methods.py says which metric gets which."""
 
 from collections.abc import Mapping
-from functools import cache
+from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from lightning_evalkit.analysis.bootstrap import SampleBootstrap, block_count, content_order, resample_counts
-from lightning_evalkit.batch.batch import Batch
-from lightning_evalkit.formulas import uncertainty
-from lightning_evalkit.merging import Dataset, Merged
+from lightning_evalkit.analysis import statistics
+from lightning_evalkit.analysis.bootstrap import SampleBootstrap, affordable_blocks, order_by_content, resample_counts
+from lightning_evalkit.distributed.result import MergedState, SyncResult
+from lightning_evalkit.inputs.batch import Batch
+from lightning_evalkit.inputs.tasks import Binary
 from lightning_evalkit.metrics.base import Metric
-from lightning_evalkit.metrics.plan import Plan
-from lightning_evalkit.report import Result
-from lightning_evalkit.states.scores import Ranking
+from lightning_evalkit.metrics.interval_methods import DELONG, RESAMPLE_COUNTS, WILSON, interval_method, num_trials
+from lightning_evalkit.progress import progress
+from lightning_evalkit.report import Report, Result
+from lightning_evalkit.states.base import Ranking
+from lightning_evalkit.states.counts import ClassCounts
+from lightning_evalkit.states.slices import SliceKey, split_into_slices
 
-_NOT_KEPT = (
+BOOTSTRAP = "bootstrap"
+_SAMPLES_NOT_KEPT = (
     "resampling needs every sample, and not all were kept. Raise max_score_bytes, or, if later batches have "
     "several rows a sample, start with such a batch"
 )
@@ -27,85 +33,133 @@ class Interval(NamedTuple):
     method: str
 
 
-def intervals(
-    results: Mapping[str, Result], merged: Merged, rows: Batch | None, dataset: Dataset, plan: Plan
-) -> dict[str, Interval]:
-    """For the whole dataset or one slice; `rows` are its samples, if they were kept."""
-    layout, level, seed = merged.layout, plan.analyses.intervals, plan.analyses.seed
-    assert level is not None
+def add_intervals(
+    report: Report,
+    synced: SyncResult,
+    metrics: Mapping[str, Metric],
+    counts_state: ClassCounts,
+    level: float,
+    seed: int,
+) -> None:
+    """To the whole dataset's results and to those of each slice."""
+    parts: dict[SliceKey, tuple[Report, MergedState]] = {None: (report, synced.whole)}
+    for (group, value), merged in synced.slices.items():
+        parts[group, value] = report.slices[group][value], merged
+    with_samples = ((key, None) for key in parts) if synced.samples is None else split_into_slices(synced.samples)
 
-    @cache
-    def order() -> np.ndarray:
-        assert rows is not None
-        return content_order(rows)
-
-    @cache
-    def bootstrap(blocks: int) -> SampleBootstrap:
-        assert rows is not None
-        return SampleBootstrap(rows, merged, order(), blocks, seed)
-
-    found: dict[str, Interval] = {}
-    by_counts: dict[str, Metric] = {}
-    for name, result in results.items():
-        metric = plan.metrics[name]
-        route = plan.interval_route(metric, layout, dataset.nested, sliced=merged is not dataset.whole)
-        if reason := _reason_against(result, merged, dataset):
-            found[name] = Interval(None, reason)
-        elif route == "wilson":
-            found[name] = _wilson(metric, result, merged, level)
-        elif route == "delong":
-            found[name] = _delong(result, merged, level)
-        elif route == "counts":
-            by_counts[name] = metric
-        elif rows is None or dataset.folded:
-            found[name] = Interval(None, _NOT_KEPT)
-        elif blocks := block_count(metric, layout):
-            found[name] = _bootstrapped(result, bootstrap(blocks).replicates(metric), level)
-        else:
-            found[name] = Interval(None, "its state is too large to resample at this many classes")
-    for name, replicates in resample_counts(by_counts, merged, seed).items():
-        found[name] = _bootstrapped(results[name], replicates, level)
-    return {name: _widened(interval, merged, plan, level) for name, interval in found.items()}
+    for key, samples in progress(with_samples, len(parts), "Intervals"):
+        if key not in parts:  # Nothing counts in this slice, so the report does not have it.
+            continue
+        part, merged = parts[key]
+        part.confidence = level
+        estimator = _IntervalEstimator(merged, samples, synced, counts_state, level, seed)
+        for name, interval in estimator.intervals(part.results, metrics).items():
+            part.results[name] = replace(part.results[name], interval=interval.bounds, interval_method=interval.method)
 
 
-def _widened(interval: Interval, merged: Merged, plan: Plan, level: float) -> Interval:
-    """Resampling a flat 0 or 1 shows no spread, yet few samples prove little: bound it as a proportion."""
-    if interval.bounds is None or not any(np.allclose(interval.bounds, end, 0, 1e-12) for end in (0, 1)):
-        return interval
-    counts = merged.states[plan.counts(merged.layout)]
-    sizes = counts.support[counts.support > 0] / counts.total.max() * merged.num_samples
-    if not len(sizes):
-        return interval
-    trials = min(sizes.min() * (1 if merged.layout.task == "binary" else len(sizes)), merged.num_samples)
-    return Interval(uncertainty.wilson(round(interval.bounds[0]), float(trials), level), "wilson")
+class _IntervalEstimator:
+    """For the whole dataset or one slice. `samples` are its own, if they were kept."""
 
+    def __init__(
+        self,
+        merged: MergedState,
+        samples: Batch | None,
+        synced: SyncResult,
+        counts_state: ClassCounts,
+        level: float,
+        seed: int,
+    ) -> None:
+        self._merged = merged
+        self._samples = samples
+        self._synced = synced
+        self._counts = merged.states[counts_state]
+        self._level = level
+        self._seed = seed
+        self._bootstraps: dict[int, SampleBootstrap] = {}
 
-def _reason_against(result: Result, merged: Merged, dataset: Dataset) -> str | None:
-    if result.value is None:
-        return "it has one value per class. Choose an average"
-    if not np.isfinite(result.value) or not merged.num_rows:
-        return "the metric itself is undefined or infinite"
-    if dataset.verdict.flattened:
-        return "its rows are flattened tokens or pixels, which are not independent. Pass them as (B, T, C) and (B, T)"
-    return "there is only one sample" if merged.num_samples < 2 else None
+    def intervals(self, results: Mapping[str, Result], metrics: Mapping[str, Metric]) -> dict[str, Interval]:
+        merged = self._merged
+        found: dict[str, Interval] = {}
+        from_counts: dict[str, Metric] = {}
+        for name, result in results.items():
+            metric = metrics[name]
+            method = interval_method(metric, merged.input_format, self._synced.multi_row, merged.states)
+            reason = self._reason_for_none(result)
+            if reason is not None:
+                found[name] = Interval(None, reason)
+            elif method == WILSON:
+                found[name] = self._wilson(metric, result)
+            elif method == DELONG:
+                found[name] = self._delong(result)
+            elif method == RESAMPLE_COUNTS:
+                from_counts[name] = metric  # These share their draws.
+            else:
+                found[name] = self._resample_samples(metric, result)
+        for name, replicates in resample_counts(from_counts, merged, self._seed).items():
+            found[name] = self._from_replicates(results[name], replicates)
+        return {name: self._widen_if_flat(interval) for name, interval in found.items()}
 
+    def _reason_for_none(self, result: Result) -> str | None:
+        if result.value is None:
+            return "it has one value per class. Choose an average"
+        if not np.isfinite(result.value) or not self._merged.num_rows:
+            return "the metric itself is undefined or infinite"
+        if self._synced.flattened:
+            return (
+                "its rows are flattened tokens or pixels, which are not independent. Pass them as (B, T, C) and (B, T)"
+            )
+        if self._merged.num_samples < 2:
+            return "there is only one sample"
+        return None
 
-def _wilson(metric: Metric, result: Result, merged: Merged, level: float) -> Interval:
-    trials = metric._trials(merged.layout, *(merged.states[spec] for spec in metric._needs(merged.layout)))
-    if not trials:
-        return Interval(None, "the metric itself is 0/0")
-    return Interval(uncertainty.wilson(result.value or 0, trials, level), "wilson")
+    def _wilson(self, metric: Metric, result: Result) -> Interval:
+        trials = num_trials(metric, self._merged)
+        if not trials:
+            return Interval(None, "the metric itself is 0/0")
+        return Interval(statistics.wilson_interval(result.value or 0, trials, self._level), WILSON)
 
+    def _delong(self, result: Result) -> Interval:
+        table = self._merged.states[Ranking()][0]
+        if min(table.positives, table.negatives) < 2:
+            return Interval(None, "it needs two positives and two negatives")
+        auroc = result.value or 0
+        low, high = statistics.normal_interval(auroc, statistics.delong_variance(table, auroc), self._level)
+        histogram_error = result.error_bound or 0
+        return Interval((max(low - histogram_error, 0), min(high + histogram_error, 1)), DELONG)
 
-def _delong(result: Result, merged: Merged, level: float) -> Interval:
-    table, area, slack = merged.states[Ranking()][0], result.value or 0, result.error_bound or 0
-    if min(table.positives, table.negatives) < 2:
-        return Interval(None, "it needs two positives and two negatives")
-    low, high = uncertainty.normal_interval(area, uncertainty.delong_variance(table, area), level)
-    return Interval((max(low - slack, 0), min(high + slack, 1)), "delong")
+    def _resample_samples(self, metric: Metric, result: Result) -> Interval:
+        if self._samples is None or self._synced.uses_histograms:
+            return Interval(None, _SAMPLES_NOT_KEPT)
+        num_blocks = affordable_blocks(metric, self._merged.input_format)
+        if num_blocks is None:
+            return Interval(None, "its state is too large to resample at this many classes")
+        if num_blocks not in self._bootstraps:
+            self._bootstraps[num_blocks] = SampleBootstrap(
+                self._samples, self._merged, self._order, num_blocks, self._seed
+            )
+        return self._from_replicates(result, self._bootstraps[num_blocks].replicates(metric))
 
+    @cached_property
+    def _order(self) -> np.ndarray:
+        assert self._samples is not None
+        return order_by_content(self._samples)
 
-def _bootstrapped(result: Result, replicates: np.ndarray, level: float) -> Interval:
-    if (defined := uncertainty.usable(replicates)) is None:
-        return Interval(None, "too many resamples lack the rare class that it needs")
-    return Interval(uncertainty.bootstrap_interval(result.value or 0, defined, level), "bootstrap")
+    def _from_replicates(self, result: Result, replicates: np.ndarray) -> Interval:
+        defined = statistics.defined_replicates(replicates)
+        if defined is None:
+            return Interval(None, "too many resamples lack the rare class that it needs")
+        return Interval(statistics.bootstrap_interval(result.value or 0, defined, self._level), BOOTSTRAP)
+
+    def _widen_if_flat(self, interval: Interval) -> Interval:
+        """Resampling a flat 0 or 1 shows no spread, yet few samples prove little: bound it as a proportion."""
+        if interval.bounds is None or not any(np.allclose(interval.bounds, end, 0, 1e-12) for end in (0, 1)):
+            return interval
+        num_samples = self._merged.num_samples
+        support = self._counts.support
+        samples_per_class = support[support > 0] / self._counts.total.max() * num_samples
+        if not len(samples_per_class):
+            return interval
+        # The rarest class limits what is known. An average over classes has that many samples of each.
+        num_averaged = 1 if isinstance(self._merged.input_format.task, Binary) else len(samples_per_class)
+        trials = min(samples_per_class.min() * num_averaged, num_samples)
+        return Interval(statistics.wilson_interval(round(interval.bounds[0]), float(trials), self._level), WILSON)

@@ -1,14 +1,156 @@
-"""From a collection's states to its report."""
+"""From the states of a `MetricCollection` to its `Report`."""
 
-from typing import Any
+from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from lightning_evalkit.analysis.curves import make_curves
+from lightning_evalkit.analysis.findings import find_findings
+from lightning_evalkit.analysis.intervals import add_intervals
+from lightning_evalkit.analysis.slices import mark_uninformative
+from lightning_evalkit.analysis.threshold_tuning import tune_thresholds
+from lightning_evalkit.distributed.coverage import Tracker
 from lightning_evalkit.distributed.ranks import Ranks
+from lightning_evalkit.distributed.result import MergedState, SyncResult
+from lightning_evalkit.inputs.tasks import Multilabel
 from lightning_evalkit.inputs.thresholds import Thresholds
+from lightning_evalkit.metrics.agreement import ConfusionMatrix, confusion_from_counts
+from lightning_evalkit.metrics.base import Metric, supported_metrics
 from lightning_evalkit.metrics.collection import MetricCollection
-from lightning_evalkit.report import Report
+from lightning_evalkit.metrics.planning import report_counts
+from lightning_evalkit.metrics.registry import to_recipe
+from lightning_evalkit.metrics.tuning_goal import TuningGoal
+from lightning_evalkit.metrics.value import MetricValue, histogram_note, undefined_notes
+from lightning_evalkit.progress import timed
+from lightning_evalkit.report import Confusion, Predictions, Reliability, Report, Result, codes
+from lightning_evalkit.states.base import Ranking
+from lightning_evalkit.states.counts import ClassCounts, ConfusionCounts
+from lightning_evalkit.states.probability_sums import CalibrationBins
 
 
 def compute_report(
-    collection: MetricCollection, ranks: Ranks, tracker: Any = None
+    collection: MetricCollection, ranks: Ranks, tracker: Tracker | None = None
 ) -> tuple[Report | None, Thresholds | None]:
-    return collection.compute(ranks, tracker), collection.tuned
+    """Sync, then build the report and tune the thresholds. There is no report if no rank has a sample.
+
+    Every rank must call it. Warnings are left in the report's notes.
+    """
+    with timed(show=ranks.rank == 0), np.errstate(all="ignore"):
+        synced = collection.pipeline.sync(ranks, tracker)
+        if synced is None:
+            return None, None
+        report = build_report(collection, synced)
+        if collection.tuning_goal is None:
+            return report, None
+        return report, _add_tuning(report, collection, collection.tuning_goal, synced.whole)
+
+
+def build_report(collection: MetricCollection, synced: SyncResult) -> Report:
+    whole = synced.whole
+    whole.check_not_empty()
+    options = collection.options
+    metrics, unsupported_notes = single_value_metrics(collection, whole)
+    counts_state = report_counts(whole.input_format, collection.report_thresholds)
+
+    values = {name: metric.from_merged(whole) for name, metric in metrics.items()}
+    report = _basic_report(whole, metrics, values, counts_state)
+    report.notes = synced.notes | unsupported_notes | report.notes
+    if synced.uses_histograms:
+        texts = [histogram_note(values, options.max_score_bytes), report.notes.get(codes.HISTOGRAMS)]
+        report.notes[codes.HISTOGRAMS] = " ".join(filter(None, texts))
+    if Ranking() in whole.states:
+        report.curves = make_curves(whole.states[Ranking()], whole.input_format, whole.score_type)
+
+    for (group, value), merged in synced.slices.items():
+        slice_values = {name: metric.from_merged(merged) for name, metric in metrics.items()}
+        report.slices.setdefault(group, {})[value] = _basic_report(merged, metrics, slice_values, counts_state)
+    mark_uninformative(report, synced, metrics)
+
+    report.flattened = synced.flattened
+    report.mistakes = synced.mistakes
+    for code, text in find_findings(report, synced, counts_state):
+        report.findings.append(text)
+        report.finding_codes.append(code)
+    if options.intervals:
+        add_intervals(report, synced, metrics, counts_state, options.intervals, options.seed)
+    if options.save_predictions and synced.samples is not None:
+        report.predictions = Predictions(**vars(synced.samples.copy()))
+    return report
+
+
+def single_value_metrics(collection: MetricCollection, whole: MergedState) -> tuple[dict[str, Metric], dict[str, str]]:
+    """The metrics that the data can give, without `ConfusionMatrix`, and warnings about those that it cannot."""
+    supported, notes = supported_metrics(collection.metrics, whole.input_format)
+    return {name: metric for name, metric in supported.items() if not isinstance(metric, ConfusionMatrix)}, notes
+
+
+def _basic_report(
+    merged: MergedState, metrics: Mapping[str, Metric], values: Mapping[str, MetricValue], counts_state: ClassCounts
+) -> Report:
+    """What the whole dataset's report and that of a slice both have."""
+    input_format = merged.input_format
+    task = input_format.task
+    counts = merged.states[counts_state]
+    report = Report(
+        task=task.name,
+        scores=merged.score_type,
+        num_samples=merged.num_samples,
+        num_rows=merged.num_rows,
+        class_names=input_format.class_names(),
+        support=counts.support.astype(counts_state.dtype(input_format)),
+        results={name: _to_result(values[name], metric) for name, metric in metrics.items()},
+        reliability=_reliability(merged),
+        ignore_index=input_format.ignore_index,
+        notes=undefined_notes(values, input_format),
+    )
+    if counts_state.thresholds is not None:
+        report.threshold = counts_state.thresholds.for_report(per_label=False)
+    if isinstance(task, Multilabel):
+        report.label_confusion = confusion_from_counts(counts, input_format)
+    elif task.uses_threshold:
+        report.confusion = _nonzero_cells(confusion_from_counts(counts, input_format))
+    elif ConfusionCounts() in merged.states:
+        report.confusion = _nonzero_cells(merged.states[ConfusionCounts()])
+    return report
+
+
+def _to_result(value: MetricValue, metric: Metric) -> Result:
+    return Result(
+        value=None if value.value is None else float(value.value),
+        per_class=value.per_class,
+        higher_is_better=metric.higher_is_better,
+        average=value.average,
+        error_bound=value.largest_error_bound,
+        recipe=to_recipe(metric),
+    )
+
+
+def _nonzero_cells(matrix: np.ndarray) -> Confusion:
+    true, predicted = np.divmod(np.flatnonzero(matrix != 0), len(matrix))
+    return Confusion(true, predicted, matrix[true, predicted])
+
+
+def _reliability(merged: MergedState) -> Reliability | None:
+    """From the bins of the calibration error, if that was asked for."""
+    for state, total in merged.states.items():
+        if isinstance(state, CalibrationBins):
+            weight, stated, came_true = total.sum(1)
+            used = weight > 0
+            return Reliability(stated[used] / weight[used], came_true[used] / weight[used], weight[used])
+    return None
+
+
+def _add_tuning(report: Report, collection: MetricCollection, goal: TuningGoal, whole: MergedState) -> Thresholds:
+    tuning = tune_thresholds(goal, whole, collection.report_thresholds)
+    report.tuned_threshold = tuning.thresholds.for_report(per_label=isinstance(whole.input_format.task, Multilabel))
+    report.notes |= tuning.notes
+    no_interval_reason = None
+    if collection.options.intervals:
+        no_interval_reason = "its threshold was tuned on these samples, so it is optimistic"
+    for name, metric in goal.metrics.items():
+        result = _to_result(tuning.values[name], metric)
+        report.results[f"{name}_tuned"] = replace(result, interval_method=no_interval_reason, recipe=None)
+    return tuning.thresholds

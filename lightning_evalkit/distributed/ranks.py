@@ -1,8 +1,9 @@
-"""The only caller of `torch.distributed`."""
+"""The collectives. This is the only caller of `torch.distributed`."""
 
 from __future__ import annotations
 
 import pickle
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,17 +17,19 @@ class Ranks:
     """The processes that evaluate together: `group`, or else the world if a process group is up."""
 
     def __init__(self, group: Any = None, device: torch.device | None = None) -> None:
-        self._group, self._device = group, device
-        self.rank, self.size = 0, 1
-        if self.connected():
-            self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
-            if self.rank < 0:
-                raise ValueError("This process is not in process_group. Evaluate on the group's members only.")
+        self._group = group
+        self._device = device
+        self.rank = dist.get_rank(group) if self.connected() else 0
+        self.size = dist.get_world_size(group) if self.connected() else 1
+        if self.rank < 0:
+            raise ValueError("This process is not in process_group. Evaluate on the group's members only.")
 
     @classmethod
     def alone(cls) -> Ranks:
+        """This process by itself, also under a process group."""
         ranks = cls()
-        ranks.rank, ranks.size = 0, 1
+        ranks.rank = 0
+        ranks.size = 1
         return ranks
 
     @staticmethod
@@ -39,9 +42,10 @@ class Ranks:
         if self.size == 1:
             return [item]
         content = np.frombuffer(pickle.dumps(item, pickle.HIGHEST_PROTOCOL), np.uint8)
-        sizes = self._gather_equal(np.array([len(content)], np.int64)).ravel()
+        sizes = self._all_gather(np.array([len(content)], np.int64)).ravel()
         # gloo aborts on an uneven all_gather.
-        contents = self._gather_equal(np.pad(content, (0, sizes.max() - len(content))))
+        padded = np.pad(content, (0, sizes.max() - len(content)))
+        contents = self._all_gather(padded)
         return [pickle.loads(row[:size].data) for row, size in zip(contents, sizes, strict=True)]
 
     def sum(self, array: np.ndarray) -> np.ndarray:
@@ -49,23 +53,35 @@ class Ranks:
         if self.size == 1:
             return array
         with torch.inference_mode(False):
-            total = torch.from_numpy(array).to(self._transport(), copy=True)
+            total = torch.from_numpy(array).to(self._collective_device(), copy=True)
             dist.all_reduce(total, group=self._group)
             return total.cpu().numpy()
 
-    def _gather_equal(self, array: np.ndarray) -> np.ndarray:
+    def _all_gather(self, array: np.ndarray) -> np.ndarray:
         with torch.inference_mode(False):
-            own = torch.from_numpy(array).to(self._transport())
-            everyone = own.new_empty((self.size, len(own)))
-            dist.all_gather(list(everyone), own, group=self._group)
-            return everyone.cpu().numpy()
+            local = torch.from_numpy(array).to(self._collective_device())
+            gathered = local.new_empty((self.size, len(local)))
+            dist.all_gather(list(gathered), local, group=self._group)
+            return gathered.cpu().numpy()
 
-    def _transport(self) -> torch.device:
+    def _collective_device(self) -> torch.device:
         """The CPU where the backend can use it, else this rank's own accelerator."""
-        backend = str(dist.get_backend_config(self._group))
-        kinds = [entry.split(":")[0] for entry in backend.split(",")]
-        if "cpu" in kinds:
+        backends = str(dist.get_backend_config(self._group))  # As in "cpu:gloo,cuda:nccl".
+        device_types = [entry.split(":")[0] for entry in backends.split(",")]
+        if "cpu" in device_types:
             return torch.device("cpu")
-        if self._device is not None and self._device.type in kinds:
+        if self._device is not None and self._device.type in device_types:
             return self._device
-        return torch.device(kinds[0], getattr(torch, kinds[0]).current_device())
+        return torch.device(device_types[0], getattr(torch, device_types[0]).current_device())
+
+
+def raise_on_all_ranks(errors: Sequence[str | None]) -> None:
+    """Raise the first of the gathered errors, if there is one. `errors` has an entry for each rank."""
+    failed = [rank for rank, error in enumerate(errors) if error is not None]
+    if not failed:
+        return
+    first = failed[0]
+    if len(errors) == 1:
+        raise ValueError(errors[first])
+    others = f" (and on {len(failed) - 1} more)" if len(failed) > 1 else ""
+    raise ValueError(f"On rank {first}{others}: {errors[first]}")

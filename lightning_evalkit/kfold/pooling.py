@@ -1,63 +1,89 @@
-"""The report of all out-of-fold predictions."""
+"""The report of all out-of-fold predictions, evaluated as one dataset."""
 
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
-from lightning_evalkit.analysis.mistakes import most_confident
-from lightning_evalkit.batch.layout import Layout
-from lightning_evalkit.comparison.replay import pool, saved_rows
+from lightning_evalkit.analysis.from_predictions import report_from_predictions, saved_format, saved_samples
+from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.thresholds import Thresholds
+from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.collection import MetricCollection
+from lightning_evalkit.metrics.registry import Metrics, resolve_metrics
 from lightning_evalkit.options import Options
-from lightning_evalkit.report import Predictions, Report
-from lightning_evalkit.states.tallies import fired
+from lightning_evalkit.report import Predictions, Report, codes
+from lightning_evalkit.states.mistakes import most_confident
 
 
-def pooled_report(folds: list[Report], metrics: Any, options: Options) -> Report:
-    """`settings` are those of the folds' callbacks."""
-    plan = MetricCollection(metrics, replace(options, tune_threshold=None)).plan
+def pooled_report(folds: list[Report], metrics: Metrics | None, options: Options) -> Report:
+    """`metrics` and `options` are those with which each fold was tested."""
+    collection = MetricCollection(metrics, replace(options, tune_threshold=None))
     if options.tune_threshold is None:
-        return pool(folds, plan.metrics, plan.analyses)
+        return report_from_predictions(folds, collection.metrics, collection.options)
 
     # No single threshold would do: each was tuned on samples that other folds hold out. So the metrics that
-    # depend on it pool each fold's own decisions, and the others pool the scores.
-    labels = Layout(folds[0].task, len(folds[0].class_names), columns=0)
-    tuned = MetricCollection(metrics, replace(options, tune_threshold=None), Thresholds.at(0.5)).plan.metrics
-    counted = {name: m for name, m in plan.metrics.items() if tuned[name]._tuned and not m._obstacle(labels)}
-    others = {name: metric for name, metric in plan.metrics.items() if name not in counted}
+    # depend on it pool each fold's own predicted labels, and the others pool the scores.
+    labelled_folds = [_with_predicted_labels(fold) for fold in folds]
+    label_format = saved_format(labelled_folds[0], saved_samples(labelled_folds[0]), "labels")
+    tuned_names = [name for name, m in resolve_metrics(metrics).items() if _uses_tuned_threshold(m, label_format)]
+    of_labels = {name: metric for name, metric in collection.metrics.items() if name in tuned_names}
+    of_scores = {name: metric for name, metric in collection.metrics.items() if name not in tuned_names}
     # Each part needs a metric to run, even if only its confusion matrix or its predictions are used.
-    decided = pool([_decisions(fold) for fold in folds], counted or ["accuracy"], plan.analyses)
-    scored = pool(folds, others or ["accuracy"], plan.analyses)
+    from_labels = report_from_predictions(labelled_folds, of_labels or ["accuracy"], collection.options)
+    from_scores = report_from_predictions(folds, of_scores or ["accuracy"], collection.options)
 
-    def joined(decided: Report, scored: Report) -> Report:
-        # Without a recipe, `compare` cannot evaluate these again at one threshold.
-        own = {name: replace(r, recipe=None) for name, r in decided.results.items() if name in counted}
-        results = scored.results | own
-        return replace(
-            decided,
-            scores=scored.scores,
-            results={name: results[name] for name in plan.metrics if name in results},
-            curves=scored.curves,
-            reliability=scored.reliability,
-            predictions=scored.predictions,
-            notes=scored.notes | decided.notes,
-            slices={
-                group: {value: joined(part, scored.slices[group][value]) for value, part in parts.items()}
-                for group, parts in decided.slices.items()
-            },
-        )
-
-    report = joined(decided, scored)
-    report.findings = decided.findings + [text for text in scored.findings if "poorly calibrated" in text]
+    report = _combine(from_labels, from_scores, list(collection.metrics), tuned_names)
+    for code, text in zip(from_scores.finding_codes, from_scores.findings, strict=True):
+        if code == codes.POOR_CALIBRATION:
+            report.findings.append(text)
+            report.finding_codes.append(code)
     report.mistakes = most_confident(mistake for fold in folds for mistake in fold.mistakes)
-    report.notes["thresholds"] = "Each fold's predictions count at the threshold tuned for that fold."
+    report.notes[codes.THRESHOLD_PER_FOLD] = "Each fold's predictions count at the threshold tuned for that fold."
     return report
 
 
-def _decisions(fold: Report) -> Report:
-    # A recipe has the threshold exactly; the report shows it as a probability.
-    exact = next(filter(None, (r.recipe and r.recipe["tuned"] for r in fold.results.values())), None)
-    cuts = Thresholds(*(tuple(map(float, scale)) for scale in exact)) if exact else Thresholds.at(fold.threshold)  # type: ignore[arg-type]
-    rows = saved_rows(fold)
-    predictions = Predictions(**{**vars(rows), "scores": None, "predicted": fired(rows, cuts, fold.scores)})
+def _uses_tuned_threshold(metric: Metric, label_format: InputFormat) -> bool:
+    has_fixed_threshold = metric.options.threshold is not None
+    return not has_fixed_threshold and not any(state.needs_scores for state in metric.required_states(label_format))
+
+
+def _with_predicted_labels(fold: Report) -> Report:
+    """The fold as if its model had returned the labels that its threshold gives."""
+    samples = saved_samples(fold)
+    task = saved_format(fold, samples, fold.scores).task
+    predicted = task.predict(samples, _thresholds_of(fold), fold.scores)
+    predictions = Predictions(**vars(replace(samples, scores=None, predicted=predicted)))
     return replace(fold, scores="labels", threshold=None, predictions=predictions)
+
+
+def _thresholds_of(fold: Report) -> Thresholds:
+    # A recipe has them exactly, while `Report.threshold` has only their probabilities.
+    for result in fold.results.values():
+        if result.recipe and result.recipe["tuned"]:
+            return Thresholds.from_lists(*result.recipe["tuned"])
+    return Thresholds.at(fold.threshold)
+
+
+def _combine(from_labels: Report, from_scores: Report, names: list[str], tuned_names: Collection[str]) -> Report:
+    results = {}
+    for name in names:
+        if name in tuned_names and name in from_labels.results:
+            # Without a recipe, `compare` cannot evaluate it again at one threshold.
+            results[name] = replace(from_labels.results[name], recipe=None)
+        elif name in from_scores.results:
+            results[name] = from_scores.results[name]
+    slices = {
+        group: {
+            value: _combine(part, from_scores.slices[group][value], names, tuned_names) for value, part in parts.items()
+        }
+        for group, parts in from_labels.slices.items()
+    }
+    return replace(
+        from_labels,
+        scores=from_scores.scores,
+        results=results,
+        curves=from_scores.curves,
+        reliability=from_scores.reliability,
+        predictions=from_scores.predictions,
+        notes=from_scores.notes | from_labels.notes,
+        slices=slices,
+    )

@@ -1,18 +1,13 @@
-"""The public metric modules: each is a name, a direction, a formula and the states that it needs."""
+"""The metrics. Each class has its name, its direction, the states that it needs and its formula in one place."""
 
+from lightning_evalkit.metrics.accuracy import Accuracy
 from lightning_evalkit.metrics.agreement import MCC, BalancedAccuracy, CohenKappa, ConfusionMatrix, ExactMatch
-from lightning_evalkit.metrics.counts import (
-    Accuracy,
-    CountMetric,
-    F1Score,
-    FBetaScore,
-    Jaccard,
-    Precision,
-    Recall,
-    Specificity,
-)
+from lightning_evalkit.metrics.auroc import AUROC
+from lightning_evalkit.metrics.count_metric import CountMetric
+from lightning_evalkit.metrics.curve_metrics import AveragePrecision, RecallAtFPR, RecallAtPrecision
+from lightning_evalkit.metrics.function_metric import FunctionMetric
+from lightning_evalkit.metrics.precision_recall_f1 import F1Score, FBetaScore, Jaccard, Precision, Recall, Specificity
 from lightning_evalkit.metrics.probabilities import BrierScore, CalibrationError, LogLoss, MeanMetric
-from lightning_evalkit.metrics.ranking import AUROC, AveragePrecision, RecallAtFPR, RecallAtPrecision
 
 __all__ = [
     "AUROC",
@@ -28,6 +23,7 @@ __all__ = [
     "ExactMatch",
     "F1Score",
     "FBetaScore",
+    "FunctionMetric",
     "Jaccard",
     "LogLoss",
     "MeanMetric",

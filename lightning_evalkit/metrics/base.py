@@ -1,45 +1,59 @@
-"""What all metric modules share."""
+"""The contract of a metric, and what makes each one a module that works by itself."""
 
 from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lightning_evalkit import arrays
-from lightning_evalkit.batch.checks import ONLY_LABELS
-from lightning_evalkit.batch.layout import Layout
 from lightning_evalkit.distributed.ranks import Ranks
-from lightning_evalkit.formulas.averaging import POSITIVE
+from lightning_evalkit.distributed.result import NO_SAMPLES, MergedState
+from lightning_evalkit.inputs.format import InputFormat
+from lightning_evalkit.inputs.tasks import Task
 from lightning_evalkit.inputs.thresholds import Thresholds
-from lightning_evalkit.merging import Merged, merge
+from lightning_evalkit.internals.module import MovableModule
 from lightning_evalkit.messages import warn
-from lightning_evalkit.metrics.outcome import Outcome, doubts, folding_note
-from lightning_evalkit.metrics.plan import NO_SAMPLES, Plan, check_something_counts
-from lightning_evalkit.options import DEFAULT, Options
-from lightning_evalkit.states.accumulator import Accumulator
-from lightning_evalkit.states.bank import Spec
+from lightning_evalkit.metrics.value import MetricValue, histogram_note, undefined_notes
+from lightning_evalkit.options import DEFAULT, MAX_SCORE_BYTES, SCORING_OPTIONS, Options
+from lightning_evalkit.pipeline import Pipeline, PipelineConfig
+from lightning_evalkit.report import codes
+from lightning_evalkit.states.base import State
+from lightning_evalkit.states.counts import SampleCounts
+from lightning_evalkit.states.plan import StatePlan
 
 
-class Metric(nn.Module):
-    """Accumulates with `update` or a call, and gives the value of all batches on all ranks with `compute`.
+class _Standalone(NamedTuple):
+    """What a metric needs when it is used by itself, outside an `Evaluator`."""
 
-    The states are no buffers: DDP does not broadcast them, `half()` does not round them, and checkpoints omit them.
+    # A copy for the pipeline to refer to. The original would form a cycle, which delays freeing the scores.
+    metric: Metric
+    pipeline: Pipeline
+
+
+class Metric(MovableModule):
+    """A metric is a `name`, a direction, the states that it needs (`required_states`) and a formula (`from_states`).
+
+    Updating, syncing, slices and intervals follow from these four. The states are not buffers: DDP does not
+    broadcast them, `half()` does not round them, and checkpoints leave them out.
+
+    Attributes:
+        name: What the metric is logged and reported as.
+        higher_is_better: Whether a higher value means a better model.
     """
 
     name = ""
     higher_is_better = True
     # The attributes that hold a subclass's own constructor arguments.
     _arguments: ClassVar[tuple[str, ...]] = ()
-    # Whether an `average` given to a whole evaluation applies.
-    _inherits_average: ClassVar[bool] = True
-    _ranks: ClassVar[bool] = False
+    # Whether only the order of the scores matters, so that integers can serve as scores.
+    only_ranks_scores: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -54,140 +68,250 @@ class Metric(nn.Module):
         scores: str = "auto",
         class_names: Sequence[str] | None = None,
         class_dim: int | None = None,
-        max_score_bytes: int = Options.max_score_bytes,
+        max_score_bytes: int = MAX_SCORE_BYTES,
     ) -> None:
+        """Every metric takes these options. Inside an `Evaluator` or `EvalCallback`, it inherits those left out.
+
+        Args:
+            task: "binary", "multiclass" or "multilabel". By default the shapes of the first batch tell it.
+            num_classes: The number of classes. It is needed only if the predictions are class indices.
+            num_labels: The number of labels. Setting it makes the task multilabel.
+            threshold: The probability from which a binary or multilabel score is positive, also for logits. One
+                number, or one per label. The default is 0.5.
+            average: "macro", "micro" or "weighted", or None for one value per class. By default a binary task
+                gives the value of its positive class, and the others the macro average.
+            ignore_index: Targets with this value do not count.
+            zero_division: The value of 0/0: 0, 1 or float("nan"). With "warn" it is 0, with a warning.
+            scores: "logits" or "probabilities". With "auto" they are logits if any of them is outside 0 to 1.
+            class_names: A name for each class, for messages.
+            class_dim: 1 or -1: the dimension of the classes, where the shapes fit both.
+            max_score_bytes: The memory for stored scores on each rank. Past it, ranking metrics such as AUROC
+                come from histograms, with a warning.
+        """
         super().__init__()
         self.options = Options.from_arguments(locals())
         self.name = self.name or type(self).__name__.lower()
-        self._analyses = Options.create(max_score_bytes=max_score_bytes)
-        self._tuned: Thresholds | None = None
-        self._accumulator: Accumulator | None = None
+        self.tuned_thresholds: Thresholds | None = None
+        self._standalone_use: _Standalone | None = None
+
+    # The contract
+
+    def required_states(self, input_format: InputFormat) -> tuple[State, ...]:
+        """The states that `from_states` takes. Raises ValueError where the metric has no meaning for the task."""
+        raise NotImplementedError
+
+    def from_states(self, input_format: InputFormat, *states: Any) -> MetricValue:
+        """The value, from the merged data of each of `required_states`, which can have leading axes."""
+        raise NotImplementedError
+
+    # Use as a module
 
     def update(self, preds: Any, target: Any, weights: Any = None) -> None:
-        """Add a batch. It does not wait for the device, so bad values are reported by `compute`."""
+        """Add a batch. It does not wait for the device, so `compute` is what reports invalid values.
+
+        Args:
+            preds: Logits, probabilities or labels: `(N,)` for a binary task, `(N, C)` for a multiclass or
+                multilabel one. More dimensions hold tokens or pixels.
+            target: The true classes `(N,)`, or for a multilabel task zeros and ones `(N, C)`.
+            weights: One weight per sample, or one per token or pixel.
+
+        Example:
+            >>> from lightning_evalkit import Recall
+            >>> recall = Recall()
+            >>> recall.update([0.9, 0.2], [1, 1])
+            >>> recall.update([0.8, 0.7], [1, 1])
+            >>> recall.compute().item()
+            0.75
+        """
+        pipeline = self._own_pipeline()
         try:
-            self._own().update(preds, target, weights)
+            pipeline.update(preds, target, weights)
         except ValueError as error:
-            self._own().raise_or_defer(error, Ranks().size)
+            pipeline.raise_or_defer(error, Ranks())
 
     def compute(self) -> Tensor:
-        """The value of all batches since the last reset. Under a process group every rank must call it."""
+        """The value of all batches since the last `reset`, on all ranks. Under DDP every rank must call it.
+
+        Returns:
+            A float64 tensor on the data's device: one number, or one per class with `average=None`.
+
+        Example:
+            >>> from lightning_evalkit import Recall
+            >>> recall = Recall(average=None)
+            >>> recall.update([0.9, 0.2, 0.1], [1, 1, 0])
+            >>> recall.compute().tolist()
+            [1.0, 0.5]
+        """
         if torch.compiler.is_compiling():
             return torch.compiler.disable(self.compute)()
-        accumulator = self._own()
+        pipeline = self._own_pipeline()
+        pipeline.flush()  # Only then does it know its device.
         with np.errstate(all="ignore"):
-            dataset = merge(accumulator, Ranks(device=accumulator.device))
-            if dataset is None:
+            synced = pipeline.sync(Ranks(device=pipeline.device))
+            if synced is None:
                 raise ValueError(NO_SAMPLES)
-            check_something_counts(dataset.whole)
-            outcomes = {self.name: self._own_outcome(dataset.whole)}
-        for text in (dataset.notes | doubts(outcomes, dataset.whole.layout)).values():
+            synced.whole.check_not_empty()
+            values = {self.name: self._standalone().metric.from_merged(synced.whole)}
+        notes = synced.notes | undefined_notes(values, synced.whole.input_format)
+        for text in notes.values():
             warn(text)
-        if dataset.folded:
-            warn(folding_note(outcomes, self._analyses.max_score_bytes))
-        return _as_tensor(outcomes[self.name], accumulator.device)
+        if synced.uses_histograms:
+            warn(histogram_note(values, self.options.max_score_bytes))
+        return _to_tensor(values[self.name], pipeline.device)
 
     def forward(self, preds: Any, target: Any, weights: Any = None) -> Tensor:
-        """Add a batch and return its value on this rank. Unlike `update`, this waits for the device."""
+        """Add a batch, and return its own value on this rank. Unlike `update`, this waits for the device.
+
+        Args:
+            preds: As for `update`.
+            target: As for `update`.
+            weights: As for `update`.
+
+        Returns:
+            The value of this batch alone, shaped as by `compute`.
+
+        Example:
+            >>> from lightning_evalkit import Recall
+            >>> Recall()([0.9, 0.2], [1, 1]).item()
+            0.5
+        """
         if torch.compiler.is_compiling():
             return torch.compiler.disable(self.forward)(preds, target, weights)
-        own = self._own()
-        own.flush()
-        batch = Accumulator(own.needs)
-        batch.class_axis, batch.evidence = own.class_axis, own.evidence.of_kind_only()
+        batch_pipeline = self._own_pipeline().for_one_batch()
+        value = MetricValue(np.array(math.nan))
         try:
-            batch.update(preds, target, weights)
+            batch_pipeline.update(preds, target, weights)
             with np.errstate(all="ignore"):
-                dataset = merge(batch, Ranks.alone())
-                outcome = Outcome(np.array(math.nan)) if dataset is None else self._own_outcome(dataset.whole)
+                synced = batch_pipeline.sync(Ranks.alone())
+                if synced is not None:
+                    value = self._standalone().metric.from_merged(synced.whole)
         except ValueError as error:
-            own.raise_or_defer(error, Ranks().size)
+            self._own_pipeline().raise_or_defer(error, Ranks())
             warn(f"{error} This batch's value is NaN, and compute() will raise on all ranks.")
-            return _as_tensor(Outcome(np.array(math.nan)), batch.device)
-        self.update(preds, target, weights)
-        return _as_tensor(outcome, batch.device)
+        else:
+            self.update(preds, target, weights)
+        return _to_tensor(value, batch_pipeline.device)
 
     def reset(self) -> None:
-        self._own().reset()
+        """Forget all batches. Call it between epochs.
+
+        Example:
+            >>> from lightning_evalkit import Recall
+            >>> recall = Recall()
+            >>> recall.update([0.1], [1])
+            >>> recall.reset()
+            >>> recall.update([0.9], [1])
+            >>> recall.compute().item()
+            1.0
+        """
+        self._own_pipeline().reset()
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self.constructor_arguments().items())
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Metric:
-        accumulator = self._own()
-        accumulator.flush()
-        accumulator.move(fn(torch.empty(0, dtype=torch.int64, device=accumulator.device or "cpu")).device)
-        return super()._apply(fn, recurse)
+    def _state_device(self) -> torch.device:
+        pipeline = self._own_pipeline()
+        pipeline.flush()
+        return pipeline.device or arrays.CPU
 
-    def _own(self) -> Accumulator:
+    def _move_states(self, device: torch.device) -> None:
+        self._own_pipeline().move(device)
+
+    def _own_pipeline(self) -> Pipeline:
+        return self._standalone().pipeline
+
+    def _standalone(self) -> _Standalone:
         # Made on first use, when a subclass has set its arguments.
-        if self._accumulator is None:
-            twin = self._configured(Options(), None)
-            self._accumulator = Accumulator(Plan({self.name: twin}, self.options, self._analyses, for_report=False))
-        return self._accumulator
+        if self._standalone_use is None:
+            metric = self.with_defaults(Options())
+            settings = metric_settings({self.name: metric})
+            config = PipelineConfig(self.options, metric._plan_states, settings, self.only_ranks_scores)
+            self._standalone_use = _Standalone(metric, Pipeline(config))
+        return self._standalone_use
 
-    def _own_outcome(self, merged: Merged) -> Outcome:
-        (twin,) = cast(Plan, self._own().needs).metrics.values()
-        return twin._outcome(merged)
+    def _plan_states(self, input_format: InputFormat) -> StatePlan:
+        return StatePlan(shared_states({self.name: self}, input_format))
 
-    def _configured(self, shared: Options, tuned: Thresholds | None) -> Metric:
-        """A twin without state, which takes from an evaluation what was left out here."""
-        twin, inherited = copy.copy(self), shared.given()
-        if not self._inherits_average:
-            inherited.pop("average", None)
-        twin.options = replace(Options(), **{**inherited, **self.options.given()})
-        twin._tuned = (tuned or self._tuned) if self.options.threshold is None or self._tuned else None
-        twin._accumulator = None
-        return twin
+    # For the rest of the package
+
+    def from_merged(self, merged: MergedState) -> MetricValue:
+        """`from_states` on the states of a sync."""
+        states = [merged.states[state] for state in self.required_states(merged.input_format)]
+        return self.from_states(merged.input_format, *states)
+
+    def with_defaults(self, defaults: Options, tuned_thresholds: Thresholds | None = None) -> Metric:
+        """A copy without data, which takes the options that were left out here from `defaults`."""
+        metric = copy.copy(self)
+        metric._standalone_use = None
+        metric.options = replace(self.options, **(defaults.given() | self.options.given()))
+        has_fixed_threshold = self.options.threshold is not None and self.tuned_thresholds is None
+        if tuned_thresholds is not None and not has_fixed_threshold:
+            metric.tuned_thresholds = tuned_thresholds
+        return metric
+
+    def own_arguments(self) -> dict[str, Any]:
+        """The arguments that this metric has beyond the options of all metrics, such as `beta`."""
+        return {name: getattr(self, name) for name in self._arguments}
 
     def constructor_arguments(self) -> dict[str, Any]:
-        return {**{name: getattr(self, name) for name in self._arguments}, **self.options.given()}
+        """The arguments that would make this metric again."""
+        return self.own_arguments() | self.options.given()
 
-    def _cuts(self, layout: Layout) -> Thresholds | None:
-        if layout.task == "multiclass" or not layout.columns:
+    def thresholds_for(self, input_format: InputFormat) -> Thresholds | None:
+        """None where the predictions need none."""
+        if not input_format.needs_threshold:
             return None
-        return self._tuned or Thresholds.at(0.5 if self.options.threshold is None else self.options.threshold)
+        return self.tuned_thresholds or Thresholds.at(self.options.threshold)
 
-    def _averaging(self, layout: Layout) -> str | None:
-        if self.options.average != DEFAULT:
-            return self.options.average
-        return POSITIVE if layout.task == "binary" else "macro"
-
-    def _outcome(self, merged: Merged) -> Outcome:
-        return self._evaluate(merged.layout, *(merged.states[spec] for spec in self._needs(merged.layout)))
-
-    def _needs(self, layout: Layout) -> tuple[Spec, ...]:
-        """The states that `_evaluate` takes. Raises where the metric has no meaning for the task."""
-        raise NotImplementedError
-
-    def _evaluate(self, layout: Layout, *states: Any) -> Outcome:
-        raise NotImplementedError
-
-    def _obstacle(self, layout: Layout) -> str | None:
-        """Why this data cannot give the metric, though it can give others."""
-        if not layout.columns and any(spec.needs_scores for spec in self._needs(layout)):
-            return ONLY_LABELS
-        return None
-
-    def _is_moot(self, merged: Merged) -> bool:
-        """Whether even a perfect model would get 0/0 on these samples, as for recall without positives."""
-        return False
-
-    def _closed_form(self, layout: Layout, nested: bool) -> str | None:
-        """ "wilson" or "delong" where that gives the interval of unweighted samples."""
-        return None
-
-    @property
-    def _curve_points(self) -> int:
-        """How many thresholds of each class a bootstrap of a ranking metric keeps."""
-        return 2048
-
-    def _trials(self, layout: Layout, *states: Any) -> float:
-        """The denominator of a proportion, for Wilson's interval."""
-        raise NotImplementedError
+    def average_for(self, task: Task) -> str | None:
+        """The `average` option, with its default filled in."""
+        return task.default_average if self.options.average == DEFAULT else self.options.average
 
 
-def _as_tensor(outcome: Outcome, device: torch.device | None) -> Tensor:
-    value = torch.from_numpy(np.array(outcome.per_class if outcome.value is None else outcome.value))
+def supported_metrics(
+    metrics: Mapping[str, Metric], input_format: InputFormat
+) -> tuple[dict[str, Metric], dict[str, str]]:
+    """The metrics that this data can give, and warnings about the others. Raises if it can give none."""
+    supported = {}
+    names_by_reason: dict[str, list[str]] = {}
+    for name, metric in metrics.items():
+        reasons = [state.unsupported_reason(input_format) for state in metric.required_states(input_format)]
+        reason = next(filter(None, reasons), None)
+        if reason is None:
+            supported[name] = metric
+        else:
+            names_by_reason.setdefault(reason, []).append(name)
+    notes = {
+        codes.missing_metric(names[0]): f"There is no {' or '.join(names)}: {reason}."
+        for reason, names in names_by_reason.items()
+    }
+    if not supported:
+        raise ValueError(" ".join(notes.values()))
+    return supported, notes
+
+
+def shared_states(metrics: Mapping[str, Metric], input_format: InputFormat) -> tuple[State, ...]:
+    """The states that the supported metrics need, each once."""
+    task = input_format.task
+    states: list[State] = [SampleCounts()]
+    for metric in supported_metrics(metrics, input_format)[0].values():
+        metric.options.check_against(task.name, task.num_classes)
+        states += metric.required_states(input_format)
+    return tuple(dict.fromkeys(states))
+
+
+def metric_settings(metrics: Mapping[str, Metric]) -> dict[str, str]:
+    """What must be equal on all ranks, also on one without data. The input format holds the other options."""
+    settings = {"the metrics": repr(list(metrics))}
+    for name, metric in metrics.items():
+        scoring = {option: value for option, value in metric.options.given().items() if option in SCORING_OPTIONS}
+        settings[f"the options of {name}"] = f"{type(metric).__name__}({metric.own_arguments() | scoring})"
+    return settings
+
+
+def _to_tensor(result: MetricValue, device: torch.device | None) -> Tensor:
     device = device or arrays.CPU
-    return (value if arrays.has_float64(device) or not value.is_floating_point() else value.float()).to(device)
+    tensor = torch.from_numpy(np.array(result.per_class if result.value is None else result.value))
+    if tensor.is_floating_point() and not arrays.has_float64(device):
+        tensor = tensor.float()
+    return tensor.to(device)

@@ -1,61 +1,76 @@
-"""The engine behind `Evaluator` and `EvalCallback`: a set of metrics, their states, and their report."""
+"""Several metrics with one set of options and one pipeline: what `Evaluator` and `EvalCallback` evaluate."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
-from lightning_evalkit.analysis.assembly import assemble
-from lightning_evalkit.analysis.mistakes import with_mistakes
-from lightning_evalkit.analysis.thresholds import Goal
-from lightning_evalkit.distributed.ranks import Ranks
-from lightning_evalkit.inputs.thresholds import Thresholds
-from lightning_evalkit.merging import Census, merge
-from lightning_evalkit.metrics import ConfusionMatrix, CountMetric, ExactMatch, registry
-from lightning_evalkit.metrics.base import Metric
-from lightning_evalkit.metrics.plan import Plan
-from lightning_evalkit.metrics.registry import Metrics
-from lightning_evalkit.options import Options
-from lightning_evalkit.progress import timed
-from lightning_evalkit.report import Report
-from lightning_evalkit.states.accumulator import Accumulator
+from lightning_evalkit.inputs.thresholds import DEFAULT_THRESHOLD, Thresholds
+from lightning_evalkit.metrics.agreement import ConfusionMatrix, ExactMatch
+from lightning_evalkit.metrics.base import Metric, metric_settings
+from lightning_evalkit.metrics.count_metric import CountMetric
+from lightning_evalkit.metrics.planning import plan_report_states
+from lightning_evalkit.metrics.registry import Metrics, resolve_metrics
+from lightning_evalkit.metrics.tuning_goal import TuningGoal
+from lightning_evalkit.options import DATA_OPTIONS, MAX_SCORE_BYTES, RUN_OPTIONS, Options
+from lightning_evalkit.pipeline import Pipeline, PipelineConfig
 
 
-class MetricCollection(Accumulator):
-    """`cuts` are tuned thresholds, for every metric that has no threshold of its own."""
+class MetricCollection:
+    """Resolves the options of the metrics and of the evaluation against each other, once.
+
+    `thresholds` were tuned earlier, and apply to every metric that has no threshold of its own.
+    """
 
     def __init__(self, metrics: Metrics | None, options: Options, thresholds: Thresholds | None = None) -> None:
-        analyses, cuts = options, thresholds
-        self.pipeline = self
-        chosen = registry.resolve_metrics(metrics)
-        options = registry.shared_options(chosen, options)
-        configured = {name: metric._configured(options, cuts) for name, metric in chosen.items()}
-        limits = [metric._analyses.max_score_bytes for metric in chosen.values()] + [analyses.max_score_bytes]
-        if own_limits := [limit for limit in limits if limit != Options.max_score_bytes]:
-            analyses = replace(analyses, max_score_bytes=min(own_limits))
-        self._goal = Goal.parse(analyses.tune_threshold, configured, options) if analyses.tune_threshold else None
-        self.tuned: Thresholds | None = None
+        given = resolve_metrics(metrics)
+        options = _with_options_of_metrics(options, given)
+        self.metrics = {name: metric.with_defaults(options, thresholds) for name, metric in given.items()}
+        self.tuning_goal = None
+        if options.tune_threshold:
+            self.tuning_goal = TuningGoal.parse(options.tune_threshold, self.metrics, options)
+        # A report has one threshold and one confusion matrix.
+        self.report_thresholds = thresholds or _report_thresholds(self.metrics, options)
 
-        # The report shows one threshold and one confusion matrix: that of a module, or else the common one.
-        owners: list[Metric] = [m for m in configured.values() if isinstance(m, ConfusionMatrix)]
-        owners = owners or [m for m in configured.values() if isinstance(m, CountMetric | ExactMatch)]
-        thresholds = {metric.options.threshold for metric in owners if not metric._tuned}
-        threshold = thresholds.pop() if len(thresholds) == 1 else options.threshold
-        shown = cuts or Thresholds.at(0.5 if threshold is None else threshold)
-        # Any threshold says that two columns are a binary task.
-        if options.threshold is None and (cuts or self._goal or any(m.options.threshold for m in chosen.values())):
-            options = replace(options, threshold=0.5)
-        self.plan = Plan(configured, options, analyses, for_report=True, cuts=shown)
-        self.metrics, self.options = configured, options
-        super().__init__(self.plan)
+        # Any threshold says that two columns of scores are a binary task.
+        mentions_threshold = thresholds or self.tuning_goal or any(m.options.threshold for m in given.values())
+        if mentions_threshold and options.threshold is None:
+            options = replace(options, threshold=DEFAULT_THRESHOLD)
+        self.options = options
 
-    def compute(self, ranks: Ranks, census: Census | None = None) -> Report | None:
-        """None if no rank has a sample. Warnings are left in the report's notes."""
-        with timed(show=ranks.rank == 0), np.errstate(all="ignore"):
-            dataset = merge(self, ranks, census, grid=True, excerpt=partial(with_mistakes, self.plan.cuts))
-            if dataset is None:
-                return None
-            report, self.tuned = assemble(dataset, self.plan, self._goal)
-            return report
+        settings = metric_settings(self.metrics) | {name: repr(getattr(options, name)) for name in RUN_OPTIONS}
+        settings["the threshold"] = repr(self.report_thresholds)
+        plan_states = partial(plan_report_states, self.metrics, options, self.report_thresholds)
+        integers_are_scores = all(metric.only_ranks_scores for metric in self.metrics.values())
+        self.pipeline = Pipeline(PipelineConfig(options, plan_states, settings, integers_are_scores))
+
+
+def _with_options_of_metrics(options: Options, metrics: Mapping[str, Metric]) -> Options:
+    """The evaluation's options, with what its metric modules say about the data and about memory."""
+    shared = options.given()
+    for name, metric in metrics.items():
+        for option, value in metric.options.given().items():
+            if option in DATA_OPTIONS and shared.setdefault(option, value) != value:
+                raise ValueError(
+                    f"{name} has {option}={value!r}, but the evaluation or another metric has {shared[option]!r}. "
+                    "All metrics of one evaluation read the same predictions: set it once, or use two evaluations."
+                )
+    lacking = [name for name, metric in metrics.items() if metric.options.ignore_index is None]
+    if lacking and options.ignore_index is None and "ignore_index" in shared:
+        raise ValueError(
+            f"Some metrics have ignore_index={shared['ignore_index']}, but {lacking[0]} has none. All metrics of one "
+            "evaluation count the same rows: set ignore_index on the evaluation, or use two evaluations."
+        )
+    limits = {options.max_score_bytes, *(metric.options.max_score_bytes for metric in metrics.values())}
+    lowest_given_limit = min(limits - {MAX_SCORE_BYTES}, default=MAX_SCORE_BYTES)
+    return options.updated(**shared, max_score_bytes=lowest_given_limit)
+
+
+def _report_thresholds(metrics: Mapping[str, Metric], options: Options) -> Thresholds:
+    """Those of a `ConfusionMatrix` module, else those that all count metrics share, else the evaluation's."""
+    deciding: list[Metric] = [metric for metric in metrics.values() if isinstance(metric, ConfusionMatrix)]
+    if not deciding:
+        deciding = [metric for metric in metrics.values() if isinstance(metric, CountMetric | ExactMatch)]
+    values = {metric.options.threshold for metric in deciding if metric.tuned_thresholds is None}
+    return Thresholds.at(values.pop() if len(values) == 1 else options.threshold)

@@ -1,4 +1,4 @@
-"""Metrics by name, and the names under which a set of them is reported."""
+"""Metrics by name, the names under which a set of them is reported, and how a report remembers them."""
 
 import difflib
 import re
@@ -10,128 +10,115 @@ from typing import Any
 import numpy as np
 
 from lightning_evalkit.inputs.thresholds import Thresholds
-from lightning_evalkit.metrics import agreement, counts, probabilities, ranking
+from lightning_evalkit.metrics import accuracy, agreement, auroc, curve_metrics, precision_recall_f1, probabilities
 from lightning_evalkit.metrics.base import Metric
-from lightning_evalkit.options import Options
 
 Metrics = Sequence[str | Metric] | Mapping[str, str | Metric]
 DEFAULT_METRICS = ("accuracy", "precision", "recall", "f1", "auroc")
 
-_BUILT_IN = {
-    name: kind
-    for module in (counts, agreement, ranking, probabilities)
-    for name, kind in vars(module).items()
-    if isinstance(kind, type) and issubclass(kind, Metric)
+# Every metric class in these modules is built in, and can be asked for by its `name`.
+_MODULES = (accuracy, agreement, auroc, curve_metrics, precision_recall_f1, probabilities)
+_BUILT_IN: dict[str, type[Metric]] = {
+    class_name: value
+    for module in _MODULES
+    for class_name, value in vars(module).items()
+    if isinstance(value, type) and issubclass(value, Metric)
 }
-_NAMED: dict[str, Callable[[], Metric]] = {
-    **{kind.name: kind for kind in _BUILT_IN.values() if kind.name},
-    "auroc": ranking.AUROC,
-    "auroc_ovo": partial(ranking.AUROC, multi_class="ovo"),
+_BY_NAME: dict[str, Callable[[], Metric]] = {
+    **{metric_class.name: metric_class for metric_class in _BUILT_IN.values() if metric_class.name},
+    "auroc_ovo": partial(auroc.AUROC, multi_class="ovo"),
     "kappa_linear": partial(agreement.CohenKappa, weighting="linear"),
     "kappa_quadratic": partial(agreement.CohenKappa, weighting="quadratic"),
 }
-# An example of the name, and the argument that its number sets.
-_WITH_NUMBER = {
-    "f2": (counts.FBetaScore, "beta"),
-    "top_5_accuracy": (counts.Accuracy, "top_k"),
-    "auroc_at_fpr_0.1": (ranking.AUROC, "max_fpr"),
-    "recall_at_precision_0.9": (ranking.RecallAtPrecision, "min_precision"),
-    "recall_at_fpr_0.01": (ranking.RecallAtFPR, "max_fpr"),
+# An example of the name, with the class and the argument that its number sets.
+_BY_NAME_WITH_NUMBER: dict[str, tuple[Callable[..., Metric], str]] = {
+    "f2": (precision_recall_f1.FBetaScore, "beta"),
+    "top_5_accuracy": (accuracy.Accuracy, "top_k"),
+    "auroc_at_fpr_0.1": (auroc.AUROC, "max_fpr"),
+    "recall_at_precision_0.9": (curve_metrics.RecallAtPrecision, "min_precision"),
+    "recall_at_fpr_0.01": (curve_metrics.RecallAtFPR, "max_fpr"),
 }
 _NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e-\d+)?")
-# The options that say what the predictions are, which all metrics of an evaluation must agree on.
-_OF_THE_DATA = ("task", "num_classes", "num_labels", "scores", "class_names", "class_dim", "ignore_index")
 
 
 def names() -> list[str]:
     """Those with a number stand for all numbers."""
-    return [*sorted(_NAMED), *_WITH_NUMBER]
+    return [*sorted(_BY_NAME), *_BY_NAME_WITH_NUMBER]
 
 
 def by_name(name: str) -> Metric:
-    if name in _NAMED:
-        return _NAMED[name]()
-    if number := _NUMBER.search(name):
-        for example, (kind, argument) in _WITH_NUMBER.items():
-            if _NUMBER.sub("#", example) == _NUMBER.sub("#", name):
-                metric = kind(**{argument: float(number.group())})
-                metric.name = name
-                return metric
-    known = names()
-    close = ["auroc"] if "auc" in name.lower() else difflib.get_close_matches(name.lower(), known, 1, 0.4)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
-    raise ValueError(f"There is no metric {name!r}.{hint} The names are {', '.join(known)}.")
+    if name in _BY_NAME:
+        return _BY_NAME[name]()
+    number = _NUMBER.search(name)
+    for example, (metric_class, argument) in _BY_NAME_WITH_NUMBER.items():
+        if number and _NUMBER.sub("#", example) == _NUMBER.sub("#", name):
+            metric = metric_class(**{argument: float(number.group())})
+            metric.name = name
+            return metric
+    similar = ["auroc"] if "auc" in name.lower() else difflib.get_close_matches(name.lower(), names(), 1, 0.4)
+    hint = f" Did you mean {similar[0]!r}?" if similar else ""
+    raise ValueError(f"There is no metric {name!r}.{hint} The names are {', '.join(names())}.")
 
 
-def _module(metric: object) -> Metric:
+def resolve_metrics(metrics: Metrics | None) -> dict[str, Metric]:
+    """From the user's `metrics` argument to modules by name. Those that share a name get their options appended."""
+    if isinstance(metrics, str | Metric):
+        metrics = [metrics]
+    if metrics is None:
+        metrics = DEFAULT_METRICS
+    if not len(metrics):
+        raise ValueError("metrics is empty. Name at least one, or leave it out for the default five.")
+    if isinstance(metrics, Mapping):
+        return {str(name): _to_module(metric) for name, metric in metrics.items()}
+
+    modules = [_to_module(metric) for metric in metrics]
+    uses = Counter(module.name for module in modules)
+    by_unique_name = {}
+    for module in modules:
+        name = module.name if uses[module.name] == 1 else _name_with_options(module)
+        if name in by_unique_name:
+            raise ValueError(
+                f"Two metrics are called {name!r}. Drop one, or name them: metrics={{'a': ..., 'b': ...}}."
+            )
+        by_unique_name[name] = module
+    return by_unique_name
+
+
+def _to_module(metric: object) -> Metric:
     if isinstance(metric, Metric):
         return metric
     if isinstance(metric, str):
         return by_name(metric)
     raise ValueError(
-        f"{metric!r:.80} is no metric. Give a name such as 'f1', or an instance of a lightning_evalkit metric."
+        f"{metric!r:.80} is not a metric. Give a name such as 'f1', an instance of a lightning_evalkit metric such "
+        "as F1Score(), or FunctionMetric(fn) for a function."
     )
 
 
-def resolve_metrics(metrics: Metrics | None) -> dict[str, Metric]:
-    """Metrics that share a name get their own options appended to it."""
-    if isinstance(metrics, str | Metric):
-        metrics = [metrics]
-    if metrics is not None and not len(metrics):
-        raise ValueError("metrics is empty. Name at least one, or leave it out for the default five.")
-    if isinstance(metrics, Mapping):
-        return {str(name): _module(metric) for name, metric in metrics.items()}
-    chosen = [_module(metric) for metric in metrics or DEFAULT_METRICS]
-    uses = Counter(metric.name for metric in chosen)
-    result = {}
-    for metric in chosen:
-        name = metric.name + (_suffix(metric) if uses[metric.name] > 1 else "")
-        if name in result:
-            raise ValueError(
-                f"Two metrics are called {name!r}. Drop one, or name them: metrics={{'a': ..., 'b': ...}}."
-            )
-        result[name] = metric
-    return result
-
-
-def _suffix(metric: Metric) -> str:
+def _name_with_options(metric: Metric) -> str:
+    """As in `f1_micro` or `f1_threshold_0.3`."""
     given = metric.options.given()
-    parts = [given["average"] or "per_class"] if "average" in given else []
+    parts = [metric.name]
+    if "average" in given:
+        parts.append(given["average"] or "per_class")
     for option in ("threshold", "zero_division"):
         if option in given:
             parts += [option, *(f"{value:g}" for value in np.atleast_1d(given[option]))]
-    return "".join(f"_{part}" for part in parts)
+    return "_".join(parts)
 
 
-def shared_options(metrics: Mapping[str, Metric], options: Options) -> Options:
-    """The evaluation's options, with what its modules say about the data."""
-    shared = options.given()
-    for name, metric in metrics.items():
-        for option, value in metric.options.given().items():
-            if option in _OF_THE_DATA and shared.setdefault(option, value) != value:
-                raise ValueError(
-                    f"{name} has {option}={value!r}, but the evaluation or another metric has {shared[option]!r}. "
-                    "All metrics of one evaluation read the same predictions: set it once, or use two evaluations."
-                )
-    lacking = [name for name, metric in metrics.items() if metric.options.ignore_index is None]
-    if lacking and options.ignore_index is None and "ignore_index" in shared:
-        raise ValueError(
-            f"Some metrics have ignore_index={shared['ignore_index']}, but {lacking[0]} has none. All metrics of one "
-            "evaluation count the same rows: set ignore_index on the evaluation, or use two evaluations."
-        )
-    return options.updated(**shared)
-
-
-def recipe(metric: Metric) -> dict[str, Any] | None:
-    """How to make a built-in metric again, as plain data. Class names stand in the report already."""
+def to_recipe(metric: Metric) -> dict[str, Any] | None:
+    """How to make a built-in metric again, as the plain data that a report stores. None for any other metric."""
     if _BUILT_IN.get(type(metric).__name__) is not type(metric):
         return None
-    options = {name: value for name, value in metric.constructor_arguments().items() if name != "class_names"}
-    return {"class": type(metric).__name__, "options": options, "tuned": metric._tuned and list(metric._tuned)}
+    options = metric.constructor_arguments()
+    options.pop("class_names", None)  # The report has them already.
+    tuned = None if metric.tuned_thresholds is None else list(metric.tuned_thresholds)
+    return {"class": type(metric).__name__, "options": options, "tuned": tuned}
 
 
-def from_recipe(stored: Mapping[str, Any]) -> Metric:
-    metric = _BUILT_IN[stored["class"]](**stored["options"])
-    if stored["tuned"]:
-        metric._tuned = Thresholds(*(tuple(map(float, scale)) for scale in stored["tuned"]))
+def from_recipe(recipe: Mapping[str, Any]) -> Metric:
+    metric = _BUILT_IN[recipe["class"]](**recipe["options"])
+    if recipe["tuned"]:
+        metric.tuned_thresholds = Thresholds.from_lists(*recipe["tuned"])
     return metric

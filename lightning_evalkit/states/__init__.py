@@ -1,1 +1,1 @@
-"""What accumulates during an epoch. Every state merges by sum or by concatenation."""
+"""What accumulates during a pass. Ranks merge every state by a sum or by concatenation."""

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from sklearn import metrics as sk
 
 from lightning_evalkit import AUROC, Accuracy, ConfusionMatrix, Evaluator, arrays
-from lightning_evalkit.batch import buffer
-from lightning_evalkit.states import counting
+from lightning_evalkit.inputs import buffer
+from lightning_evalkit.states.cpu_store import counting
 from tests.reference import NAMES, TASKS, assert_exact, expected, feed, make_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_evalkit.EvalWarning")
@@ -128,9 +128,9 @@ def test_single_cells_of_a_multilabel_target_can_be_ignored(either_path):
 @pytest.mark.parametrize("ties", [False, True])
 @pytest.mark.parametrize("batch", [100, 3000])
 def test_the_paths_that_large_data_takes(monkeypatch, task, ties, batch):
-    monkeypatch.setattr(buffer, "BLOCK", 2048)
-    monkeypatch.setattr(counting, "_TILE", 2048)
-    monkeypatch.setattr("lightning_evalkit.progress._SMALL", 0)
+    monkeypatch.setattr(buffer, "BUFFER_SIZE", 2048)
+    monkeypatch.setattr(counting, "TILE_SIZE", 2048)
+    monkeypatch.setattr("lightning_evalkit.states.cpu_store.threads.MIN_VALUES_FOR_THREADS", 0)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     data = make_data(task, size=12_000, ties=ties)
     if task == "binary":

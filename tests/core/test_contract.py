@@ -31,8 +31,13 @@ class HighestProbability(evalkit.MeanMetric):
         return probabilities.amax(1)
 
 
+def spread_of_probabilities(target, probabilities):
+    return probabilities.std() + target.mean()
+
+
 MAKERS = {name: partial(by_name, name) for name in [*NAMES, "confusion_matrix"]}
 MAKERS |= {"npv": NegativePredictiveValue, "confidence": HighestProbability}
+MAKERS["function"] = partial(evalkit.FunctionMetric, spread_of_probabilities)
 
 
 @pytest.fixture(params=MAKERS)
@@ -75,7 +80,7 @@ def test_life_cycle(make, data):
 def test_the_callers_tensors_are_neither_kept_nor_changed(either_path, make, data, monkeypatch):
     wanted = make()(*data.tensors())
     for block in (2, 2**17):
-        monkeypatch.setattr("lightning_evalkit.batch.buffer.BLOCK", block)
+        monkeypatch.setattr("lightning_evalkit.inputs.buffer.BUFFER_SIZE", block)
         metric, (preds, target, _) = make(), data.tensors()
         metric.update(preds, target)
         assert_exact(preds, data.preds)
@@ -142,7 +147,7 @@ def test_an_own_metric_that_fails_never_leaves_a_number():
 
 
 def test_held_batches_are_copies(either_path, data, monkeypatch):
-    monkeypatch.setattr("lightning_evalkit.batch.buffer.BLOCK", 2)
+    monkeypatch.setattr("lightning_evalkit.inputs.buffer.BUFFER_SIZE", 2)
     evaluator, (preds, target, _), ids = evalkit.Evaluator(), data.tensors(), torch.arange(len(data))
     evaluator.update(preds, target, ids=ids)
     preds.zero_(), target.zero_(), ids.zero_()

@@ -5,8 +5,8 @@ import gc
 import pytest
 import torch
 
-from lightning_evalkit import AUROC, Evaluator, arrays
-from lightning_evalkit.batch import buffer
+from lightning_evalkit import Evaluator, F1Score, arrays
+from lightning_evalkit.inputs import buffer
 from tests.reference import NAMES, TASKS, assert_exact, expected, feed, make_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_evalkit.EvalWarning")
@@ -43,8 +43,7 @@ def update_everything(task, device, extras):
         evaluator.update(preds.float(), target.float(), **more)
         if extras == "plain":
             evaluator.update(preds.unflatten(0, (20, 10)), target.unflatten(0, (20, 10))) if task != "binary" else None
-        evaluator._evaluation.flush()
-        return evaluator
+        return evaluator.to(device)  # This empties the buffer.
 
     return updates
 
@@ -53,17 +52,19 @@ def update_everything(task, device, extras):
 @pytest.mark.parametrize("extras", ["plain", "weights", "ids"])
 @pytest.mark.parametrize("block", [2, 2**17])
 def test_updates_work_on_meta_where_reading_a_value_fails(monkeypatch, task, extras, block):
-    monkeypatch.setattr(buffer, "BLOCK", block)
+    monkeypatch.setattr(buffer, "BUFFER_SIZE", block)
     evaluator = update_everything(task, "meta", extras)()
-    assert evaluator._evaluation.errors == []
     assert state_devices(evaluator) == {"meta"}
+    # An update that had failed would have left its own error.
+    with pytest.raises(ValueError, match=r"^The states could not be read.*meta"):
+        evaluator.compute()
 
 
 def test_states_follow_to(either_path):
-    metric = feed(AUROC(), make_data("binary"))
+    metric = feed(F1Score(), make_data("multiclass", classes=40))
     evaluator = feed(Evaluator(["f1", "log_loss"]), make_data("multiclass", classes=20))
     assert state_devices(evaluator.to("meta")) == {"meta"}
-    assert torch.nn.Sequential(metric).to("meta")[0]._own().device.type == "meta"
+    assert state_devices(torch.nn.Sequential(metric).to("meta")) == {"meta"}
 
 
 @pytest.mark.parametrize("task", TASKS)

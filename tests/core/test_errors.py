@@ -35,7 +35,7 @@ def test_bad_values_are_counted(either_path, preds, target, options, message):
     evaluator = Evaluator(["accuracy"], **options)
     for row in range(len(target)):
         evaluator.update(t(preds)[row : row + 1], t(target)[row : row + 1])
-        evaluator._evaluation.flush()
+        evaluator.to("cpu")  # This empties the buffer, so that each row is checked by itself.
     with pytest.raises(ValueError, match=message):
         evaluator.compute()
 

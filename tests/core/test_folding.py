@@ -9,8 +9,8 @@ from scipy.stats import rankdata
 from sklearn import metrics as sk
 
 from lightning_evalkit import AUROC, Evaluator, EvalWarning
-from lightning_evalkit.batch import buffer
-from lightning_evalkit.states import histograms
+from lightning_evalkit.inputs import buffer
+from lightning_evalkit.states.cpu_store import histograms
 from tests.reference import TASKS, assert_exact, expected, feed, make_data
 
 SIZE = 60_000
@@ -31,8 +31,8 @@ HARD = {
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(buffer, "BLOCK", 4096)
-    monkeypatch.setattr(histograms, "_ROWS_AT_ONCE", 4096)
+    monkeypatch.setattr(buffer, "BUFFER_SIZE", 4096)
+    monkeypatch.setattr(histograms, "ROWS_AT_ONCE", 4096)
 
 
 def folded(evaluator):
@@ -45,7 +45,7 @@ def folded(evaluator):
 @pytest.mark.parametrize("shape", HARD)
 @pytest.mark.parametrize("cells", [256, 2**15])
 def test_the_bound_holds_on_hard_distributions(monkeypatch, shape, cells):
-    monkeypatch.setattr(histograms, "cells_per_class", lambda width: cells)
+    monkeypatch.setattr(histograms, "bins_per_class", lambda width: cells)
     rng = np.random.default_rng(0)
     target = rng.random(SIZE) < 0.3
     scores = HARD[shape](rng.normal(size=SIZE) + target)
@@ -60,7 +60,7 @@ def test_the_bound_holds_on_hard_distributions(monkeypatch, shape, cells):
 
 
 def test_the_bound_is_reached_when_cells_hide_the_whole_order(monkeypatch):
-    monkeypatch.setattr(histograms, "cells_per_class", lambda width: 256)
+    monkeypatch.setattr(histograms, "bins_per_class", lambda width: 256)
     lower = 1 + np.arange(256) / 256
     evaluator = Evaluator(["auroc"], max_score_bytes=0)
     evaluator.update(np.r_[lower, lower + 1e-9], np.repeat([0, 1], 256))
@@ -79,7 +79,7 @@ def test_every_task_stays_within_a_small_bound(either_path, task, average, weigh
 
 
 def test_memory_stops_growing(monkeypatch):
-    monkeypatch.setattr(histograms, "cells_per_class", lambda width: 1024)
+    monkeypatch.setattr(histograms, "bins_per_class", lambda width: 1024)
     metric = AUROC(max_score_bytes=50_000)
     for seed in range(5):
         feed(metric, make_data("binary", size=SIZE, seed=seed), 5000)

@@ -30,7 +30,7 @@ t = torch.tensor
 
 @pytest.fixture(params=[2, 2**17], ids=["each batch at once", "buffered"])
 def any_block(request, monkeypatch):
-    monkeypatch.setattr("lightning_evalkit.batch.buffer.BLOCK", request.param)
+    monkeypatch.setattr("lightning_evalkit.inputs.buffer.BUFFER_SIZE", request.param)
 
 
 def value(metric, preds, target, batch=2):

@@ -95,7 +95,7 @@ def test_the_most_confident_mistakes(task):
     evaluator = Evaluator(["f1"])
     for rows in np.array_split(np.arange(300), 4):
         evaluator.update(data.preds[rows], data.target[rows], ids=rows + 1000)
-        evaluator._evaluation.flush()
+        evaluator.to("cpu")  # This empties the buffer.
     mistakes, worst = evaluator.compute().mistakes, np.argsort(-confidence)[:10]
     assert [mistake.id for mistake in mistakes] == (worst + 1000).tolist()
     assert_exact([mistake.confidence for mistake in mistakes], confidence[worst])

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from lightning_evalkit import F1Score
+from lightning_evalkit.analysis.reporting import compute_report
 from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.options import Options
 from tests.reference import TASKS, assert_exact, expected, make_data
@@ -39,7 +40,9 @@ def compute_together(evaluations):
     board, barrier = [None] * len(evaluations), threading.Barrier(len(evaluations))
     with ThreadPoolExecutor(len(board)) as pool:
         return list(
-            pool.map(lambda rank: evaluations[rank].compute(ThreadRanks(rank, board, barrier)), range(len(board)))
+            pool.map(
+                lambda rank: compute_report(evaluations[rank], ThreadRanks(rank, board, barrier))[0], range(len(board))
+            )
         )
 
 
@@ -58,7 +61,7 @@ class Epochs(RuleBasedStateMachine):
 
     @rule(rank=st.integers(0, 3), rows=st.lists(st.integers(0, 39), max_size=15))
     def update(self, rank, rows):
-        self.ranks[rank % len(self.ranks)].update(*self.data[rows].tensors(), rows if self.with_ids else None)
+        self.ranks[rank % len(self.ranks)].pipeline.update(*self.data[rows].tensors(), rows if self.with_ids else None)
         self.seen += rows
 
     @rule(rows=st.permutations(range(40)), cuts=st.lists(st.integers(0, 40), max_size=5), turn=st.integers(0, 3))
@@ -87,7 +90,7 @@ class Epochs(RuleBasedStateMachine):
 
     @rule()
     def reset(self):
-        for each in (*self.ranks, self.module):
+        for each in (*(rank.pipeline for rank in self.ranks), self.module):
             each.reset()
         self.seen, self.called = [], []
 

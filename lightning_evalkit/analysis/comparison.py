@@ -1,0 +1,241 @@
+"""Is model B better than model A? Paired tests on two reports of the same samples."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lightning_evalkit.analysis import statistics
+from lightning_evalkit.analysis.bootstrap import SampleBootstrap, affordable_blocks
+from lightning_evalkit.analysis.from_predictions import saved_metrics, states_from_predictions
+from lightning_evalkit.analysis.pairing import pair_samples
+from lightning_evalkit.analysis.reporting import single_value_metrics
+from lightning_evalkit.inputs.batch import Batch
+from lightning_evalkit.messages import listed
+from lightning_evalkit.metrics.accuracy import Accuracy
+from lightning_evalkit.metrics.base import Metric
+from lightning_evalkit.metrics.interval_methods import DELONG, WILSON, closed_form
+from lightning_evalkit.metrics.registry import Metrics, resolve_metrics
+from lightning_evalkit.options import Options
+from lightning_evalkit.progress import timed
+from lightning_evalkit.report import Report
+from lightning_evalkit.report.text import number, table
+from lightning_evalkit.states.base import Ranking
+from lightning_evalkit.states.counts import ClassCounts
+
+_NO_MEMORY_LIMIT = 2**62
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One metric of two models, as in `compare(a, b)["f1"]`.
+
+    Attributes:
+        a: The value of the first model.
+        b: The value of the second model.
+        difference: `b - a`.
+        interval: The confidence interval of the difference, `(low, high)`.
+        p_value: Two-sided: the chance of a difference this large if the models are equally good.
+        method: "delong", "mcnemar" or "bootstrap". With "undefined", the interval and the p-value are NaN.
+    """
+
+    a: float
+    b: float
+    difference: float
+    interval: tuple[float, float]
+    p_value: float
+    method: str
+
+
+class Comparison(dict[str, Difference]):
+    """What `compare` returns: a dict from each metric's name to its `Difference`. It prints as a table."""
+
+    def __repr__(self) -> str:
+        rows = [["metric", "a", "b", "b - a", "interval", "p-value", "test"]]
+        for name, change in self.items():
+            low, high = change.interval
+            values = [number(change.a), number(change.b), f"{change.difference:+.4f}"]
+            rows.append([name, *values, f"{low:+.4f} to {high:+.4f}", f"{change.p_value:.3g}", change.method])
+        return table(rows)
+
+
+def compare(
+    a: Report, b: Report, metrics: Metrics | None = None, *, intervals: float = 0.95, seed: int = 0
+) -> Comparison:
+    """Test whether model B differs from model A on the same samples.
+
+    A binary AUROC gets DeLong's test, accuracy McNemar's, and every other metric a paired bootstrap.
+
+    Args:
+        a: The report of the first model, evaluated with `save_predictions=True`.
+        b: The same for the second model. Samples are paired by their ids if both reports have them, and
+            otherwise by their order.
+        metrics: Names or metric modules. By default, the built-in metrics that both reports have.
+        intervals: The confidence level.
+        seed: For the bootstrap.
+
+    Returns:
+        A dict from each metric's name to its `.a`, `.b`, `.difference`, `.interval`, `.p_value` and `.method`.
+        It prints as a table.
+
+    Example:
+        >>> from lightning_evalkit import Evaluator, compare
+        >>> def report_of(preds):
+        ...     evaluator = Evaluator(["accuracy"], save_predictions=True)
+        ...     evaluator.update(preds * 10, [0, 1] * 10)
+        ...     return evaluator.compute()
+        >>> change = compare(report_of([0.6, 0.9]), report_of([0.1, 0.9]))["accuracy"]
+        >>> change.difference, round(change.p_value, 3)
+        (0.5, 0.002)
+    """
+    options = Options.create(intervals=intervals, seed=seed)
+    level = options.intervals or 0.95
+    samples_a, samples_b = pair_samples(a, b)
+    comparison = Comparison()
+    with timed(), np.errstate(all="ignore"):
+        metrics_a, metrics_b = _metrics_to_compare(a, b, metrics)
+        first = _Model(a, samples_a, metrics_a, options.seed)
+        second = _Model(b, samples_b, metrics_b, options.seed)
+        for name in first.metrics:
+            value_a = first.value(name)
+            value_b = second.value(name)
+            if value_a is None or value_b is None:
+                continue
+            difference = value_b - value_a
+            test = _paired_test(name, first, second, difference, level)
+            low, high = test.interval
+            # No spread at all, as in a handful of samples, is no evidence of a difference.
+            if high - low < 1e-12 < abs(difference):
+                test = _UNDEFINED
+            comparison[name] = Difference(value_a, value_b, difference, *test)
+    return comparison
+
+
+def _metrics_to_compare(a: Report, b: Report, asked: Metrics | None) -> tuple[dict[str, Metric], dict[str, Metric]]:
+    """For each report. A name that both have means what it means there, with its threshold."""
+    saved_a = saved_metrics(a)
+    saved_b = saved_metrics(b)
+    shared = [name for name in saved_a if name in saved_b]
+    if asked is None and not shared:
+        raise ValueError(f"The reports share no built-in metric: {listed(a)} against {listed(b)}. Pass metrics=[...].")
+    new = {} if asked is None else resolve_metrics(asked)
+    if isinstance(asked, Mapping):
+        shared = []
+    elif asked is not None:
+        asked_for = [asked] if isinstance(asked, str | Metric) else asked
+        shared = [name for name in shared if name in asked_for]
+
+    for name in shared:
+        meaning_a = _meaning(saved_a[name], a.results[name].average)
+        meaning_b = _meaning(saved_b[name], b.results[name].average)
+        if meaning_a != meaning_b:
+            raise ValueError(
+                f"{name!r} is {meaning_a} in a but {meaning_b} in b. Pass it as a module in metrics=[...]."
+            )
+    return new | {name: saved_a[name] for name in shared}, new | {name: saved_b[name] for name in shared}
+
+
+def _meaning(metric: Metric, average: str | None) -> tuple[Any, ...]:
+    return type(metric).__name__, average, *metric.own_arguments().values()
+
+
+class _Model:
+    """One model's predictions, evaluated again in the order that pairs them with the other's."""
+
+    def __init__(self, report: Report, samples: Batch, metrics: Metrics, seed: int) -> None:
+        self.samples = replace(samples, ids=None, groups={})
+        options = Options(max_score_bytes=_NO_MEMORY_LIMIT)
+        collection, synced = states_from_predictions([report], [self.samples], metrics, options)
+        self.merged = synced.whole
+        self.input_format = synced.whole.input_format
+        self.metrics, _ = single_value_metrics(collection, synced.whole)
+        self._seed = seed
+        self._bootstraps: dict[int, SampleBootstrap] = {}
+
+    def value(self, name: str) -> float | None:
+        """None if this model's predictions cannot give the metric as one number."""
+        value = self.metrics[name].from_merged(self.merged).value if name in self.metrics else None
+        return None if value is None else float(value)
+
+    def placements(self) -> np.ndarray:
+        """For DeLong's test: of each row, the share of its pairs that are in the right order."""
+        rank_table = self.merged.states[Ranking()][0]
+        thresholds = rank_table.thresholds
+        scores = self.input_format.task.ranking_scores(self.samples, self.merged.score_type)[:, 0]
+        highest_reached = (len(thresholds) - thresholds[::-1].searchsorted(scores, "right")).clip(0)
+        of_positive, of_tied, of_above = (values[highest_reached] for values in statistics.placements(rank_table))
+        of_negative = np.where(thresholds[highest_reached] == scores, of_tied, of_above)
+        return np.where(self.samples.target[:, 0], of_positive, of_negative)
+
+    def is_correct(self, name: str) -> np.ndarray:
+        """For McNemar's test: whether each row is right under this accuracy."""
+        (state,) = self.metrics[name].required_states(self.input_format)
+        assert isinstance(state, ClassCounts)
+        predicted = state.predict(self.samples, self.input_format, self.merged.score_type)
+        return (predicted == self.samples.target).ravel()
+
+    def replicates(self, name: str, num_blocks: int) -> np.ndarray:
+        if num_blocks not in self._bootstraps:
+            order = np.arange(self.samples.num_samples)
+            self._bootstraps[num_blocks] = SampleBootstrap(self.samples, self.merged, order, num_blocks, self._seed)
+        return self._bootstraps[num_blocks].replicates(self.metrics[name])
+
+
+class _Test(NamedTuple):
+    interval: tuple[float, float]
+    p_value: float
+    method: str
+
+
+_UNDEFINED = _Test((math.nan, math.nan), math.nan, "undefined")
+
+
+def _paired_test(name: str, first: _Model, second: _Model, difference: float, level: float) -> _Test:
+    if not math.isfinite(difference):
+        return _UNDEFINED
+    metric = first.metrics[name]
+    multi_row = first.samples.sample_rows is not None or second.samples.sample_rows is not None
+    method = closed_form(metric, first.input_format, multi_row)
+    if method == DELONG:
+        return _delong_test(first, second, difference, level)
+    if method == WILSON and isinstance(metric, Accuracy):
+        return _mcnemar_test(name, first, second, level)
+    return _bootstrap_test(name, first, second, difference, level)
+
+
+def _delong_test(first: _Model, second: _Model, difference: float, level: float) -> _Test:
+    counted = first.samples.valid_mask().ravel()
+    changes = (second.placements() - first.placements())[counted]
+    is_positive = first.samples.target[counted, 0]
+    sides = (changes[is_positive], changes[~is_positive])
+    if min(map(len, sides)) < 2:
+        return _UNDEFINED
+    variance = float(sum(side.var(ddof=1) / len(side) for side in sides))
+    interval = statistics.normal_interval(difference, variance, level, lowest=-1)
+    return _Test(interval, statistics.normal_p_value(difference, variance), "delong")
+
+
+def _mcnemar_test(name: str, first: _Model, second: _Model, level: float) -> _Test:
+    counted = first.samples.valid_mask().ravel()
+    before = first.is_correct(name)[counted]
+    after = second.is_correct(name)[counted]
+    gained = int((after & ~before).sum())
+    lost = int((before & ~after).sum())
+    interval = statistics.paired_proportion_interval(gained, lost, len(before), level)
+    return _Test(interval, statistics.mcnemar_p_value(gained, lost), "mcnemar")
+
+
+def _bootstrap_test(name: str, first: _Model, second: _Model, difference: float, level: float) -> _Test:
+    num_blocks = affordable_blocks(first.metrics[name], first.input_format)
+    if num_blocks is None:
+        return _UNDEFINED
+    changes = second.replicates(name, num_blocks) - first.replicates(name, num_blocks)
+    defined = statistics.defined_replicates(changes)
+    if defined is None:
+        return _UNDEFINED
+    interval = statistics.bootstrap_interval(difference, defined, level)
+    return _Test(interval, statistics.bootstrap_p_value(difference, defined), "bootstrap")

@@ -1,0 +1,60 @@
+"""Brings the saved predictions of two reports into one order, and makes sure that they are of the same samples."""
+
+import numpy as np
+
+from lightning_evalkit import arrays
+from lightning_evalkit.analysis.from_predictions import saved_samples
+from lightning_evalkit.inputs.batch import Batch
+from lightning_evalkit.messages import listed
+from lightning_evalkit.report import Report
+
+_ADVICE = "Evaluate both models on the same data, with ids if the order can differ."
+
+
+def pair_samples(a: Report, b: Report) -> tuple[Batch, Batch]:
+    first = saved_samples(a, "Report a")
+    second = saved_samples(b, "Report b")
+    if a.flattened or b.flattened:
+        raise ValueError(
+            "The rows are flattened tokens or pixels, which are not independent. Evaluate them as (B, T, C)."
+        )
+    if _describe(a) != _describe(b):
+        raise ValueError(f"The reports are of different samples: {_describe(a)} against {_describe(b)}. {_ADVICE}")
+
+    if first.ids is not None and second.ids is not None:
+        first_ids = first.ids.astype(str)
+        second_ids = second.ids.astype(str)
+        unmatched = np.setxor1d(first_ids, second_ids)
+        if len(unmatched):
+            raise ValueError(
+                f"The reports are of different samples: only one has the ids {listed(unmatched.tolist())}. {_ADVICE}"
+            )
+        first = first.take(np.argsort(first_ids))
+        second = second.take(np.argsort(second_ids))
+
+    second_truth = _ground_truth(second)
+    for name, values in _ground_truth(first).items():
+        if not np.array_equal(values, second_truth[name]):
+            raise ValueError(
+                f"The reports are of different samples, or in different orders: their {name} differ. {_ADVICE}"
+            )
+    for name in first.groups.keys() & second.groups.keys():
+        if not np.array_equal(first.groups[name].astype(str), second.groups[name].astype(str)):
+            raise ValueError(f"The reports are of different samples or orders: group {name!r} differs. {_ADVICE}")
+    return first, second
+
+
+def _describe(report: Report) -> str:
+    return f"{report.num_samples:,} {report.task} samples of {len(report.class_names)} classes"
+
+
+def _ground_truth(samples: Batch) -> dict[str, np.ndarray]:
+    """What must be equal in two reports, leaving out ignored rows: padding can differ with the batch size."""
+    valid = samples.valid_mask()
+    counted = arrays.any_in_row(valid)
+    weights = np.ones(samples.num_rows) if samples.weights is None else samples.weights
+    return {
+        "rows": samples.sample_of_row()[counted],
+        "targets": np.where(valid, samples.target, -1)[counted],
+        "weights": weights[counted],
+    }

@@ -1,1 +1,0 @@
-"""From what a model returns to one checked shape."""

@@ -1,1 +1,0 @@
-"""What is done with saved predictions: pooling them, and comparing two models."""

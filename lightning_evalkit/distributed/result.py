@@ -1,0 +1,65 @@
+"""What a sync gives: the states of the whole dataset, the same on every rank."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from lightning_evalkit.inputs.batch import Batch
+from lightning_evalkit.inputs.format import InputFormat
+from lightning_evalkit.report import Mistake
+from lightning_evalkit.states.base import State
+from lightning_evalkit.states.counts import SampleCounts
+
+NO_SAMPLES = "There is nothing to compute: no sample has arrived since the last reset. Call update() first."
+
+
+@dataclass(frozen=True, eq=False)
+class MergedState:
+    """The states of the whole dataset or of one slice, over all ranks."""
+
+    input_format: InputFormat
+    # "logits", "probabilities" or "labels".
+    score_type: str
+    # What formulas get for each state.
+    states: dict[State, Any]
+
+    @property
+    def num_samples(self) -> int:
+        return int(self.states[SampleCounts()][0])
+
+    @property
+    def num_rows(self) -> int:
+        """Without the ignored ones."""
+        return int(self.states[SampleCounts()][1])
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether every row is ignored or has the weight 0."""
+        return not self.states[SampleCounts()][2]
+
+    def check_not_empty(self) -> None:
+        if not self.num_rows:
+            raise ValueError(
+                f"There is nothing to compute: every target of the {self.num_samples:,} samples is "
+                f"ignore_index={self.input_format.ignore_index}. Check the targets, or change ignore_index."
+            )
+        if self.is_empty:
+            raise ValueError("There is nothing to compute: every weight is 0. Check the weights.")
+
+
+@dataclass(frozen=True, eq=False)
+class SyncResult:
+    whole: MergedState
+    # By group name and value. Slices in which nothing counts are left out.
+    slices: dict[tuple[str, str], MergedState]
+    # Every sample, if something needs them and they fit in memory.
+    samples: Batch | None
+    mistakes: list[Mistake]
+    # Whether any sample has several rows.
+    multi_row: bool
+    # Whether what arrived as samples were really their tokens or pixels.
+    flattened: bool
+    uses_histograms: bool
+    # Warnings about the data, by their code.
+    notes: dict[str, str]

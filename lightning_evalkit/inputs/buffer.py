@@ -1,0 +1,79 @@
+"""Joins small batches into one large batch, which costs little more to check and count than a small one."""
+
+from lightning_evalkit import arrays
+from lightning_evalkit.arrays import Array
+from lightning_evalkit.inputs.reader import RawBatch
+
+# This many scores stay in the CPU's cache while the checks and states pass over them.
+BUFFER_SIZE = 2**17
+
+
+class BatchBuffer:
+    """Copies batches of one layout, on their device."""
+
+    def __init__(self) -> None:
+        self._storage: RawBatch | None = None
+        self._capacity = 0
+        self._num_rows = 0
+        self._ids: list[Array] = []
+        self._groups: list[dict[str, Array]] = []
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._num_rows
+
+    def add(self, batch: RawBatch) -> bool:
+        """False if the batch does not fit: the buffer must be emptied first, or the batch is large by itself."""
+        start = self._num_rows
+        stop = start + batch.target.shape[0]
+        if not start:
+            self._prepare_for(batch)
+        storage = self._storage
+        if storage is None or stop > self._capacity or batch.layout.buffer_key != storage.layout.buffer_key:
+            return False
+        storage.preds[start:stop] = batch.preds
+        storage.target[start:stop] = batch.target
+        if storage.weights is not None:
+            storage.weights[start:stop] = batch.weights
+        if batch.ids is not None:
+            self._ids.append(batch.ids)
+        if batch.groups:
+            self._groups.append(batch.groups)
+        self._num_rows = stop
+        return True
+
+    def take(self) -> RawBatch:
+        """Empty the buffer. The result holds views that the next `add` overwrites."""
+        storage = self._storage
+        assert storage is not None
+        filled = slice(self._num_rows)
+        ids = self._ids
+        groups = self._groups
+        self._num_rows = 0
+        self._ids = []
+        self._groups = []
+        return RawBatch(
+            storage.layout,
+            storage.preds[filled],
+            storage.target[filled],
+            None if storage.weights is None else storage.weights[filled],
+            _concatenate(ids) if ids else None,
+            {name: _concatenate([part[name] for part in groups]) for name in storage.layout.input_format.groups},
+        )
+
+    def _prepare_for(self, batch: RawBatch) -> None:
+        num_rows, num_columns = batch.preds.shape
+        if 2 * num_rows * num_columns >= BUFFER_SIZE:
+            self._storage = None
+        elif self._storage is None or self._storage.layout.buffer_key != batch.layout.buffer_key:
+            self._capacity = BUFFER_SIZE // num_columns
+            preds = arrays.empty(self._capacity, batch.preds)
+            target = arrays.empty(self._capacity, batch.target)
+            weights = None if batch.weights is None else arrays.empty(self._capacity, batch.weights)
+            self._storage = RawBatch(batch.layout, preds, target, weights, None, {})
+
+
+def _concatenate(parts: list[Array]) -> Array:
+    if len({arrays.device_of(part) for part in parts}) > 1:
+        parts = [arrays.to_numpy(part) for part in parts]
+    return arrays.concatenate_ids(parts)

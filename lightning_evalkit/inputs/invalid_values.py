@@ -1,0 +1,142 @@
+"""Counts invalid values without waiting for the device, and words the errors for them once the pass is over."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+
+from lightning_evalkit import arrays
+from lightning_evalkit.arrays import Array
+from lightning_evalkit.inputs.format import InputFormat
+from lightning_evalkit.inputs.tasks import Task
+from lightning_evalkit.messages import counted
+
+# Scores outside 0 to 1. Under scores="auto" they are no error, but the proof that the scores are logits.
+NOT_PROBABILITY = "not a probability"
+ONLY_LABELS = "preds holds labels, not scores. Pass logits or probabilities instead of their argmax"
+
+
+class ValueRange(NamedTuple):
+    """How many values there were, and the lowest and highest of them."""
+
+    size: Array
+    low: Array
+    high: Array
+
+    def plus(self, other: ValueRange) -> ValueRange:
+        size, low, high = (arrays.to_device_of(part, other.size) for part in self)
+        library = arrays.library(other.size)
+        return ValueRange(size + other.size, library.minimum(low, other.low), library.maximum(high, other.high))
+
+    def to(self, device: torch.device) -> ValueRange:
+        return ValueRange(*(arrays.to_device(part, device) for part in self))
+
+
+@dataclass
+class InvalidValueCounts:
+    """By problem: "target", "preds" and "weights" for bad values there, "nan", "infinite" and NOT_PROBABILITY."""
+
+    problems: dict[str, ValueRange] = field(default_factory=dict)
+
+    def add(self, problem: str, invalid: Array, values: Array | None = None, valid: Array | None = None) -> None:
+        """`invalid` is a mask. Give the `values` if the error shows them, and `valid` to leave out ignored rows."""
+        if valid is not None:
+            invalid = invalid & (valid if valid.ndim == invalid.ndim else valid[:, None])
+        if arrays.is_numpy(invalid) and not invalid.any():
+            return
+        size = invalid.sum()
+        if values is None:
+            self._add_range(problem, ValueRange(size, size, size))
+            return
+        values = arrays.cast(values, "float32")
+        where = arrays.library(invalid).where
+        low = where(invalid, values, math.inf).min()
+        high = where(invalid, values, -math.inf).max()
+        self._add_range(problem, ValueRange(size, low, high))
+
+    def _add_range(self, problem: str, found: ValueRange) -> None:
+        known = self.problems.get(problem)
+        self.problems[problem] = found if known is None else known.plus(found)
+
+    def to(self, device: torch.device) -> InvalidValueCounts:
+        return InvalidValueCounts({problem: found.to(device) for problem, found in self.problems.items()})
+
+    @classmethod
+    def sum_on_cpu(cls, parts: Iterable[InvalidValueCounts]) -> InvalidValueCounts:
+        """Only the problems that occurred. This waits for the device."""
+        total = cls()
+        for part in parts:
+            for problem, found in part.to(arrays.CPU).problems.items():
+                if found.size:
+                    total._add_range(problem, found)
+        return total
+
+    def without_errors(self) -> InvalidValueCounts:
+        """Only what tells the score type."""
+        return InvalidValueCounts({name: found for name, found in self.problems.items() if name == NOT_PROBABILITY})
+
+    def possible_score_types(self, input_format: InputFormat) -> tuple[str, ...]:
+        """What the predictions can still be, as far as is known without waiting. The first is the more likely."""
+        if not input_format.has_scores:
+            return ("labels",)
+        if input_format.declared_score_type:
+            return (input_format.declared_score_type,)
+        found = self.problems.get(NOT_PROBABILITY)
+        if found is not None and arrays.is_numpy(found.size) and found.size:
+            return ("logits",)
+        return ("probabilities", "logits")
+
+    def score_type(self, input_format: InputFormat) -> str:
+        """ "labels", "probabilities" or "logits", by all values so far. This waits for the device."""
+        return self.sum_on_cpu([self]).possible_score_types(input_format)[0]
+
+    def errors(self, input_format: InputFormat) -> dict[str, str]:
+        """A message for each problem. Call it on the result of `sum_on_cpu`."""
+        if input_format.integer_scores and NOT_PROBABILITY not in self.problems:
+            return {"preds": f"There is nothing to rank: {ONLY_LABELS}."}
+        problems = dict(sorted(self.problems.items()))
+        if input_format.declared_score_type != "probabilities":
+            problems.pop(NOT_PROBABILITY, None)
+        return {problem: _message(problem, found, input_format.task) for problem, found in problems.items()}
+
+
+def _message(problem: str, found: ValueRange, task: Task) -> str:
+    size = int(found.size)
+    if problem == "nan":
+        return f"preds has {counted(size, 'NaN score')}. The model may have diverged: check its inputs and loss."
+    if problem == "infinite":
+        return (
+            f"preds has {counted(size, 'row')} with a logit of +inf or with all logits -inf, where softmax is "
+            "undefined. Check for overflow, and leave at least one class unmasked."
+        )
+    low = float(found.low)
+    high = float(found.high)
+    values = f"{counted(size, 'bad value')} ({_describe_range(low, high)})"
+    if problem == NOT_PROBABILITY:
+        return (
+            f"scores='probabilities', but preds has {values} outside 0 to 1. If they are logits, set scores='logits'."
+        )
+    if problem == "weights":
+        return f"weights has {values}. Weights must be finite and not negative."
+    return f"{problem} has {values}. {_label_advice(problem, low, high, task)}"
+
+
+def _describe_range(low: float, high: float) -> str:
+    if math.isnan(low):
+        return "NaN among them"
+    return f"{low:g}" if low == high else f"from {low:g} to {high:g}"
+
+
+def _label_advice(argument: str, low: float, high: float, task: Task) -> str:
+    rule, fixes = task.label_advice(argument, low, high)
+    if not (low.is_integer() and high.is_integer()):
+        if argument == "preds":
+            return f"{rule} Pass one score per class, (N, {task.num_label_values}), or set task='binary'."
+        return f"{rule} Soft targets cannot be scored: pass the hard labels, such as (target >= 0.5)."
+    if argument == "target" and low == high:
+        fixes.append(f"to leave these out set ignore_index={low:.0f}")
+    return f"{rule} Fix: {'; or '.join(fixes) or 'map the labels to that range'}."

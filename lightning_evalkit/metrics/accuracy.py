@@ -1,0 +1,85 @@
+"""Accuracy and top-k accuracy."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lightning_evalkit.counts import Counts
+from lightning_evalkit.inputs.format import InputFormat
+from lightning_evalkit.inputs.tasks import Multilabel, Task
+from lightning_evalkit.inputs.thresholds import Thresholds
+from lightning_evalkit.metrics.base import Metric
+from lightning_evalkit.metrics.count_metric import CountMetric
+from lightning_evalkit.metrics.value import MetricValue
+from lightning_evalkit.options import DEFAULT, Options, whole_number
+from lightning_evalkit.states.base import State
+from lightning_evalkit.states.counts import TopKCounts
+
+
+class Accuracy(CountMetric):
+    """Accuracy: right predictions / all predictions. Its name is "accuracy", or "top_5_accuracy" and so on.
+
+    For a multilabel task each label of each sample is a prediction, which gives 1 - Hamming loss. `ExactMatch`
+    asks for all labels of a sample to be right.
+
+    Args:
+        task: "binary", "multiclass" or "multilabel". By default the shapes tell it.
+        top_k: For a multiclass task, a row is right if its class is among this many highest scores.
+        threshold: The probability from which a score is positive. The default is 0.5.
+        average: Left out, all rows count alike. "macro", "weighted" or None give the accuracy of each class. The
+            `average` of an `Evaluator` or `EvalCallback` does not apply to this metric.
+        **options: The other options of all metrics, such as `num_classes` and `ignore_index`. `__init__` lists them.
+
+    Example:
+        >>> from lightning_evalkit import Accuracy
+        >>> Accuracy()([[0.7, 0.2, 0.1], [0.5, 0.3, 0.2]], [0, 1]).item()
+        0.5
+        >>> Accuracy(top_k=2)([[0.7, 0.2, 0.1], [0.5, 0.3, 0.2]], [0, 1]).item()
+        1.0
+    """
+
+    name = "accuracy"
+    _arguments = ("top_k",)
+
+    def __init__(self, task: str | None = None, *, top_k: int = 1, **options: Any) -> None:
+        super().__init__(task, **options)
+        self.top_k = whole_number("top_k", top_k, minimum=1) or 1
+        if self.top_k > 1:
+            self.name = f"top_{self.top_k}_accuracy"
+            self._check_top_k(self.options.task or "multiclass", self.options.num_classes or self.top_k)
+
+    def required_states(self, input_format: InputFormat) -> tuple[State, ...]:
+        if self.top_k == 1:
+            return super().required_states(input_format)
+        self._check_top_k(input_format.task.name, input_format.task.num_classes)
+        return (TopKCounts(k=self.top_k),)
+
+    def from_states(self, input_format: InputFormat, *states: Any) -> MetricValue:
+        task = input_format.task
+
+        def accuracy(counts: Counts) -> np.ndarray:
+            right, total = task.accuracy_terms(counts)
+            return right / total
+
+        _, total = task.accuracy_terms(states[0])
+        result = self._averaged(accuracy, input_format, states[0], present=total > 0)
+        if self.options.average != DEFAULT:
+            return result
+        # For a class it would only repeat the recall, but for a label it says something new.
+        per_label = result.per_class if isinstance(task, Multilabel) else None
+        return replace(result, per_class=per_label, average=None)
+
+    def average_for(self, task: Task) -> str | None:
+        return "micro" if self.options.average == DEFAULT else self.options.average
+
+    def with_defaults(self, defaults: Options, tuned_thresholds: Thresholds | None = None) -> Metric:
+        # Someone who asks for a macro F1 still means the plain accuracy.
+        return super().with_defaults(replace(defaults, average=DEFAULT), tuned_thresholds)
+
+    def _check_top_k(self, task: str, num_classes: int) -> None:
+        start = f"top_k={self.top_k} needs a multiclass task with at least {self.top_k} classes, but"
+        if task != "multiclass":
+            raise ValueError(f"{start} the task is {task}. Use the plain accuracy.")
+        if self.top_k > num_classes:
+            raise ValueError(f"{start} there are {num_classes}. Lower top_k.")

@@ -1,0 +1,81 @@
+"""The base of metrics that have a value for each class, from its true and false positives and negatives."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lightning_evalkit.counts import Counts
+from lightning_evalkit.inputs.format import InputFormat
+from lightning_evalkit.inputs.tasks import POSITIVE_CLASS
+from lightning_evalkit.metrics.averaging import average_classes, fill_zero_division
+from lightning_evalkit.metrics.base import Metric
+from lightning_evalkit.metrics.value import MetricValue, Undefined
+from lightning_evalkit.report import codes
+from lightning_evalkit.states.base import State
+from lightning_evalkit.states.counts import ClassCounts
+
+
+class CountMetric(Metric):
+    """The base for your own metric of true and false positives and negatives.
+
+    Subclass it, set `name` and write `formula`. Thresholds, averages, `zero_division`, DDP, slices, intervals
+    and threshold tuning then work. Set `higher_is_better = False` for an error rate.
+
+    Args:
+        task: "binary", "multiclass" or "multilabel". By default the shapes tell it.
+        threshold: The probability from which a score is positive. The default is 0.5.
+        average: "macro", "micro", "weighted", or None for one value per class.
+        **options: The other options of all metrics, such as `ignore_index`. `__init__` lists them.
+
+    Example:
+        >>> from lightning_evalkit import CountMetric
+        >>> class MissRate(CountMetric):
+        ...     name = "miss_rate"
+        ...     higher_is_better = False
+        ...     def formula(self, counts):
+        ...         return counts.fn / (counts.fn + counts.tp)
+        >>> MissRate()([0.9, 0.8, 0.7, 0.1], [1, 1, 1, 1]).item()
+        0.25
+    """
+
+    def formula(self, counts: Counts) -> np.ndarray:
+        """The value of each class.
+
+        Args:
+            counts: Has the NumPy arrays `tp`, `fp`, `fn` and `tn`, whose last axis is the classes.
+
+        Returns:
+            An array of the same shape, such as `counts.tp / (counts.tp + counts.fn)`. Let 0/0 be NaN:
+            `zero_division` then applies.
+        """
+        raise NotImplementedError
+
+    def required_states(self, input_format: InputFormat) -> tuple[State, ...]:
+        return (ClassCounts(self.thresholds_for(input_format)),)
+
+    def from_states(self, input_format: InputFormat, *states: Any) -> MetricValue:
+        counts = states[0]
+        return self._averaged(self.formula, input_format, counts, input_format.task.present_classes(counts))
+
+    def _averaged(
+        self, formula: Callable[[Counts], np.ndarray], input_format: InputFormat, counts: Counts, present: np.ndarray
+    ) -> MetricValue:
+        """`formula` for each class, and its average over those that are `present` and not ignored."""
+        average = self.average_for(input_format.task)
+        not_ignored = input_format.counted_classes()
+        included = present & not_ignored
+        per_class, warn_about = fill_zero_division(formula(counts), self.options.zero_division)
+        per_class = np.where(not_ignored, per_class, np.nan)
+
+        value = None
+        if average is None:
+            warn_about = warn_about & not_ignored
+        elif average == "micro":
+            of_all_classes = formula(counts.summed(included))[..., 0]
+            value, warn_about = fill_zero_division(of_all_classes, self.options.zero_division)
+        else:
+            value = average_classes(per_class, average, counts.support, included)
+            in_average = np.array([False, True]) if average == POSITIVE_CLASS else included
+            warn_about = warn_about & in_average
+        return MetricValue(value, per_class, average, Undefined(codes.ZERO_DIVISION, warn_about))

@@ -1,0 +1,259 @@
+"""The way of the data, from the arguments of `update` to the states of the whole dataset.
+
+    update: read -> drop padding -> buffer -> check values -> accumulate
+    sync:   exchange summaries -> drop repeated ids -> accumulate what was held -> merge the ranks' states
+
+Metric modules, `Evaluator` and `EvalCallback` all go this way. No stage calls an earlier one: this file calls each.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from lightning_evalkit import arrays
+from lightning_evalkit.distributed.coverage import CoverageResult, Tracker
+from lightning_evalkit.distributed.ranks import Ranks
+from lightning_evalkit.distributed.repeated_ids import find_repeats
+from lightning_evalkit.distributed.result import SyncResult
+from lightning_evalkit.distributed.summary import (
+    DataSummary,
+    RankSummary,
+    check_first_rows,
+    check_ranks_agree,
+    describe_dataset,
+)
+from lightning_evalkit.distributed.sync import abort_sync, sync_states
+from lightning_evalkit.inputs.batch import Batch
+from lightning_evalkit.inputs.buffer import BatchBuffer
+from lightning_evalkit.inputs.checks import check_values
+from lightning_evalkit.inputs.format import InputFormat
+from lightning_evalkit.inputs.invalid_values import InvalidValueCounts
+from lightning_evalkit.inputs.reader import InputReader, RawBatch
+from lightning_evalkit.inputs.sanity_checks import FirstRowSums
+from lightning_evalkit.messages import describe_error
+from lightning_evalkit.options import Options
+from lightning_evalkit.progress import progress
+from lightning_evalkit.states.accumulator import Accumulator
+from lightning_evalkit.states.plan import StatePlan
+from lightning_evalkit.states.slices import check_slice_count, distinct_values
+
+_SAVED_SCORES_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True)
+class PipelineConfig:
+    """What the metrics tell a pipeline."""
+
+    options: Options
+    # Raises if the metrics have no meaning for this input.
+    plan_states: Callable[[InputFormat], StatePlan]
+    # What must be equal on all ranks, as text, by what an error should call it.
+    settings: dict[str, str]
+    # True if no metric could use predicted labels.
+    integers_are_scores: bool
+
+
+class Pipeline:
+    def __init__(self, config: PipelineConfig) -> None:
+        self._config = config
+        self._reader = InputReader(config.options, config.integers_are_scores)
+        # Where the states are, once that is known.
+        self.device: torch.device | None = None
+        self.reset()
+
+    def reset(self) -> None:
+        self._class_axis: int | None = None
+        self._group_values: dict[str, set[str]] = {}
+        self._buffer = BatchBuffer()
+        self._invalid = InvalidValueCounts()
+        self._first_rows: FirstRowSums | None = None
+        self._accumulator: Accumulator | None = None
+        # What went wrong on this rank. `sync` raises it on all ranks.
+        self.deferred_error: str | None = None
+
+    def update(
+        self,
+        preds: Any,
+        target: Any,
+        weights: Any = None,
+        ids: Any = None,
+        groups: Any = None,
+        keep: Sequence[int] | None = None,
+    ) -> None:
+        """Add a batch without waiting for the device. If this raises, nothing has changed.
+
+        `keep` holds the positions of the samples that are not a sampler's padding. None keeps all.
+        """
+        if torch.compiler.is_compiling():
+            torch.compiler.disable(self.update)(preds, target, weights, ids, groups, keep)
+            return
+
+        raw = self._reader.read(preds, target, weights, ids, groups, self._class_axis)
+        if raw is None:
+            return
+
+        # Padding is dropped here. distributed/sampling/ finds it.
+        if keep is not None:
+            if not len(keep):
+                return
+            raw = raw.keep_samples(keep)
+
+        self._accept(raw.layout.input_format, raw.groups)
+        self._class_axis = raw.layout.class_axis or self._class_axis
+        if self._buffer.add(raw):
+            return
+        self._drain_buffer()
+        if not self._buffer.add(raw):
+            with self._errors_deferred():
+                self._check_and_accumulate(raw)
+
+    def sync(self, ranks: Ranks, tracker: Tracker | None = None) -> SyncResult | None:
+        """The states of all ranks together, or None if no rank has a sample. This rank's states stay as they are.
+
+        Every rank must call it. `tracker` has followed the loader that the batches came from.
+        """
+        self.flush()
+        summaries = ranks.gather(self._summarize(tracker))
+        check_ranks_agree(summaries)
+
+        repeats = find_repeats([None if summary.data is None else summary.data.ids for summary in summaries])
+        coverage = CoverageResult()
+        if tracker is not None:
+            coverage = tracker.check_coverage([summary.loader_record for summary in summaries], repeats.distinct_ids)
+        counted = [
+            summary.data for rank, summary in enumerate(summaries) if summary.data and coverage.counts_rank(rank)
+        ]
+        if not counted:
+            return None
+
+        options = self._config.options
+        accumulator = self._accumulator
+        if accumulator is None or not coverage.counts_rank(ranks.rank):
+            accumulator = self._new_accumulator(counted[0].input_format)
+        dataset = describe_dataset(counted, accumulator.plan, options.max_score_bytes)
+        notes = (
+            coverage.notes | repeats.notes | check_first_rows(counted, accumulator.plan, dataset.score_type, options)
+        )
+
+        try:
+            held = progress(accumulator.held, len(accumulator.held), "Counting samples")
+            batches = repeats.drop(held, ranks.rank)
+            # Each sample is now there once, and none is counted yet: a step that reduces rows to a larger unit,
+            # such as a patient, belongs here.
+            local = accumulator.finish(batches, dataset)
+        except Exception as error:
+            abort_sync(ranks, error)
+
+        return sync_states(ranks, local, accumulator.plan, dataset, coverage, notes)
+
+    def add_saved(self, batch: Batch, input_format: InputFormat) -> None:
+        """Add the saved predictions of a report, which were read and checked before."""
+        self._accept(input_format, batch.groups)
+        num_scores = batch.num_rows * max(input_format.score_columns, 1)
+        samples_at_once = max(1, _SAVED_SCORES_AT_ONCE * batch.num_samples // num_scores)
+        for part in batch.split([*range(0, batch.num_samples, samples_at_once), batch.num_samples]):
+            self._accumulate(part)
+
+    def defer_error(self, text: str) -> None:
+        """Keep an error for `sync` to raise on all ranks together."""
+        if self.deferred_error is None:
+            self.deferred_error = text
+
+    def raise_or_defer(self, error: ValueError, ranks: Ranks) -> None:
+        """With several ranks, to raise now would leave the others waiting for this one."""
+        if ranks.size == 1:
+            raise error
+        self.defer_error(str(error))
+
+    def flush(self) -> None:
+        """Move the buffered batches into the states, and free the buffer."""
+        self._drain_buffer()
+        self._buffer = BatchBuffer()
+
+    def move(self, device: torch.device) -> None:
+        self.flush()
+        self.device = device
+        self._invalid = self._invalid.to(device)
+        if self._first_rows is not None:
+            self._first_rows = self._first_rows.to(device)
+        if self._accumulator is not None:
+            self._accumulator.move(device)
+
+    def for_one_batch(self) -> Pipeline:
+        """An empty pipeline that reads its batch as this one would: on the same class axis, and as logits."""
+        self.flush()
+        pipeline = Pipeline(self._config)
+        pipeline._class_axis = self._class_axis
+        pipeline._invalid = self._invalid.without_errors()
+        return pipeline
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.flush()
+        return vars(self)
+
+    def _accept(self, input_format: InputFormat, groups: dict[str, arrays.Array]) -> None:
+        """Raise unless a batch fits the earlier ones. The first batch decides which states are kept."""
+        accumulator = self._accumulator or self._new_accumulator(input_format)
+        if input_format is not accumulator.input_format:
+            if input_format != accumulator.input_format:
+                raise ValueError(
+                    f"This batch is {input_format}, but the earlier ones were {accumulator.input_format}. Give every "
+                    "batch the same form, set task and num_classes if the shapes mislead, or call reset() between "
+                    "datasets."
+                )
+            # The next batch most likely has this very object, which is quicker to compare.
+            accumulator.input_format = input_format
+        if groups:
+            # Values on a device are not read now. The sync checks them.
+            on_cpu = {name: values for name, values in groups.items() if arrays.is_numpy(values)}
+            seen = {name: self._group_values.get(name, set()) | distinct_values(on_cpu[name]) for name in on_cpu}
+            check_slice_count(seen)
+            self._group_values |= seen
+        self._accumulator = accumulator
+
+    def _new_accumulator(self, input_format: InputFormat) -> Accumulator:
+        return Accumulator(input_format, self._config.plan_states(input_format), self._config.options.max_score_bytes)
+
+    def _drain_buffer(self) -> None:
+        if not self._buffer.is_empty:
+            with self._errors_deferred():
+                self._check_and_accumulate(self._buffer.take())
+
+    @contextmanager
+    def _errors_deferred(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            # Some states have the batch and others do not, so no number can be trusted until a reset.
+            self.defer_error(f"A batch could not be added to the metrics: {describe_error(error)}")
+            if not isinstance(error, Exception):
+                raise
+
+    def _check_and_accumulate(self, raw: RawBatch) -> None:
+        with np.errstate(all="ignore"):
+            batch = check_values(raw, self._invalid)
+            if self._first_rows is None:
+                self._first_rows = FirstRowSums.from_batch(batch, raw.layout.input_format)
+            self._accumulate(batch)
+
+    def _accumulate(self, batch: Batch) -> None:
+        assert self._accumulator is not None
+        self.device = arrays.device_of(batch.target)
+        self._accumulator.add(batch, self._invalid)
+
+    def _summarize(self, tracker: Tracker | None) -> RankSummary:
+        """Never raises: an error must reach the other ranks."""
+        try:
+            record = None if tracker is None else tracker.record()
+            data = None
+            if self._accumulator is not None:
+                data = DataSummary.collect(self._accumulator, self._invalid, self._first_rows)
+        except Exception as error:
+            return RankSummary(self.deferred_error or f"The states could not be read: {describe_error(error)}")
+        return RankSummary(self.deferred_error, self._config.settings, record, data)
