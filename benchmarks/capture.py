@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from lightning_evalkit.lightning.capture import LossCapture
+from lightning_evalkit.lightning.predictions.loss import LossCapture
 
 
 def conv(inputs, outputs, stride=1):

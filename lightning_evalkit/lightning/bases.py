@@ -1,4 +1,4 @@
-"""A base class that the Trainers and CLIs of both Lightning packages accept."""
+"""A base class for callbacks that the Trainers and CLIs of both Lightning packages accept."""
 
 import sys
 from importlib import import_module
@@ -9,12 +9,13 @@ from lightning_utilities.core import rank_zero
 if TYPE_CHECKING:
     from lightning.pytorch import Callback as Callback
 else:
+    # The package that the user has already imported comes first.
     _PACKAGES = sorted(["lightning.pytorch", "pytorch_lightning"], key=lambda name: name not in sys.modules)
-    _users = import_module(_PACKAGES[0])
-    # Each package points the messages of both at its own logger. They stay with the one that the user set up.
-    _log = rank_zero.log
-    _other = import_module(_PACKAGES[1])
-    rank_zero.log = _log
+    _first_package = import_module(_PACKAGES[0])
+    # Importing a package sends the messages of both to its logger. They should stay with the one that the user set up.
+    _logger = rank_zero.log
+    _second_package = import_module(_PACKAGES[1])
+    rank_zero.log = _logger
 
-    class Callback(_users.Callback, _other.Callback):
+    class Callback(_first_package.Callback, _second_package.Callback):
         pass

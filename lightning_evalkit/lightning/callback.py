@@ -1,45 +1,83 @@
-"""`EvalCallback` and its options."""
+"""`EvalCallback`: its options, and what it does in each of Lightning's hooks."""
 
 from collections.abc import Callable
 from typing import Any, Literal
 
+from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 
-from lightning_evalkit.lightning import bases  # noqa: F401 (before anything else imports Lightning)
-from lightning_evalkit.lightning.hooks import Hooks
-from lightning_evalkit.lightning.settings import Settings
+from lightning_evalkit.internals import trainer as trainer_internals
+from lightning_evalkit.lightning import setup_checks
+from lightning_evalkit.lightning.bases import Callback
+from lightning_evalkit.lightning.callback_options import TEST_CONFIDENCE, CallbackOptions
+from lightning_evalkit.lightning.report_output import print_reports
+from lightning_evalkit.lightning.results import LatestResults, ReportsByStage
+from lightning_evalkit.lightning.spawn_results import SpawnFolder
+from lightning_evalkit.lightning.stage import Stage
+from lightning_evalkit.metrics.registry import resolve_metrics
+from lightning_evalkit.options import Options
+from lightning_evalkit.writers.failures import Failures
+from lightning_evalkit.writers.publisher import Publisher
 
 
-class EvalCallback(Hooks):
-    """Logs exact metrics of each validation and test epoch, such as `val/f1`, on any number of ranks.
+class EvalCallback(Callback):
+    """Logs exact metrics of each validation and test epoch, such as `val/f1`, on any number of processes.
 
-    The predictions are what the step returns, `(preds, target)` or a dict, else what it gives its loss.
-    `reports["val"]` and `reports["test"]` hold the latest reports.
+    The predictions are what the step returns: `(preds, target)`, or a dict such as `{"logits": ..., "target": ...}`.
+    If it returns none, they are the scores and targets that it passes to its cross-entropy, NLL or BCE loss.
+    Curves, tables and report files go to the Trainer's loggers, and `reports` holds the latest reports.
 
     Args:
-        metrics: Names or modules, in a list or dict. By default accuracy, precision, recall, F1 and AUROC.
-        task: Left out, it comes from the shapes or the loss.
-        num_classes: For a multiclass task.
-        num_labels: For a multilabel task.
-        threshold: The probability from which a score is positive; one, or one per label.
-        average: How classes are averaged. None gives a value per class.
-        ignore_index: Targets with this value do not count.
-        zero_division: The value of 0/0 in a count metric.
-        scores: How to read the predictions.
-        class_names: For tables, figures and per-class keys.
-        class_dim: The axis of the classes, where the shapes leave it open.
-        intervals: A confidence level for validation and test, or None. "test" means 0.95, for the test only.
-        tune_threshold: What to pick the best threshold for, on validation. The test applies it.
-        save_predictions: Keep the predictions with the report.
-        max_score_bytes: Past this many bytes of scores on a rank, they fold into histograms.
-        seed: For the bootstrap.
-        extract: `(outputs, batch) -> (preds, target)`, or a dict as a step would return it.
-        loss: Which of a step's losses to take the predictions from: its position or its name.
-        prefix: Makes the keys `<prefix>/val/f1`, so that two callbacks can serve two heads.
-        prog_bar: The metrics to show in the progress bar; True for all.
-        per_class: Also log each class's values.
-        train: Also evaluate the predictions of each training epoch.
-        x_axis: What loggers show the values against.
+        metrics: Metric names such as "f1", or metric modules. In a dict, the keys are the names to log them under.
+            By default: accuracy, precision, recall, F1 and AUROC.
+        task: "binary", "multiclass" or "multilabel". By default it is inferred from the shapes and the loss.
+        num_classes: The number of classes of a multiclass task. Needed only if the predictions are labels and
+            the step calls no loss that shows the number.
+        num_labels: The number of labels of a multilabel task. By default it is inferred from the shapes.
+        threshold: A score is positive from this probability on, also if the scores are logits. One number, or
+            one per label. By default 0.5.
+        average: How the classes' values become one: "macro", "micro" or "weighted". None logs a value per
+            class. "default" lets each metric use its usual average.
+        ignore_index: Targets with this value do not count. By default it is that of the step's loss.
+        zero_division: The value of a metric such as precision when it is 0/0: 0, 1 or "nan". By default, and
+            with "warn", it is 0 with a warning.
+        scores: Whether the predictions are "logits" or "probabilities". By default the returned key or the loss
+            decides, and otherwise the values do. With "auto", the values always decide.
+        class_names: A name for each class, for tables, figures and per-class keys.
+        class_dim: The axis of the predictions that holds the classes, 1 or -1. Needed only if the shapes fit both.
+        intervals: The level of the confidence intervals, such as 0.9, for validation and test. "test" means 0.95
+            for the test only. None turns them off.
+        tune_threshold: A goal such as "f1" or "precision>=0.9". Each validation finds the best threshold for
+            it, checkpoints store that threshold, and the test applies it.
+        save_predictions: Keep every sample's prediction in the report, as `compare` needs.
+        max_score_bytes: The memory for stored scores on each process. Beyond it the scores go into histograms,
+            and AUROC and its relatives become close approximations.
+        seed: The seed of the bootstrap that gives the intervals.
+        extract: A function `(outputs, batch)` that returns `(preds, target)`, or a dict as a step would.
+        loss: Which loss to take the predictions from, if the step calls several: a position (0 is the first, -1
+            the last) or a name such as "cross_entropy".
+        prefix: The keys become `<prefix>/val/f1`. Use it to give each head of a model its own callback.
+        prog_bar: The names of the metrics to show in the progress bar, or True for all.
+        per_class: Also log each class's values, as `val/f1_per_class/<class>`.
+        train: Also evaluate the predictions of each training epoch, as `train/f1`.
+        x_axis: Whether loggers show the values against the "step" or the "epoch".
+
+    Example:
+        >>> import lightning as L
+        >>> import torch
+        >>> from torch.utils.data import DataLoader, TensorDataset
+        >>> from lightning_evalkit import EvalCallback
+        >>> class Model(L.LightningModule):
+        ...     def validation_step(self, batch):
+        ...         x, y = batch
+        ...         return {"logits": x, "target": y}
+        >>> data = TensorDataset(torch.tensor([2.0, -1.0, 0.5, -3.0]), torch.tensor([1, 0, 0, 0]))
+        >>> callback = EvalCallback(["accuracy", "recall"])
+        >>> trainer = L.Trainer(callbacks=[callback], accelerator="cpu", logger=False, enable_progress_bar=False)
+        >>> trainer.validate(Model(), DataLoader(data, batch_size=2), verbose=False)
+        [{'val/accuracy': 0.75, 'val/recall': 1.0}]
+        >>> callback.reports["val"].num_samples
+        4
     """
 
     def __init__(
@@ -69,28 +107,15 @@ class EvalCallback(Hooks):
         train: bool = False,
         x_axis: Literal["step", "epoch"] = "step",
     ) -> None:
-        options = {
-            "task": task,
-            "num_classes": num_classes,
-            "num_labels": num_labels,
-            "threshold": threshold,
-            "ignore_index": ignore_index,
-            "zero_division": zero_division,
-            "scores": scores,
-            "class_names": class_names,
-            "class_dim": class_dim,
-        }
-        analyses = {
-            "intervals": intervals,
-            "tune_threshold": tune_threshold,
-            "save_predictions": save_predictions,
-            "max_score_bytes": max_score_bytes,
-            "seed": seed,
-        }
-        settings = Settings(
-            metrics=metrics,
-            options={name: value for name, value in options.items() if value is not None} | {"average": average},
-            analyses=analyses,
+        intervals_in_test_only = intervals == "test"
+        if intervals_in_test_only:
+            intervals = TEST_CONFIDENCE
+        evaluation = Options.from_arguments(locals())
+        self._options = CallbackOptions(
+            metrics=resolve_metrics(metrics),  # type: ignore[arg-type]
+            evaluation=evaluation,
+            intervals_in_test_only=intervals_in_test_only,
+            scores_from_values=scores == "auto",
             extract=extract,
             loss=loss,
             prefix=prefix,
@@ -99,4 +124,211 @@ class EvalCallback(Hooks):
             train=train,
             x_axis=x_axis,
         )
-        super().__init__(settings)
+        self._results = LatestResults()
+        self._spawn_folder = SpawnFolder()
+        self._publisher = Publisher()
+        # These two belong to the current call of `fit`, `validate` or `test`.
+        self._stages: dict[str, Stage] = {}
+        self._sanity_error: str | None = None
+        self._checkpoint_step: int | None = None
+        # Lightning reads the key in every hook. Only a callback that tunes has a state to find by it.
+        identity = self._options.key_root("val") if self._options.tunes_threshold else id(self)
+        self._state_key = f"EvalCallback[{identity}]"
+
+    @property
+    def reports(self) -> ReportsByStage:
+        """The latest report of each stage that has run, under "val", "test" and "train".
+
+        With several loaders, a stage has a dict of reports by loader name.
+
+        Example:
+            >>> EvalCallback().reports
+            {}
+        """
+        self._spawn_folder.receive_into(self._results)
+        return self._results.reports
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._spawn_folder.receive_into(self._results)
+        return {**self.__dict__, "_stages": {}}
+
+    # Checkpoints
+
+    @property
+    def state_key(self) -> str:
+        """The name of this callback's state in a checkpoint."""
+        return self._state_key
+
+    def state_dict(self) -> dict[str, Any]:
+        """The tuned thresholds, which are all that a checkpoint stores of this callback."""
+        self._spawn_folder.receive_into(self._results)
+        return self._results.thresholds.state_dict()
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        """Remember the checkpoint's step, to notice thresholds that were tuned at another."""
+        self._checkpoint_step = checkpoint.get("global_step")
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Restore the tuned thresholds from what `state_dict` returned."""
+        self._results.thresholds.load_state_dict(state_dict, self._checkpoint_step)
+
+    # The start and the end of `fit`, `validate` and `test`
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        """Create the stages that this run evaluates."""
+        self._spawn_folder.receive_into(self._results)
+        self._results.thresholds.begin_run(fitting=stage == "fit")
+        self._sanity_error = None
+        self._stages = {name: Stage(name, self._options, self._results) for name in self._options.stages_in(stage)}
+        if stage == "fit" and not self._options.train and trainer.is_global_zero:
+            setup_checks.warn_without_validation_step(pl_module)
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        """Wait for the writers, print the test's report, and send the results of a spawned process to its parent."""
+        if stage == "fit":
+            self._results.thresholds.end_fit(trainer.global_step)
+        stages = self._stages
+        for ending in stages.values():
+            ending.discard_pass()
+            if not ending.has_begun and trainer_internals.skipped_evaluation(trainer):
+                self._evaluate_without_batches(trainer, pl_module, ending)
+        self._stages = {}
+        self._publisher.close()
+        if "test" in stages and trainer.is_global_zero and trainer.test_loop.verbose:
+            print_reports(stages["test"].reports, self._options.key_root("test"))
+        if trainer_internals.is_spawned(trainer):
+            self._return_to_parent(trainer, list(stages.values()))
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        """Drop the unfinished pass, so that the callback can be used again."""
+        stages = self._stages
+        self._stages = {}
+        if trainer.state.fn == "fit":
+            self._results.thresholds.end_fit(trainer.global_step)
+        for stage in stages.values():
+            stage.discard_pass()
+            stage.key_logger.add_advice_to(exception)
+        self._publisher.close()
+
+    # Validation
+
+    def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Begin a pass over the validation loaders."""
+        self._evaluation_stage().begin_pass(trainer)
+
+    def on_validation_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        """Watch the step's loss, if the predictions may come from it."""
+        self._evaluation_stage().before_step(dataloader_idx)
+
+    def on_validation_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        """Add the step's predictions."""
+        self._evaluation_stage().after_step(trainer, outputs, batch, batch_idx, dataloader_idx)
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Compute the reports and log their values."""
+        stage = self._evaluation_stage()
+        stage.stop_watching_loss()
+        if not trainer.sanity_checking:
+            stage.finish_pass(trainer)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Write curves, tables and files, or raise what the sanity check found."""
+        stage = self._evaluation_stage()
+        if not trainer.sanity_checking:
+            self._publish(trainer, stage)
+            return
+        # Only now has the module logged all its keys. Several ranks raise together, in `on_train_start`.
+        self._sanity_error = stage.end_sanity_check(trainer)
+        if self._sanity_error is not None and trainer.world_size == 1:
+            raise ValueError(self._sanity_error)
+
+    # The test differs from validation only in its start.
+
+    def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Begin a pass over the test loaders, with the tuned thresholds."""
+        if self._options.tunes_threshold:
+            self._results.thresholds.restore_for_test(trainer, self.state_key)
+        self._evaluation_stage().begin_pass(trainer)
+
+    on_test_batch_start = on_validation_batch_start
+    on_test_batch_end = on_validation_batch_end
+    on_test_epoch_end = on_validation_epoch_end
+    on_test_end = on_validation_end
+
+    # Training
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Raise on all ranks what any has found. This is the first hook that a rank without validation reaches."""
+        if trainer.world_size > 1:
+            setup_checks.check_all_ranks_can_validate(trainer, self._sanity_error)
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+        """With `train=True`, begin the epoch's pass and watch the step's loss."""
+        stage = self._stages.get("train")
+        if stage is None:
+            return
+        if not stage.is_running:  # An epoch that is resumed in the middle has no hook for its start.
+            stage.begin_pass(trainer)
+        stage.before_step(0)
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        """With `train=True`, add the step's predictions."""
+        stage = self._stages.get("train")
+        if stage is not None and stage.is_running:
+            stage.after_step(trainer, outputs, batch, batch_idx, 0)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """With `train=True`, compute, log and write the epoch's report."""
+        stage = self._stages.get("train")
+        if stage is None:
+            return
+        stage.stop_watching_loss()
+        if not stage.is_running:
+            stage.begin_pass(trainer)
+        stage.finish_pass(trainer)
+        self._publish(trainer, stage)
+
+    # Shared by the hooks
+
+    def _evaluation_stage(self) -> Stage:
+        """A run has a validation stage or a test stage, never both."""
+        return self._stages.get("val") or self._stages["test"]
+
+    def _publish(self, trainer: Trainer, stage: Stage) -> None:
+        # Callbacks with one prefix can log different keys, but their curves and files would get the same names.
+        key_root = self._options.key_root(stage.name)
+        same_prefix = [
+            other
+            for other in trainer.callbacks  # type: ignore[attr-defined]
+            if isinstance(other, EvalCallback) and other._options.key_root(stage.name) == key_root
+        ]
+        suffix = f"-{same_prefix.index(self) + 1}" if self in same_prefix[1:] else ""
+        stage.publish(trainer, self._publisher, suffix)
+        stage.emit_warnings()
+
+    def _evaluate_without_batches(self, trainer: Trainer, pl_module: LightningModule, stage: Stage) -> None:
+        """Lightning called no hook on this rank, and the other ranks wait for it at the end of their pass."""
+        if trainer.testing:
+            self.on_test_epoch_start(trainer, pl_module)
+        else:
+            self.on_validation_epoch_start(trainer, pl_module)
+        stage.finish_pass(trainer, can_log=False)
+        self._publish(trainer, stage)
+
+    def _return_to_parent(self, trainer: Trainer, stages: list[Stage]) -> None:
+        if trainer.local_rank == 0:
+            Failures().attempt("the reports for the parent process", lambda: self._spawn_folder.send(self._results))
+        for stage in stages:
+            stage.key_logger.trim_for_parent(trainer)

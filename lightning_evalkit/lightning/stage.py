@@ -1,179 +1,231 @@
-"""The passes of one stage (train, val or test) within one call of `fit`, `validate` or `test`."""
+"""A stage (train, val or test) and its passes over the loaders: begin, add each step, compute, log, write."""
 
-from functools import partial
 from typing import Any
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import rank_zero_info
 
-from lightning_evalkit.lightning import trainers
-from lightning_evalkit.lightning.capture import LossCapture
-from lightning_evalkit.lightning.feed import Feed, Reader
-from lightning_evalkit.lightning.keys import Keys
-from lightning_evalkit.lightning.settings import Settings
-from lightning_evalkit.lightning.thresholds import TunedThresholds
+from lightning_evalkit.distributed.ranks import Ranks
+from lightning_evalkit.inputs.thresholds import Thresholds
+from lightning_evalkit.internals import trainer as trainer_internals
+from lightning_evalkit.lightning import loaders
+from lightning_evalkit.lightning.callback_options import CallbackOptions
+from lightning_evalkit.lightning.key_logging import KeyLogger
+from lightning_evalkit.lightning.loader_state import LoaderState
+from lightning_evalkit.lightning.loaders import UNNAMED_LOADER
+from lightning_evalkit.lightning.predictions.loss import LossCapture
+from lightning_evalkit.lightning.predictions.source import PredictionSource
+from lightning_evalkit.lightning.report_output import publish_reports
+from lightning_evalkit.lightning.results import LatestResults
 from lightning_evalkit.messages import listed, warn
-from lightning_evalkit.report import Conditions, Report
+from lightning_evalkit.report import Conditions, Report, codes
 from lightning_evalkit.writers.publisher import Publisher
+
+_NO_SAMPLES = "No rank had a sample to count, so nothing is logged. Check that the loader is not empty."
 
 
 class Stage:
-    def __init__(self, name: str, settings: Settings, thresholds: TunedThresholds) -> None:
-        self.name, self._settings, self._thresholds = name, settings, thresholds
-        self.keys = Keys(settings, name)
-        self.capture = LossCapture(settings.loss)
+    """Lives for one call of `fit`, `validate` or `test`. A pass is one epoch over the stage's loaders."""
+
+    def __init__(self, name: str, options: CallbackOptions, results: LatestResults) -> None:
+        self.name = name
+        self.key_logger = KeyLogger(options, name)
+        # Those of the last pass in this run.
         self.reports: Report | Conditions | None = None
-        self.begun = False
-        self._readers: dict[str, Reader] = {}
-        self._names: list[str] = []
-        self._feeds: list[Feed] = []
-        self._watching = self._pulls = False
-        self._said: set[tuple[str, str]] = set()
-        self._unsaid: list[str] = []
-        self._stale: str | None = None
+        self.has_begun = False
+        self._options = options
+        self._results = results
+        self._loss_capture = LossCapture(options.loss)
+        # By loader name. A source remembers from pass to pass where the predictions are.
+        self._sources: dict[str, PredictionSource] = {}
+        # Each message is given once a run: (loader name, topic).
+        self._reported: set[tuple[str, str]] = set()
+        self._pending_warnings: list[str] = []
+        # The rest belongs to the current pass.
+        self._loaders: list[LoaderState] = []
+        self._ranks = Ranks.alone()
+        self._step_takes_iterator = False
+        self._watches_loss = False
+        self._stale_threshold_warning: str | None = None
 
     @property
-    def running(self) -> bool:
-        return bool(self._feeds)
+    def is_running(self) -> bool:
+        return bool(self._loaders)
 
-    def begin(self, trainer: Trainer) -> None:
-        self.begun = True
-        tests_cuts = self.name == "test" and self._settings.tunes
-        if tests_cuts:
-            self._stale = self._thresholds.check_for_test(_checkpoint(trainer), trainers.makes_callbacks(trainer))
-        self._ranks, self._pulls = trainers.ranks_of(trainer), trainers.step_takes_iterator(trainer)
-        coverages = trainers.coverages(trainer, self._ranks)
-        self._names, self._feeds = list(coverages), []
-        for name, coverage in coverages.items():
-            if name not in self._readers:
-                self._readers[name] = Reader(self._settings.extract, self.capture, self._settings.given)
-            reader = self._readers[name]
-            cuts = self._thresholds.for_loader(name) if tests_cuts else None
-            build = partial(self._settings.evaluation, self.name, cuts=cuts)
-            self._feeds.append(Feed(reader, coverage, build, self._ranks, together=trainer.world_size > 1))
+    def begin_pass(self, trainer: Trainer) -> None:
+        """Give each loader an empty state."""
+        self.has_begun = True
+        tuned = self._results.thresholds
+        applies_tuned = self.name == "test" and self._options.tunes_threshold
+        if applies_tuned:
+            self._stale_threshold_warning = tuned.check_for_test(trainer)
+        self._ranks = loaders.data_parallel_ranks(trainer)
+        self._step_takes_iterator = trainer_internals.step_takes_iterator(trainer)
+        self._loaders = []
+        for name, tracker in loaders.make_trackers(trainer, self._ranks).items():
+            if name not in self._sources:
+                self._sources[name] = PredictionSource(self._options.extract, self._loss_capture, self._options.given())
+            state = LoaderState(
+                name=name,
+                stage=self.name,
+                options=self._options,
+                source=self._sources[name],
+                tracker=tracker,
+                thresholds=tuned.for_loader(name) if applies_tuned else None,
+                defers_errors=trainer.world_size > 1,
+            )
+            self._loaders.append(state)
 
-    def before_step(self, loader: int) -> None:
-        if self._pulls:  # Such a step tells its loader only afterwards.
-            self._watching = any(feed.reader.needs_loss for feed in self._feeds)
+    def before_step(self, loader_index: int) -> None:
+        """Start to watch the loss, unless the step is known to return its predictions."""
+        if self._step_takes_iterator:  # Which loader such a step reads is known only afterwards.
+            self._watches_loss = any(loader.source.needs_loss for loader in self._loaders)
         else:
-            self._watching = self._feeds[loader].reader.needs_loss
-        if self._watching:
-            self.capture.start()
+            self._watches_loss = self._loaders[loader_index].source.needs_loss
+        if self._watches_loss:
+            self._loss_capture.start()
 
-    def after_step(self, trainer: Trainer, outputs: Any, batch: Any, batch_idx: int, loader: int) -> None:
-        if self._watching:
-            self.capture.stop()
-        feed = self._feeds[loader]
+    def after_step(self, trainer: Trainer, outputs: Any, batch: Any, batch_idx: int, loader_index: int) -> None:
+        """Add the step's predictions to its loader's state."""
+        if self._watches_loss:
+            self._loss_capture.stop()
+        loader = self._loaders[loader_index]
         if batch is None and trainer.training:  # Lightning ran no step for it.
-            feed.coverage.skip()
+            loader.tracker.skip()
             return
-        if self._pulls and batch_idx != feed.coverage.position:
-            feed.coverage.lose_track("a step takes several batches from dataloader_iter")
-        reader = feed.reader
+        if self._step_takes_iterator and batch_idx != loader.tracker.position:
+            loader.tracker.lose_track("a step takes several batches from dataloader_iter")
+        source = loader.source
         try:
-            feed.add(outputs, batch)
-        finally:  # The warning may name the cause of an error.
-            if reader.warning and trainer.world_size == 1:
-                self._warn(trainer, self._names[loader], "loss", reader.warning)
+            loader.update(outputs, batch)
+        finally:  # The warning may explain an error.
+            if source.warning and trainer.world_size == 1:
+                self._warn_once(trainer, loader.name, "loss", source.warning)
                 self.emit_warnings()
-        if reader.description and not self._said_before(self._names[loader], "description"):
-            rank_zero_info(f"EvalCallback, {self._title(self._names[loader])}: {reader.description}")
+        if source.description and self._is_first_message(loader.name, "description"):
+            rank_zero_info(self._message(loader.name, source.description))
 
-    def discard(self) -> None:
-        """End the pass without a trace."""
-        self.capture.stop()
-        self._feeds = []
+    def stop_watching_loss(self) -> None:
+        self._loss_capture.stop()
+
+    def discard_pass(self) -> None:
+        """End the pass without a result."""
+        self._loss_capture.stop()
+        self._loaders = []
 
     def end_sanity_check(self, trainer: Trainer) -> str | None:
-        """Returns the first error that a real pass would end in on this rank."""
-        feeds, taken = dict(zip(self._names, self._feeds, strict=False)), set(self._logged_by_others(trainer))
-        self.discard()
-        error = next((feed.failure for feed in feeds.values() if feed.failure), None)
-        if error is not None or not self.keys.may_clash(taken):
-            return error
-        reports = {name: report for name, feed in feeds.items() if (report := feed.preview()) is not None}
-        return self.keys.clash(trainer, reports, taken)
+        """Discard the pass. Returns the first error that a real pass would raise on this rank."""
+        states = self._loaders
+        keys_of_others = set(self.key_logger.keys_of_others(trainer))
+        self.discard_pass()
+        for loader in states:
+            if loader.error:
+                return loader.error
+        if not self.key_logger.may_conflict(keys_of_others):
+            return None
+        previews = {loader.name: loader.preview() for loader in states}
+        reports = {name: report for name, report in previews.items() if report is not None}
+        return self.key_logger.find_conflict(trainer, reports, keys_of_others)
 
-    def _logged_by_others(self, trainer: Trainer) -> list[str]:
-        return [key for key in trainers.logged_now(trainer) if key.startswith(self.keys.root) or key == "step"]
+    def finish_pass(self, trainer: Trainer, can_log: bool = True) -> None:
+        """Compute the reports and log their values. Every rank makes the same collectives and raises the same errors.
 
-    def finish(self, trainer: Trainer, in_hook: bool = True) -> None:
-        """Compute and log. Every rank makes the same collectives here, and raises the same errors."""
-        feeds, self._feeds, self.reports = self._feeds, [], None
-        own = (self._names, self._logged_by_others(trainer), [feed.reader.warning for feed in feeds])
-        all_names, taken, doubts = zip(*self._ranks.gather(own), strict=True)
-        if any(names != self._names for names in all_names):
-            theirs = [names if len(names) > 1 else "one loader" for names in all_names]
-            raise ValueError(
-                f"The ranks have different {self.name} loaders: {listed(theirs)}. Give every rank the same "
-                "loaders, in the same order."
-            )
-        reports, cuts = {}, {}
-        limits = trainers.batch_limits(trainer)
-        for index, (name, feed, limit) in enumerate(zip(self._names, feeds, limits, strict=False)):
-            doubt = next((texts[index] for texts in doubts if texts[index]), "")
-            if doubt:
-                self._warn(trainer, name, "loss", doubt)
-            if feed.coverage.position >= limit and _is_limited(trainer, self.name):
-                feed.coverage.stop_short()
+        `can_log` is False outside the hooks in which Lightning allows `self.log`.
+        """
+        states = self._loaders
+        self._loaders = []
+        self.reports = None
+        self._results.reports.pop(self.name, None)
+        keys_of_others, source_warnings = self._gather_from_ranks(trainer, states)
+        batch_limits = trainer_internals.batch_limits(trainer)
+        reports: dict[str, Report] = {}
+        tuned: dict[str, Thresholds] = {}
+        for loader, source_warning, batch_limit in zip(states, source_warnings, batch_limits, strict=False):
+            if source_warning:
+                self._warn_once(trainer, loader.name, "loss", source_warning)
+            if loader.tracker.position >= batch_limit and loaders.has_batch_limit(trainer, self.name):
+                loader.tracker.stop_short()
             try:
-                report, tuned = feed.finish()
+                report, thresholds = loader.compute(self._ranks)
             except ValueError as error:
-                raise ValueError(f"EvalCallback, {self._title(name)}: {error} {doubt}".rstrip()) from None
+                text = f"{error} {source_warning}".rstrip()
+                raise ValueError(self._message(loader.name, text)) from None
             if report is None:
-                self._warn(trainer, name, "empty", "No rank had a sample to count, so nothing is logged.")
+                self._warn_once(trainer, loader.name, "empty", _NO_SAMPLES)
                 continue
-            if self._stale:
-                report.notes["stale threshold"] = self._stale
-            reports[name] = report
-            if tuned is not None:
-                cuts[name] = tuned
-            for cause, text in report.notes.items():
-                self._warn(trainer, name, cause, text)
-        if self.name == "val" and self._settings.tunes:
-            fitting = trainer.state.fn == "fit"
-            self._thresholds.tuned(cuts, *((None, trainer.global_step) if fitting else (_checkpoint(trainer), None)))
-        self.keys.log(trainer, reports, {key for keys in taken for key in keys}, in_hook)
-        if reports and self.keys.not_in_bar:
-            unknown, known = listed(self.keys.not_in_bar), listed(self.keys.values, 12)
-            self._warn(trainer, trainers.ONLY, "prog_bar", f"prog_bar names {unknown}; the keys are {known}.")
+            self._warn_of_notes(trainer, loader.name, report)
+            reports[loader.name] = report
+            if thresholds is not None:
+                tuned[loader.name] = thresholds
+        if self.name == "val" and self._options.tunes_threshold:
+            self._results.thresholds.set_from_validation(trainer, tuned)
+        self.key_logger.log(trainer, reports, keys_of_others, can_log)
         if reports:
-            self.reports = reports[trainers.ONLY] if trainers.ONLY in reports else Conditions(reports)
+            self._warn_of_unknown_bar_names(trainer)
+            self.reports = reports[UNNAMED_LOADER] if UNNAMED_LOADER in reports else Conditions(reports)
+            self._results.reports[self.name] = self.reports
 
     def publish(self, trainer: Trainer, publisher: Publisher, suffix: str) -> None:
-        """Curves, tables and files, at the step of the scalars."""
+        """Write curves, tables and files, at the same step as the logged values. `suffix` ends their stage's name."""
         if self.reports is None or not trainer.is_global_zero:
             return
-        step = trainer.current_epoch if self._settings.x_axis == "epoch" else trainers.logger_step(trainer)
-        self.keys.write(trainer, step)
-        if trainer.loggers and not trainer.fast_dev_run:  # type: ignore[attr-defined]
-            epoch = trainer.current_epoch if trainer.state.fn == "fit" else None
-            folder = trainers.log_folder(trainer)
-            root = self.keys.root + suffix
-            publisher.publish(trainer.loggers, self.reports, stage=root, step=step, epoch=epoch, folder=folder)
-
-    def _title(self, loader: str) -> str:
-        return self.keys.root if loader == trainers.ONLY else f"{self.keys.root} loader {loader!r}"
-
-    def _said_before(self, loader: str, cause: str) -> bool:
-        said = (loader, cause) in self._said
-        self._said.add((loader, cause))
-        return said
-
-    def _warn(self, trainer: Trainer, loader: str, cause: str, text: str) -> None:
-        if not self._said_before(loader, cause) and trainer.is_global_zero:
-            self._unsaid.append(f"EvalCallback, {self._title(loader)}: {text}")
+        step = trainer.current_epoch if self._options.x_axis == "epoch" else trainer_internals.logger_step(trainer)
+        self.key_logger.write_remaining(trainer, step)
+        publish_reports(trainer, publisher, self.reports, self.key_logger.root + suffix, step)
 
     def emit_warnings(self) -> None:
-        """Never before one of the pass's collectives: as errors, they would stop rank 0 alone."""
-        texts, self._unsaid = self._unsaid, []
+        """Never call this before one of the pass's collectives: a warning turned into an error stops rank 0 alone."""
+        texts = self._pending_warnings
+        self._pending_warnings = []
         for text in texts:
             warn(text)
 
+    def _gather_from_ranks(self, trainer: Trainer, states: list[LoaderState]) -> tuple[set[str], list[str]]:
+        """A collective. The keys that others logged on any rank, and each loader's first warning on any rank, or ""."""
+        names = [loader.name for loader in states]
+        keys = self.key_logger.keys_of_others(trainer)
+        warnings = [loader.source.warning for loader in states]
+        names_by_rank, keys_by_rank, warnings_by_rank = zip(*self._ranks.gather((names, keys, warnings)), strict=True)
+        if any(other != names for other in names_by_rank):
+            shown = [other if len(other) > 1 else "one loader" for other in names_by_rank]
+            raise ValueError(
+                f"The ranks have different {self.name} loaders, so their results cannot be combined: "
+                f"{listed(shown)}. Give every rank the same loaders, in the same order."
+            )
+        warnings_by_loader = zip(*warnings_by_rank, strict=True)
+        first_warnings = [next(filter(None, texts), "") for texts in warnings_by_loader]
+        return set().union(*keys_by_rank), first_warnings
 
-def _checkpoint(trainer: Trainer) -> str | None:
-    return None if trainer.ckpt_path is None else str(trainer.ckpt_path)
+    def _warn_of_notes(self, trainer: Trainer, loader_name: str, report: Report) -> None:
+        """A stale threshold becomes a note first."""
+        if self._stale_threshold_warning:
+            report.notes[codes.STALE_THRESHOLD] = self._stale_threshold_warning
+        for code, text in report.notes.items():
+            self._warn_once(trainer, loader_name, code, text)
 
+    def _warn_of_unknown_bar_names(self, trainer: Trainer) -> None:
+        if not self.key_logger.unknown_bar_names:
+            return
+        unknown = listed(self.key_logger.unknown_bar_names)
+        keys = listed(self.key_logger.values, 12)
+        text = (
+            f"prog_bar names {unknown}, which is not logged and so cannot be shown. Add it to `metrics`, or use "
+            f"the metric name of one of these keys: {keys}."
+        )
+        self._warn_once(trainer, UNNAMED_LOADER, "prog_bar", text)
 
-def _is_limited(trainer: Trainer, stage: str) -> bool:
-    return type(getattr(trainer, f"limit_{stage}_batches")) is int
+    def _warn_once(self, trainer: Trainer, loader_name: str, topic: str, text: str) -> None:
+        """Queue a warning for `emit_warnings`."""
+        if self._is_first_message(loader_name, topic) and trainer.is_global_zero:
+            self._pending_warnings.append(self._message(loader_name, text))
+
+    def _is_first_message(self, loader_name: str, topic: str) -> bool:
+        is_first = (loader_name, topic) not in self._reported
+        self._reported.add((loader_name, topic))
+        return is_first
+
+    def _message(self, loader_name: str, text: str) -> str:
+        """`text`, after the stage and the loader that it is about."""
+        if loader_name == UNNAMED_LOADER:
+            return f"EvalCallback, {self.key_logger.root}: {text}"
+        return f"EvalCallback, {self.key_logger.root} loader {loader_name!r}: {text}"

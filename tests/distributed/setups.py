@@ -1,4 +1,4 @@
-"""Loaders that users build, each under its row in docs/distributed.md."""
+"""Loaders that users build, each with its outcome on 1, 2 and 3 ranks, and with ids."""
 
 import random
 from collections.abc import Callable
@@ -30,7 +30,7 @@ EVERY = list(range(101))
 
 @dataclass
 class Setup:
-    row: str
+    name: str
     make: Callable
     # On 1, 2 and 3 ranks: "exact", "warning" or "error".
     outcomes: str = "exact exact exact"

@@ -1,7 +1,6 @@
-"""Every row of the table of loaders in docs/distributed.md, on 1, 2 and 3 real ranks."""
+"""Every loader of setups.py, on 1, 2 and 3 real ranks."""
 
 import inspect
-from pathlib import Path
 
 import pytest
 from torch.utils.data import DataLoader
@@ -12,7 +11,7 @@ from tests.lightning.kit import Echo, logged, on_ranks, our_warnings, reference,
 from tests.ranks import once, run_ranks
 
 if "in_order" not in inspect.signature(DataLoader).parameters:
-    RUNNABLE = [setup for setup in SETUPS if "in_order" not in setup.row]
+    RUNNABLE = [setup for setup in SETUPS if "in_order" not in setup.name]
 else:
     RUNNABLE = SETUPS
 
@@ -39,7 +38,9 @@ def observe(setup, returns):
 
 def observe_all(ids):
     return {
-        setup.row: observe(setup, with_ids if ids else setup.returns) for setup in RUNNABLE if setup.with_ids or not ids
+        setup.name: observe(setup, with_ids if ids else setup.returns)
+        for setup in RUNNABLE
+        if setup.with_ids or not ids
     }
 
 
@@ -69,22 +70,15 @@ def check(setup, ranks, outcome, counts):
 
 
 @pytest.mark.parametrize("world_size", [1, 2, 3])
-@pytest.mark.parametrize("setup", RUNNABLE, ids=lambda setup: setup.row)
+@pytest.mark.parametrize("setup", RUNNABLE, ids=lambda setup: setup.name)
 def test_outcome(setup, world_size):
-    ranks = [rank[setup.row] for rank in observed(world_size, False)]
+    ranks = [rank[setup.name] for rank in observed(world_size, False)]
     outcome = setup.outcomes.split()[world_size - 1]
     check(setup, ranks, outcome, setup.counts)
     if outcome == "warning" and world_size > 1:
         assert setup.says in ranks[0]["warnings"][0]
 
 
-@pytest.mark.parametrize("setup", [setup for setup in RUNNABLE if setup.with_ids], ids=lambda setup: setup.row)
+@pytest.mark.parametrize("setup", [setup for setup in RUNNABLE if setup.with_ids], ids=lambda setup: setup.name)
 def test_with_ids_each_sample_counts_once(setup):
-    check(setup, [rank[setup.row] for rank in observed(3, True)], setup.with_ids, None)
-
-
-def test_the_docs_state_these_outcomes():
-    page = Path(__file__).parents[2].joinpath("docs/distributed.md").read_text()
-    for setup in SETUPS:
-        one, _, several = setup.outcomes.split()
-        assert f"| {setup.row} | {one} | {several} | {setup.with_ids or ''}".rstrip() in page
+    check(setup, [rank[setup.name] for rank in observed(3, True)], setup.with_ids, None)

@@ -25,7 +25,7 @@ def followed(batches, step, ranks=None):
     return coverage, torch.cat(kept)
 
 
-def verdict(batches, step):
+def coverage_of(batches, step):
     coverage, _ = followed(batches, step)
     return coverage.check_coverage([coverage.record()], None)
 
@@ -105,13 +105,13 @@ def test_rows_in_order_are_never_taken_for_sorted(classes, noise, output):
 
 @pytest.mark.parametrize(("data", "count"), [(DATA, "51 of 101 samples"), (Stream(EVERY[:96]), "48 samples")])
 def test_a_step_that_covers_half_of_its_batch(data, count):
-    found = verdict(loader(data), lambda batch: (batch[0][::2], batch[1][::2]))
+    found = coverage_of(loader(data), lambda batch: (batch[0][::2], batch[1][::2]))
     assert count in found.notes["coverage"]
     assert not found.flattened
 
 
 def test_a_few_batches_of_masked_tokens_may_be_short():
-    found = verdict(loader(TOKENS), lambda batch: [own[: 2 if 0 in batch[2] else None] for own in flat(batch)])
+    found = coverage_of(loader(TOKENS), lambda batch: [own[: 2 if 0 in batch[2] else None] for own in flat(batch)])
     assert (found.flattened, found.notes) == (True, {})
 
 

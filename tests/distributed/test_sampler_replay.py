@@ -10,7 +10,7 @@ from torch.utils.data import DistributedSampler
 
 from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.distributed.sampling import LoaderTracker
-from lightning_evalkit.distributed.sampling.rows import is_flattened_by_sample, row_hashes
+from lightning_evalkit.distributed.sampling.row_hashes import is_flattened_by_sample, row_hashes
 from tests.lightning.kit import dataset, loader
 
 

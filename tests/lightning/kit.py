@@ -1,5 +1,6 @@
 """Data, a module and a Trainer for the callback's tests. The data holds the logits themselves."""
 
+import logging
 import warnings
 from contextlib import contextmanager
 
@@ -7,6 +8,7 @@ import lightning as L
 import numpy as np
 import pytest
 import torch
+from lightning_utilities.core import rank_zero
 from sklearn import metrics
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -105,6 +107,24 @@ def on_ranks(*callbacks, **options):
     """A Trainer for a function that `run_ranks` runs."""
     ranks = {"strategy": "ddp", "devices": torch.distributed.get_world_size()}
     return trainer(*callbacks, **{**ranks, **options})
+
+
+@contextmanager
+def our_info_lines():
+    """What the callback writes to Lightning's log."""
+    texts = []
+    handler = logging.Handler()
+    handler.addFilter(lambda record: record.getMessage().startswith("EvalCallback"))
+    handler.emit = lambda record: texts.append(record.getMessage())
+    logger = rank_zero.log
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield texts
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 @contextmanager

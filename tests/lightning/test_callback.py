@@ -1,7 +1,6 @@
 """What the callback reads from a step, and what it logs."""
 
 import copy
-import logging
 import pickle
 from collections import namedtuple
 
@@ -10,13 +9,23 @@ import pytest
 import torch
 import torch.nn.functional as F
 from lightning.pytorch.utilities import CombinedLoader
-from lightning_utilities.core import rank_zero
 from sklearn import metrics
 from torch.utils.data import IterableDataset, TensorDataset
 
 from lightning_evalkit import EvalCallback, F1Score, Report
 from lightning_evalkit.report import Conditions
-from tests.lightning.kit import FIVE, Echo, dataset, exactly, loader, logged, our_warnings, reference, trainer
+from tests.lightning.kit import (
+    FIVE,
+    Echo,
+    dataset,
+    exactly,
+    loader,
+    logged,
+    our_info_lines,
+    our_warnings,
+    reference,
+    trainer,
+)
 
 DATA = dataset()
 Backwards = namedtuple("Backwards", "target preds")
@@ -99,6 +108,17 @@ def test_the_key_says_that_small_scores_are_logits():
         assert validate(callback, lambda b: {"logits": b[0], "y": b[1]}, loader(data)) == [{"val/accuracy": accuracy}]
 
 
+@pytest.mark.parametrize(
+    "returns",
+    [lambda b: {"logits": b[0], "y": b[1]}, lambda b: F.binary_cross_entropy_with_logits(b[0], b[1].float())],
+    ids=["key", "loss"],
+)
+def test_scores_auto_lets_the_values_decide(returns):
+    data = TensorDataset(torch.tensor([0.1, 0.2, 0.3, 0.9]), torch.tensor([1, 1, 1, 0]))
+    assert validate(EvalCallback(["accuracy"]), returns, loader(data)) == [{"val/accuracy": 0.75}]
+    assert validate(EvalCallback(["accuracy"], scores="auto"), returns, loader(data)) == [{"val/accuracy": 0}]
+
+
 def test_a_skipped_batch_is_left_out_with_a_warning():
     with our_warnings() as warnings:
         result = validate(EvalCallback(), lambda b: None if b[2][0] == 8 else b[:2])
@@ -129,16 +149,10 @@ def test_labels_give_the_count_metrics_and_say_so_once():
     assert "auroc" in warnings[0].lower()
 
 
-def test_says_once_what_it_took_from_the_loss(caplog):
-    logger = rank_zero.log
-    logger.addHandler(caplog.handler)
-    try:
-        with caplog.at_level(logging.INFO, logger.name):
-            trainer(EvalCallback(), max_epochs=2).fit(Echo(loss_of), loader(), loader())
-    finally:
-        logger.removeHandler(caplog.handler)
-    said = {id(record) for record in caplog.records if "cross_entropy(scores (8, 3)" in record.getMessage()}
-    assert len(said) == 1
+def test_says_once_what_it_took_from_the_loss():
+    with our_info_lines() as lines:
+        trainer(EvalCallback(), max_epochs=2).fit(Echo(loss_of), loader(), loader())
+    assert ["cross_entropy(scores (8, 3)" in line for line in lines] == [True]
 
 
 def test_a_step_that_returns_predictions_runs_unpatched():

@@ -9,15 +9,17 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from lightning_evalkit.lightning import capture_hooks
-from lightning_evalkit.lightning.capture import LossCapture
+from lightning_evalkit import EvalCallback
+from lightning_evalkit.internals.losses import ENDPOINTS
+from lightning_evalkit.internals.step_tensors import MIN_VALUES_FOR_LAZY_COPY
+from lightning_evalkit.lightning.predictions.loss import LossCapture
 
 bce, bce_logits = F.binary_cross_entropy, F.binary_cross_entropy_with_logits
 
 
 def torch_state():
-    endpoints = [getattr(home, name) for home, name in capture_hooks.ENDPOINTS.values()]
-    return [id(item) for item in endpoints + [getattr(F, name).__code__ for name in capture_hooks.ENDPOINTS]]
+    endpoints = [getattr(home, name) for home, name in ENDPOINTS.values()]
+    return [id(item) for item in endpoints + [getattr(F, name).__code__ for name in ENDPOINTS]]
 
 
 @pytest.fixture(autouse=True)
@@ -59,7 +61,7 @@ def test_softmax_losses_give_their_arguments_and_keep_value_and_gradient(loss, i
     taken = run(lambda: watched.append(loss(x, y)))
     assert torch.equal(taken.preds, x) and torch.equal(taken.target, y)
     assert not taken.preds.requires_grad
-    assert taken.options == {"scores": "logits", "ignore_index": ignore_index}
+    assert taken.inferred_options == {"scores": "logits", "ignore_index": ignore_index}
     assert taken.warning is None
     assert "(scores (8, 3), target (8,))" in taken.description
     assert torch.equal(plain, watched[0])
@@ -67,7 +69,7 @@ def test_softmax_losses_give_their_arguments_and_keep_value_and_gradient(loss, i
 
 
 @pytest.mark.parametrize(
-    ("shape", "told"),
+    ("shape", "inferred"),
     [
         ((), {"task": "binary"}),
         ((6,), {"task": "binary"}),
@@ -79,17 +81,17 @@ def test_softmax_losses_give_their_arguments_and_keep_value_and_gradient(loss, i
         ((6, 5, 5), {}),
     ],
 )
-def test_bce_tells_the_task_only_where_the_shape_does(shape, told):
+def test_bce_tells_the_task_only_where_the_shape_does(shape, inferred):
     x, y = torch.randn(shape), torch.randint(2, shape).float()
-    assert run(lambda: bce_logits(x, y)).options == {"scores": "logits", **told}
+    assert run(lambda: bce_logits(x, y)).inferred_options == {"scores": "logits", **inferred}
     taken = run(lambda: bce(x.sigmoid(), y))
-    assert taken.options == {"scores": "probabilities", **told}
+    assert taken.inferred_options == {"scores": "probabilities", **inferred}
     assert taken.preds.shape == taken.target.shape == (shape or (1,))
 
 
 def test_extra_axes_have_the_classes_second_even_when_all_sizes_agree():
     taken = run(lambda: F.cross_entropy(torch.randn(3, 3, 3, 3), torch.randint(3, (3, 3, 3))))
-    assert taken.options["class_dim"] == 1
+    assert taken.inferred_options["class_dim"] == 1
 
 
 def test_a_squeezed_last_batch_gets_its_axis_back():
@@ -116,7 +118,7 @@ def test_one_hot_targets_become_labels_and_soft_ones_never_do():
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-@pytest.mark.parametrize("rows", [8, capture_hooks.LARGE])
+@pytest.mark.parametrize("rows", [8, MIN_VALUES_FOR_LAZY_COPY])
 @pytest.mark.parametrize("through", ["torch", "numpy", "an earlier numpy view"])
 def test_later_changes_in_place_do_not_reach_what_was_taken(mode, rows, through):
     x, y = batch(rows)
@@ -169,11 +171,11 @@ def test_several_losses_are_listed_and_one_can_be_picked():
 
 @pytest.mark.parametrize("pick", ["mse_loss", True, 1.0, [0]])
 def test_a_pick_that_can_never_fit_is_refused_at_once(pick):
-    with pytest.raises(ValueError, match="names no loss"):
-        LossCapture(pick)
+    with pytest.raises(ValueError, match="must be the position of a loss"):
+        EvalCallback(loss=pick)
 
 
-def test_a_position_is_doubted_when_steps_skip_a_loss():
+def test_a_position_gets_a_warning_when_steps_skip_a_loss():
     capture = LossCapture(0)
     assert run(lambda: [F.cross_entropy(*batch()) for _ in range(2)], capture).warning is None
     with torch.no_grad():  # An auxiliary loss in training alone is no cause.
@@ -245,7 +247,7 @@ def test_a_softmax_before_the_loss_is_noticed(loss, dtype):
     x, y = batch(classes=100)
     taken = run(lambda: loss(x.to(dtype).softmax(1), y))
     assert "passes probabilities" in taken.warning
-    assert "scores" not in taken.options
+    assert "scores" not in taken.inferred_options
     assert run(lambda: loss(x.to(dtype).log_softmax(1), y)).warning is None
 
 

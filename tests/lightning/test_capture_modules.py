@@ -1,7 +1,5 @@
 """Modules in the styles that people write, unchanged, in a real Trainer, against scikit-learn."""
 
-import logging
-
 import lightning as L
 import pytest
 import torch
@@ -12,6 +10,7 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_evalkit import EvalCallback, EvalWarning
+from tests.lightning.kit import our_info_lines
 
 SAMPLES = 41
 ORIGINAL = torch._C._nn.cross_entropy_loss
@@ -130,16 +129,14 @@ def test_dict_batches():
     assert_multiclass(validate(lambda self, label, image, path: plain(self, image, label), DataLoader(samples, 10)))
 
 
-def test_a_shared_step_serves_training_and_validation_and_is_described_once(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("lightning.pytorch"), "propagate", True)
-    monkeypatch.setattr(logging.getLogger("lightning"), "propagate", True)
+def test_a_shared_step_serves_training_and_validation_and_is_described_once():
     callback, data = EvalCallback(train=True), loader(LOGITS, LABELS)
-    with caplog.at_level(logging.INFO):
+    with our_info_lines() as lines:
         trainer(callback).fit(Module(plain), data, data)
     assert_multiclass(callback.reports["train"])
     assert_multiclass(callback.reports["val"])
-    said = {id(r) for r in caplog.records if "cross_entropy(scores (10, 3), target (10,))" in r.getMessage()}
-    assert len(said) == 2  # Once for each stage.
+    # Once for each stage.
+    assert ["cross_entropy(scores (10, 3), target (10,))" in line for line in lines] == [True, True]
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,17 @@
 """`lightning.pytorch` and `pytorch_lightning`, each with its LightningCLI."""
 
 import inspect
+import subprocess
+import sys
 from importlib import import_module
 
 import pytest
 import pytorch_lightning
+import torch
+import torch.nn.functional as F
 import yaml
 from sklearn import metrics
+from torch.utils.data import TensorDataset
 
 from lightning_evalkit import EvalCallback
 from tests.lightning.kit import QUIET, Echo, Steps, dataset, exactly, loader, logged, reference
@@ -65,10 +70,6 @@ per_class: true
 train: false
 x_axis: epoch
 """)
-OTHER_FORMS = [
-    {"metrics": {"mine": "f1"}, "average": None, "intervals": None, "loss": "nll_loss", "prog_bar": True},
-    {"task": "multilabel", "num_labels": 2, "threshold": [0.2, 0.4], "zero_division": float("nan"), "train": True},
-]
 
 
 @pytest.fixture(params=[("lightning.pytorch", Configured), ("pytorch_lightning", StandaloneConfigured)])
@@ -102,6 +103,35 @@ def test_every_option_that_is_no_function_can_come_from_yaml(from_yaml):
     assert report.predictions is not None
 
 
-def test_the_other_forms_of_options_arrive_as_written(from_yaml):
-    for options in OTHER_FORMS:
-        assert repr(from_yaml(options)[1]._settings) == repr(EvalCallback(**options)._settings)
+def test_a_dict_of_metrics_and_null_options_arrive_as_written(from_yaml):
+    options = {"average": None, "intervals": None, "loss": "nll_loss", "prog_bar": True}
+    cli, callback = from_yaml({**options, "metrics": {"mine": "f1", "mcc": "mcc"}})
+    cli.model.returns = lambda b: F.nll_loss(b[0].log_softmax(1), b[1]) + F.cross_entropy(-b[0], b[1])
+    (result,) = cli.trainer.test(cli.model, loader(), verbose=False)
+    logits, target, _ = dataset().tensors
+    per_class = [result[f"test/mine_per_class/{index}"] for index in range(3)]
+    assert per_class == exactly(list(metrics.f1_score(target, logits.argmax(1), average=None)))
+    assert callback.reports["test"].confidence is None
+    assert set(cli.trainer.progress_bar_metrics) == {key for key in result if "_per_class/" not in key} != set()
+
+
+def test_a_list_of_thresholds_and_nan_arrive_as_written(from_yaml):
+    options = {"task": "multilabel", "num_labels": 2, "threshold": [0.2, 0.4], "zero_division": float("nan")}
+    cli, callback = from_yaml({**options, "metrics": ["precision"], "train": True})
+    # At these thresholds the first label is always predicted, and the second never.
+    data = TensorDataset(torch.full((4, 2), 0.3), torch.tensor([[1.0, 0], [1, 1], [1, 0], [0, 1]]))
+    cli.model.training_step = lambda batch, _: F.binary_cross_entropy(batch[0] * cli.model.weight**0, batch[1])
+    cli.trainer.fit(cli.model, loader(data), loader(data))
+    assert [callback.reports[stage]["precision"] for stage in ("train", "val")] == [0.75, 0.75]
+
+
+@pytest.mark.parametrize("package", ["lightning.pytorch", "pytorch_lightning"])
+def test_lightnings_messages_stay_with_the_package_that_the_user_imported(package):
+    code = f"""
+import {package}
+from lightning_utilities.core import rank_zero
+logger = rank_zero.log
+from lightning_evalkit import EvalCallback
+assert rank_zero.log is logger
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)

@@ -7,8 +7,7 @@ from sklearn import metrics
 from torch.utils.data import IterableDataset, TensorDataset
 
 from lightning_evalkit import EvalCallback, F1Score
-from lightning_evalkit.lightning import stage
-from tests.lightning.kit import Echo, dataset, exactly, loader, our_warnings, reference, trainer
+from tests.lightning.kit import Echo, dataset, exactly, loader, our_info_lines, our_warnings, reference, trainer
 
 ONE, TWO, THREE = dataset(41, 1), dataset(41, 2), dataset(41, 3)
 LABELS = TensorDataset(THREE.tensors[0], F.one_hot(THREE.tensors[1]))
@@ -108,13 +107,12 @@ def test_two_targets_that_differ_are_refused():
         run(lambda b: {"logits": b[0], "labels": b[0].argmax(1), "y": b[1]})
 
 
-def test_weights_are_announced_once(monkeypatch):
-    said = []
-    monkeypatch.setattr(stage, "rank_zero_info", said.append)
-    report, _ = run(lambda b: {"loss": loss(*b[:2]), "weights": b[2] + 1.0})
+def test_weights_are_announced_once():
+    with our_info_lines() as lines:
+        report, _ = run(lambda b: {"loss": loss(*b[:2]), "weights": b[2] + 1.0})
     z, y, ids = THREE.tensors
     assert report["accuracy"] == exactly(metrics.accuracy_score(y, z.argmax(1), sample_weight=ids + 1))
-    assert [text.count("use the returned 'weights'") for text in said] == [1]
+    assert [text.count("use the returned 'weights'") for text in lines] == [1]
 
 
 @pytest.mark.parametrize("data", [THREE, dataset(41, tokens=(4,))], ids=["samples", "tokens"])

@@ -1,6 +1,6 @@
-"""Which samples of a batch are padding, and whether the ranks covered the dataset."""
+"""Drops the samples that a sampler repeats as padding (`padding.py`), and checks that the ranks covered the dataset."""
 
-from lightning_evalkit.distributed.sampling.combined import CombinedLoaderTracker
-from lightning_evalkit.distributed.sampling.coverage import LoaderTracker
+from lightning_evalkit.distributed.sampling.combined_loader import CombinedLoaderTracker
+from lightning_evalkit.distributed.sampling.padding import LoaderTracker
 
 __all__ = ["CombinedLoaderTracker", "LoaderTracker"]

@@ -1,4 +1,4 @@
-"""Padding repeats the first sample of another rank, so its twin shows whether it is where the sampler put it."""
+"""Padding repeats the first sample of another rank, so that sample shows whether the padding has moved."""
 
 from typing import NamedTuple
 
@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 _CORNER = 8
-# Two rows are twins where chance would bring them so close about once in this many passes.
+# Two rows count as one sample where chance would bring them so close about once in this many passes.
 _ODDS = 1000
-# What another batch size can change in a float32 output, as a share of the largest.
+# What another batch size can change in a float32 output, as a fraction of the largest.
 _ROUNDING = 1e-3
 _MASKED = 9e3
-_MOST_PAIRS = 1 << 24
+_MAX_PAIRS = 1 << 24
 
 
-class Glimpse(NamedTuple):
-    """A little of each sample in a batch that holds padding, or the sample that padding repeats."""
+class BatchExcerpt(NamedTuple):
+    """A few values of each sample in a batch that holds padding, or the sample that padding repeats."""
 
     # Where the sampler put that sample.
     row: int
@@ -24,7 +24,7 @@ class Glimpse(NamedTuple):
     labels: Tensor | np.ndarray | None
 
     @classmethod
-    def of(cls, row: int, samples: int, preds: object, target: object) -> "Glimpse":
+    def of(cls, row: int, samples: int, preds: object, target: object) -> "BatchExcerpt":
         corner = labels = None
         if isinstance(preds, Tensor) and preds.ndim and preds.numel() and not len(preds) % samples:
             by_sample = preds.detach().unflatten(0, (samples, -1))
@@ -33,32 +33,32 @@ class Glimpse(NamedTuple):
             labels = target.detach().flatten().clone()
         return cls(row, corner, labels)
 
-    def on_host(self) -> "Glimpse":
-        preds, labels = (own.cpu().double().numpy() if isinstance(own, Tensor) else own for own in self[1:])
-        return Glimpse(self.row, preds, labels)
+    def on_host(self) -> "BatchExcerpt":
+        preds, labels = (part.cpu().double().numpy() if isinstance(part, Tensor) else part for part in self[1:])
+        return BatchExcerpt(self.row, preds, labels)
 
 
-def has_moved(padded: Glimpse, original: Glimpse, trust_labels: bool) -> bool:
+def has_moved(padded: BatchExcerpt, original: BatchExcerpt, trust_labels: bool) -> bool:
     """Whether there is evidence that the padding's row holds another sample."""
     alike = None
     if padded.labels is not None and original.labels is not None:
         alike = torch.as_tensor(padded.labels)[:, None] == torch.as_tensor(original.labels)
-    twin = _twin(padded, original, alike)
-    if twin is not None:
-        return twin != padded.row
+    repeated_row = _find_repeated_row(padded, original, alike)
+    if repeated_row is not None:
+        return repeated_row != padded.row
     return trust_labels and alike is not None and not alike[padded.row, original.row]
 
 
-def _twin(padded: Glimpse, original: Glimpse, alike: Tensor | None) -> int | None:
+def _find_repeated_row(padded: BatchExcerpt, original: BatchExcerpt, alike: Tensor | None) -> int | None:
     """The row of `padded` that repeats a row of `original`, where the predictions show it."""
     if padded.preds is None or original.preds is None or padded.preds.ndim != original.preds.ndim:
         return None
     common = (slice(None), *map(slice, map(min, padded.preds.shape[1:], original.preds.shape[1:])))
-    a, b = (torch.as_tensor(own[common]).flatten(1).nan_to_num(0, 0, 0) for own in (padded.preds, original.preds))
+    a, b = (torch.as_tensor(part[common]).flatten(1).nan_to_num(0, 0, 0) for part in (padded.preds, original.preds))
     values = torch.cat([a, b])
     # Masked classes have huge logits, which say nothing about the size of the others.
     values = values[values.abs() < _MASKED]
-    if not values.any() or len(a) * len(b) > _MOST_PAIRS:
+    if not values.any() or len(a) * len(b) > _MAX_PAIRS:
         return None
     distances, step, scale = torch.cdist(a, b, p=torch.inf), _precision(values), float(values.abs().max())
     if alike is not None:
@@ -67,7 +67,7 @@ def _twin(padded: Glimpse, original: Glimpse, alike: Tensor | None) -> int | Non
     if distances[padded.row, original.row] <= tolerance:
         return padded.row
     closest = float(distances.min())
-    # Chance has it harder in more dimensions. Probabilities have one less than they have columns.
+    # A match by chance is rarer in more dimensions. Probabilities have one less than they have columns.
     reach = max(closest, step * scale) * _ODDS ** (1 / min(max(a.shape[1] - 1, 1), 3))
     pairs = (distances <= reach).nonzero()
     # Whole numbers are hard labels or saturated probabilities, which many samples share.

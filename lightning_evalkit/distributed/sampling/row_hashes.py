@@ -1,4 +1,4 @@
-"""Evidence from the batches: which sample a row belongs to, and whether two ranks hold the same."""
+"""Hashes and compares the rows of batches: which sample a row belongs to, and whether two ranks hold the same."""
 
 import zlib
 from collections.abc import Iterator, Mapping
@@ -12,10 +12,10 @@ from torch import Tensor
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _ODD = 0x2545F4914F6CDD1D
 _ORDERED_COLUMNS = 256
-_MOST_RENAMED = 256
+_MAX_RENAMED = 256
 
 
-class Gathering(NamedTuple):
+class GatherHashes(NamedTuple):
     """Hashes of a first batch whose predictions may be those of all ranks."""
 
     inputs: int
@@ -52,24 +52,26 @@ def row_hashes(batch: Any, rows: int) -> Tensor | None:
 def sample_hashes(batch: Any, rows: int, preds: Any, target: Any) -> Tensor | None:
     """Row hashes that tell samples apart, which labels alone do not."""
     inputs = (tensor for tensor in _with_rows(batch, rows) if tensor.ndim > 1 or tensor.is_floating_point())
-    if _text_hashes(batch, rows) or any(not (isinstance(target, Tensor) and equal(own, target)) for own in inputs):
+    if _text_hashes(batch, rows) or any(
+        not (isinstance(target, Tensor) and equal(tensor, target)) for tensor in inputs
+    ):
         return row_hashes(batch, rows)
-    scores = [own for own in _with_rows(preds, rows) if own.is_floating_point() and _varies(own)]
+    scores = [tensor for tensor in _with_rows(preds, rows) if tensor.is_floating_point() and _varies(tensor)]
     return row_hashes([batch, scores], rows) if scores else None
 
 
-def gathering(batch: Any, samples: int, preds: Any, target: Any, world: int) -> Gathering | None:
+def gather_hashes(batch: Any, samples: int, preds: Any, target: Any, world_size: int) -> GatherHashes | None:
     """None unless there are rows for every rank, joined or stacked. Only then are values read from the device."""
-    if not all(isinstance(own, Tensor) and own.ndim and own.numel() for own in (preds, target)):
+    if not all(isinstance(tensor, Tensor) and tensor.ndim and tensor.numel() for tensor in (preds, target)):
         return None
-    stacked = target.shape[:2] == (world, samples)
-    if len(preds) % world or not (stacked or len(preds) > samples):
+    stacked = target.shape[:2] == (world_size, samples)
+    if len(preds) % world_size or not (stacked or len(preds) > samples):
         return None
     if not _varies(preds.flatten(0, 1) if stacked and preds.ndim > 1 else preds):
         return None
     inputs = row_hashes(batch, samples)
     outputs = int(_hashes(preds).sum()), int(_hashes(target).sum())
-    return Gathering(0 if inputs is None else int(inputs.sum()), outputs, not _varies(preds.reshape(world, -1)))
+    return GatherHashes(0 if inputs is None else int(inputs.sum()), outputs, not _varies(preds.reshape(world_size, -1)))
 
 
 def _varies(rows: Tensor) -> bool:
@@ -78,7 +80,7 @@ def _varies(rows: Tensor) -> bool:
 
 def _text_hashes(batch: Any, rows: int) -> list[Tensor]:
     texts = (leaf for leaf in _leaves(batch) if not isinstance(leaf, Tensor) and len(leaf) == rows > 0)
-    return [torch.tensor([zlib.crc32(text.encode(errors="replace")) for text in own]) for own in texts]
+    return [torch.tensor([zlib.crc32(text.encode(errors="replace")) for text in strings]) for strings in texts]
 
 
 def is_time_first(preds: Any, target: Any, samples: int) -> bool:
@@ -152,7 +154,8 @@ def is_reordered(target: Tensor, *sources: Tensor) -> bool:
     # Labels that were only renamed, as by `1 - y`, can have the same counts too.
     pairs = [list(zip(source.tolist(), target.tolist(), strict=True)) for source in sources]
     return any(
-        sorted(a for a, _ in own) == sorted(b for _, b in own) and len(set(own)) > len(dict(own)) for own in pairs
+        sorted(a for a, _ in paired) == sorted(b for _, b in paired) and len(set(paired)) > len(dict(paired))
+        for paired in pairs
     )
 
 
@@ -169,7 +172,7 @@ def _renames(target: Tensor, source: Tensor) -> bool:
     if target.shape != source.shape:
         return False
     source, target = source.cpu().flatten(), target.cpu().flatten()
-    if len(source[: 16 * _MOST_RENAMED].unique()) > _MOST_RENAMED:  # An image is not worth sorting.
+    if len(source[: 16 * _MAX_RENAMED].unique()) > _MAX_RENAMED:  # An image is not worth sorting.
         return False
     values, codes = source.unique(return_inverse=True)
     names = target.new_zeros(len(values)).scatter(0, codes, target)

@@ -1,12 +1,12 @@
-"""Watches the four functions that torch's classification losses end in, while a `Recording` is open.
+"""Watches the four functions that torch's classification losses end in, while a `LossRecording` is open.
 
 A `TorchFunctionMode` would need no private name, but it turns off fast paths and so changes outputs.
 """
 
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from functools import cache
 from inspect import isfunction
 from typing import Any
@@ -15,6 +15,8 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 from torch._subclasses.functional_tensor import FunctionalTensor
+
+from lightning_evalkit.internals.step_tensors import copy_on_write
 
 # The name in `torch.nn.functional` -> where the function that it calls lives. Each takes
 # `(scores, target, weight, ...)`.
@@ -25,13 +27,13 @@ ENDPOINTS: dict[str, tuple[Any, str]] = {
     "binary_cross_entropy_with_logits": (torch, "binary_cross_entropy_with_logits"),
 }
 SOFTMAX_LOSSES = ("cross_entropy", "nll_loss")
+# How these functions spell `reduction="none"`.
 UNREDUCED = 0
-LARGE = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
 class LossCall:
-    """The arguments of one call. The tensors are the step's own until `Recording` copies them."""
+    """The arguments of one call. The tensors belong to the step until `LossRecording` copies them."""
 
     name: str
     scores: Tensor
@@ -40,24 +42,27 @@ class LossCall:
     # The loss is unreduced or weighted per element, so the step may mask rows in a way that we cannot see.
     maskable: bool
     # The result, where it is unreduced and the step is not compiled.
-    by_row: Tensor | None = None
+    row_losses: Tensor | None = None
 
     def __str__(self) -> str:
         return f"{self.name}(scores {tuple(self.scores.shape)}, target {tuple(self.target.shape)})"
 
 
-class Recording:
-    """The losses that this thread calls until `close`. Recordings may overlap and close in any order."""
+class LossRecording:
+    """The losses that this thread calls until `close`. Recordings may overlap and close in any order.
+
+    `wanted` is the position or the name of the loss whose arguments are copied. None copies those of all.
+    """
 
     def __init__(self, wanted: int | str | None) -> None:
         self.calls: list[LossCall] = []
         # By position in `calls`. Copies, since the step may go on to change its tensors in place.
         self.copies: dict[int, LossCall] = {}
-        self.missing = [name for name, (home, function) in ENDPOINTS.items() if not hasattr(home, function)]
+        self.missing = [name for name, (module, function) in ENDPOINTS.items() if not hasattr(module, function)]
         self.training = torch.is_grad_enabled()
         self._wanted = wanted
-        self._thread = threading.get_ident()
-        self._on_close = ExitStack()
+        self.thread = threading.get_ident()
+        self.on_close = ExitStack()
         if not self.missing:
             with _lock:
                 if not _open:
@@ -65,7 +70,7 @@ class Recording:
                 _open.append(self)
 
     def close(self) -> None:
-        self._on_close.close()
+        self.on_close.close()
         with _lock:
             if self in _open:
                 _open.remove(self)
@@ -73,82 +78,74 @@ class Recording:
                     _unpatch()
 
     def add(self, call: LossCall, copy: Callable[[Tensor], Tensor]) -> None:
+        """Record a call. `copy` copies its scores."""
         position = len(self.calls)
         self.calls.append(call)
         from_the_end = isinstance(self._wanted, int) and self._wanted < 0
         if from_the_end or self._wanted in (None, position, call.name):
-            self.copies[position] = LossCall(
-                call.name, copy(call.scores), call.target.clone(), call.ignore_index, call.maskable, call.by_row
-            )
+            self.copies[position] = replace(call, scores=copy(call.scores), target=call.target.clone())
 
 
 _lock = threading.Lock()
-_open: list[Recording] = []
+_open: list[LossRecording] = []
 _originals: dict[str, Callable[..., Tensor]] = {}
 # torch.compile keys a graph on the identity of its loss's code. An equal copy of that code makes it keep
 # watched and unwatched graphs apart, so that one compiled earlier cannot hide its loss.
-_twins = [
+_code_copies = [
     (loss, loss.__code__, loss.__code__.replace())
-    for name in ENDPOINTS
-    if isfunction(loss := getattr(torch.nn.functional, name))
+    for loss in (getattr(torch.nn.functional, name) for name in ENDPOINTS)
+    if isfunction(loss)
 ]
 
 
 def _patch() -> None:
-    for name, (home, function) in ENDPOINTS.items():
-        _originals[name] = getattr(home, function)
-        setattr(home, function, _watcher(name))
-    for loss, _, twin in _twins:
-        loss.__code__ = twin
+    for name, (module, function) in ENDPOINTS.items():
+        _originals[name] = getattr(module, function)
+        setattr(module, function, _watcher(name))
+    for loss, _, code_copy in _code_copies:
+        loss.__code__ = code_copy
 
 
 def _unpatch() -> None:
-    for name, (home, function) in ENDPOINTS.items():
-        setattr(home, function, _originals[name])
-    for loss, code, _ in _twins:
+    for name, (module, function) in ENDPOINTS.items():
+        setattr(module, function, _originals[name])
+    for loss, code, _ in _code_copies:
         loss.__code__ = code
 
 
-def _listening() -> list[Recording]:
+def _recordings_of_this_thread() -> list[LossRecording]:
     thread = threading.get_ident()
-    return [recording for recording in tuple(_open) if recording._thread == thread]
+    return [recording for recording in tuple(_open) if recording.thread == thread]
 
 
 @cache
 def _watcher(name: str) -> Callable[..., Tensor]:
-    fewest_arguments = 4 if name == "binary_cross_entropy" else 5
+    """What stands in for the function that the loss `name` ends in."""
+    min_arguments = 4 if name == "binary_cross_entropy" else 5
 
     def watch(*args: Any, **kwargs: Any) -> Tensor:
         original = _originals[name]
-        if kwargs or len(args) < fewest_arguments:  # Not a call from `torch.nn.functional`.
+        if kwargs or len(args) < min_arguments:  # Not a call from `torch.nn.functional`.
             return original(*args, **kwargs)
         scores, target, weight, *rest = args
         if name in SOFTMAX_LOSSES:
-            ignore_index, maskable = rest[1], rest[0] == UNREDUCED
+            ignore_index = rest[1]
+            maskable = rest[0] == UNREDUCED
         else:
-            ignore_index, maskable = -100, rest[-1] == UNREDUCED or weight is not None
+            ignore_index = -100
+            maskable = rest[-1] == UNREDUCED or weight is not None
         if type(scores) is not Tensor and (is_fake(scores) or isinstance(scores, FunctionalTensor)):
             target = _record_in_graph(name, scores, target, ignore_index, maskable)
             return original(scores, target, weight, *rest)
         loss = original(*args)
-        by_row = loss.detach() if loss.ndim else None
-        for recording in _listening():
-            recording.add(LossCall(name, scores.detach(), target.detach(), ignore_index, maskable, by_row), _cheap_copy)
+        row_losses = loss.detach() if loss.ndim else None
+        for recording in _recordings_of_this_thread():
+            call = LossCall(name, scores.detach(), target.detach(), ignore_index, maskable, row_losses)
+            recording.add(call, copy_on_write)
         return loss
 
-    # Else torch.compile would take this for the user's code, and compile it once per shape.
+    # Otherwise torch.compile would take this for the user's code, and compile it once per shape.
     return torch.compiler.disable(watch)
-
-
-def _cheap_copy(scores: Tensor) -> Tensor:
-    """Copying a language model's scores takes a tenth of its step on the CPU, so put it off until a write."""
-    if scores.numel() >= LARGE and scores.is_cpu and type(scores) is Tensor:
-        storage = scores.untyped_storage()
-        # Memory that NumPy shares is not resizable, and a write through NumPy would go unnoticed.
-        if storage.resizable() and storage.nbytes() <= 2 * scores.nbytes:
-            with suppress(AttributeError, RuntimeError):
-                return torch._lazy_clone(scores)
-    return scores.clone()
 
 
 # A compiled graph never calls the functions above; only its tracing does, with fake tensors. So the tracing
@@ -161,7 +158,7 @@ _library.define(
 
 
 def _run_operator(name: str, scores: Tensor, target: Tensor, ignore_index: int, maskable: bool) -> Tensor:
-    for recording in _listening():
+    for recording in _recordings_of_this_thread():
         recording.add(LossCall(name, scores, target, ignore_index, maskable), torch.clone)
     return target.clone(memory_format=torch.contiguous_format)
 
@@ -173,11 +170,14 @@ _library.impl("record_loss", lambda name, scores, target, *_: target.new_empty(t
 def _record_in_graph(name: str, scores: Tensor, target: Tensor, ignore_index: int, maskable: bool) -> Tensor:
     from torch._functorch import config
 
-    listening = _listening()
-    if not listening:
+    recordings = _recordings_of_this_thread()
+    if not recordings:
         return target
-    # This cache on disk knows a graph by its look before the operator goes in, so it would mix the two kinds.
+    # This cache on disk identifies a graph before the operator goes in,
+    # so it would mix watched and unwatched graphs.
     if getattr(config, "enable_autograd_cache", False):
-        listening[0]._on_close.enter_context(config.patch(enable_autograd_cache=False))
+        recordings[0].on_close.enter_context(config.patch(enable_autograd_cache=False))
     copy = torch.ops.lightning_evalkit.record_loss(name, scores.detach(), target.detach(), ignore_index, maskable)
-    return copy + (target - target.detach()) if target.requires_grad else copy
+    if target.requires_grad:  # Adds zero, which lets the gradient through.
+        return copy + (target - target.detach())
+    return copy

@@ -1,0 +1,13 @@
+"""Lightning's wrapper that shards a custom sampler. It shows that sampler to a `DistributedSampler` as a dataset."""
+
+from typing import Any
+
+
+def is_wrapped_sampler(dataset: Any) -> bool:
+    """Whether this dataset is really a custom sampler in Lightning's wrapper."""
+    return hasattr(dataset, "_sampler")
+
+
+def wrapped_sampler_indices(dataset: Any) -> list[Any]:
+    """What the wrapped sampler yielded for this pass. Empty for any other dataset."""
+    return getattr(dataset, "_sampler_list", None) or []

@@ -1,0 +1,32 @@
+"""Private parts of torch that help to read a step's tensors."""
+
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+# Scores with at least this many values are copied only when they are written to.
+MIN_VALUES_FOR_LAZY_COPY = 1 << 18
+
+
+def nested_values(nested: Any) -> list[Any]:
+    """All values inside tuples, lists, dicts and the other containers that torch knows."""
+    return tree_leaves(nested)
+
+
+def write_count(tensor: Tensor) -> int | None:
+    """How often the tensor was changed in place. None for an inference tensor, which does not count."""
+    return None if tensor.is_inference() else tensor._version
+
+
+def copy_on_write(scores: Tensor) -> Tensor:
+    """A copy, put off where possible. Copying a language model's scores takes a tenth of its step on the CPU."""
+    if scores.numel() >= MIN_VALUES_FOR_LAZY_COPY and scores.is_cpu and type(scores) is Tensor:
+        storage = scores.untyped_storage()
+        # Memory that NumPy shares is not resizable, and a write through NumPy would go unnoticed.
+        if storage.resizable() and storage.nbytes() <= 2 * scores.nbytes:
+            with suppress(AttributeError, RuntimeError):
+                return torch._lazy_clone(scores)
+    return scores.clone()

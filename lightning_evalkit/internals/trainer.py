@@ -1,0 +1,77 @@
+"""What the callback needs from a Lightning Trainer, and cannot get from its public interface."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from lightning_evalkit.internals.classes import is_a
+
+
+def combined_loader(trainer: Any) -> Any:
+    """The `CombinedLoader` in which the running loop keeps its loaders, also if there is only one."""
+    return trainer._active_loop._combined_loader
+
+
+def combined_loader_mode(loader: Any) -> str:
+    """The `mode` that a `CombinedLoader` was made with, such as "sequential"."""
+    return loader._mode
+
+
+def batch_limits(trainer: Any) -> list[int | float]:
+    """The most batches that the running loop takes from each loader."""
+    if trainer.training:
+        return [trainer.num_training_batches]
+    return trainer._active_loop.max_batches
+
+
+def step_takes_iterator(trainer: Any) -> bool:
+    """Whether the step has the argument `dataloader_iter`, and so fetches its own batches."""
+    return is_a(trainer._active_loop._data_fetcher, "_DataLoaderIterDataFetcher")
+
+
+def skipped_evaluation(trainer: Any) -> bool:
+    """Whether `validate()` or `test()` had loaders but no batch on this rank, and so called no hook."""
+    if not trainer.evaluating:
+        return False
+    return combined_loader(trainer) is not None and trainer._active_loop.skip
+
+
+def load_validation_data(trainer: Any) -> None:
+    """Set up the validation loaders of a fit, as Lightning itself does before the first validation."""
+    trainer.validating = True
+    trainer.fit_loop.epoch_loop.val_loop.setup_data()
+    trainer.training = True
+
+
+def logged_keys(trainer: Any) -> list[str]:
+    """The keys given to `self.log` since this pass began, as `callback_metrics` names them."""
+    return list(_logged_results(trainer))
+
+
+def compute_logged_values(trainer: Any, keys: Iterable[str]) -> None:
+    """Have Lightning compute the epoch's value now, for those of `keys` that were logged."""
+    results = _logged_results(trainer)
+    for key in results.keys() & keys:
+        results[key].compute()
+
+
+def logger_step(trainer: Any) -> int:
+    """The step at which Lightning writes the logged values of the pass that is ending."""
+    step_key = _logged_results(trainer).get("step")
+    if step_key is not None and step_key.meta.logger and step_key._computed is not None:
+        return int(step_key._computed)
+    steps = trainer.fit_loop.epoch_loop._batches_that_stepped
+    return steps - 1 if trainer.training else steps
+
+
+def is_spawned(trainer: Any) -> bool:
+    """Whether this process ends with the run, while the user's script goes on in its parent."""
+    return hasattr(trainer.strategy.launcher, "_start_method")
+
+
+def _logged_results(trainer: Any) -> dict[str, Any]:
+    results = {}
+    for result in (trainer._results or {}).values():
+        has_loader_suffix = result.meta.dataloader_idx is not None and result.meta.add_dataloader_idx
+        if not result.has_reset and not has_loader_suffix:
+            results[result.meta.name] = result
+    return results

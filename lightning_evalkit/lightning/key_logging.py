@@ -1,0 +1,178 @@
+"""Logs keys such as `val/f1`, so that loggers, checkpoints, schedulers and the progress bar see them."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from lightning.pytorch import Trainer
+
+from lightning_evalkit.distributed.ranks import Ranks
+from lightning_evalkit.internals import trainer as trainer_internals
+from lightning_evalkit.internals.classes import is_a
+from lightning_evalkit.lightning.callback_options import CallbackOptions
+from lightning_evalkit.lightning.loaders import UNNAMED_LOADER
+from lightning_evalkit.messages import listed
+from lightning_evalkit.report import Report
+from lightning_evalkit.writers.names import ascii_key, segment
+from lightning_evalkit.writers.scalars import scalars
+
+# `self.log` takes up to a millisecond a key. With more keys than this, the per-class ones go around it.
+MAX_KEYS_THROUGH_LOG = 100
+# A spawned process deadlocks when its results pass 64 KB, which is about 250 keys.
+MAX_KEYS_FROM_SPAWN = 150
+_USE_PREFIX = 'Rename the other key, or give the callback a prefix, as in EvalCallback(prefix="eval").'
+
+
+class KeyedValues(NamedTuple):
+    """The values of a pass by their full keys, and what `prog_bar` selects of them."""
+
+    values: dict[str, float]
+    bar_keys: set[str]
+    unknown_bar_names: list[str]
+
+
+class KeyLogger:
+    """Logs the keys of one stage. `keys_of_others` are those that the module or another callback logged."""
+
+    def __init__(self, options: CallbackOptions, stage: str) -> None:
+        self._options = options
+        self.root = options.key_root(stage)
+        # Both are of the last pass.
+        self.values: dict[str, float] = {}
+        self.unknown_bar_names: list[str] = []
+        # The values that Lightning does not send to the loggers for us.
+        self._unwritten: dict[str, float] = {}
+
+    def log(self, trainer: Trainer, reports: Mapping[str, Report], keys_of_others: set[str], can_log: bool) -> None:
+        """Log the reports, which are by loader name. Call it on every rank. `can_log`: whether `self.log` works now."""
+        values, bar_keys, self.unknown_bar_names = self._keyed_values(trainer, reports)
+        conflict = _conflict_error(values, keys_of_others)
+        if conflict:
+            raise ValueError(conflict)
+        callback_metrics = trainer.callback_metrics
+        for key in self.values.keys() - values.keys():
+            callback_metrics.pop(key, None)  # Lightning would keep the last epoch's value.
+        self.values = values
+
+        # Python numbers would become float32.
+        as_tensor = torch.tensor(list(values.values()), dtype=torch.float64, device="cpu")
+        remaining = dict(zip(values, as_tensor, strict=True))
+        logged_keys = _keys_for_module_log(trainer, values, bar_keys) if can_log else []
+        # Lightning's "step" key sets the x axis. In a fit it would move the module's other values too,
+        # so there we write to the loggers ourselves.
+        by_epoch = self._options.x_axis == "epoch"
+        writes_directly = by_epoch and trainer.state.fn == "fit"
+        to_logger = False if writes_directly else None
+        for key in logged_keys:
+            _module_log(trainer, key, remaining.pop(key), prog_bar=key in bar_keys, logger=to_logger)
+        if "step" not in keys_of_others:
+            if by_epoch and can_log and not writes_directly:
+                _module_log(trainer, "step", torch.tensor(float(trainer.current_epoch)))
+            logged_keys.append("step")
+        if trainer.world_size == 1 and Ranks.connected():
+            # On one device Lightning drops `sync_dist`. In a process group it then advises to set it, for
+            # each value that is not computed yet.
+            trainer_internals.compute_logged_values(trainer, logged_keys)
+
+        callback_metrics.update({key: tensor.clone() for key, tensor in remaining.items()})
+        self._unwritten = values if writes_directly else {key: values[key] for key in remaining}
+
+    def write_remaining(self, trainer: Trainer, step: int) -> None:
+        """Send the loggers what `self.log` did not. Call it on rank 0, once the step is known."""
+        values = self._unwritten
+        self._unwritten = {}
+        if not values:
+            return
+        for logger in trainer.loggers:
+            logger.log_metrics({**values, "epoch": trainer.current_epoch}, step=step)
+            logger.save()
+
+    def keys_of_others(self, trainer: Trainer) -> list[str]:
+        """The keys logged so far in this pass that could be ours too."""
+        return [key for key in trainer_internals.logged_keys(trainer) if key.startswith(self.root) or key == "step"]
+
+    def may_conflict(self, keys_of_others: set[str]) -> bool:
+        """A quick test that needs no report, and that is False for most modules."""
+        names = ["threshold", "_tuned", *map(segment, self._options.metrics)]
+        return any(name in key or ascii_key(name) in key for name in names for key in keys_of_others)
+
+    def find_conflict(self, trainer: Trainer, reports: Mapping[str, Report], keys_of_others: set[str]) -> str | None:
+        """The error that `log` would raise."""
+        return _conflict_error(self._keyed_values(trainer, reports).values, keys_of_others)
+
+    def trim_for_parent(self, trainer: Trainer) -> None:
+        """Shorten the `callback_metrics` that a spawned process sends to its parent. Per-class keys go first."""
+        callback_metrics = trainer.callback_metrics
+        by_importance = sorted(self.values, key=_is_per_class)
+        for key in reversed(by_importance):
+            if len(callback_metrics) > MAX_KEYS_FROM_SPAWN:
+                callback_metrics.pop(key, None)
+
+    def add_advice_to(self, error: BaseException) -> None:
+        """Lightning refuses a key's second `self.log` in one hook, and does not say that we logged the first."""
+        text = str(error)
+        if "twice in" in text and any(f"self.log({key}," in text for key in self.values):
+            error.args = (f"{text}. EvalCallback logs this key as well. {_USE_PREFIX}",)
+
+    def _keyed_values(self, trainer: Trainer, reports: Mapping[str, Report]) -> KeyedValues:
+        needs_ascii = any(is_a(logger, "MLFlowLogger") for logger in trainer.loggers)
+        prog_bar = self._options.prog_bar
+        bar_names = [] if isinstance(prog_bar, bool) else list(prog_bar)
+        values: dict[str, float] = {}
+        bar_keys: set[str] = set()
+        found_names: set[str] = set()
+        for loader_name, report in reports.items():
+            start = self.root if loader_name == UNNAMED_LOADER else f"{self.root}/{segment(loader_name)}"
+            for name, value in scalars(report, per_class=self._options.per_class).items():
+                key = f"{start}/{name}"
+                if needs_ascii:
+                    key = ascii_key(key)
+                values[key] = value
+                matches = {wanted for wanted in bar_names if name in (wanted, segment(wanted))}
+                found_names |= matches
+                if matches or (prog_bar is True and "/" not in name):
+                    bar_keys.add(key)
+        unknown_names = [name for name in bar_names if name not in found_names]
+        return KeyedValues(values, bar_keys, unknown_names)
+
+
+def _module_log(
+    trainer: Trainer, key: str, value: torch.Tensor, prog_bar: bool = False, logger: bool | None = None
+) -> None:
+    """The one call of the module's `self.log`."""
+    trainer.lightning_module.log(
+        key,
+        value,
+        prog_bar=prog_bar,
+        logger=logger,
+        # Few modules log a sum. So if one uses this key, Lightning refuses that and does not average the two.
+        reduce_fx="sum",
+        # Every rank has the same value. These two together say so: no collective, and no advice to add one.
+        sync_dist=True,
+        rank_zero_only=True,
+        add_dataloader_idx=False,
+    )
+
+
+def _keys_for_module_log(trainer: Trainer, values: Mapping[str, float], bar_keys: set[str]) -> list[str]:
+    """The keys that go through `self.log`. The others go straight to `callback_metrics` and the loggers."""
+    keys = list(values)
+    if len(keys) > MAX_KEYS_THROUGH_LOG:
+        keys = [key for key in keys if not _is_per_class(key) or key in bar_keys]
+    if trainer_internals.is_spawned(trainer):
+        return keys[:MAX_KEYS_THROUGH_LOG]
+    return keys
+
+
+def _is_per_class(key: str) -> bool:
+    return "_per_class/" in key
+
+
+def _conflict_error(values: Mapping[str, float], keys_of_others: set[str]) -> str | None:
+    conflicts = [key for key in values if key in keys_of_others]
+    if not conflicts:
+        return None
+    return (
+        f"EvalCallback logs {listed(conflicts)}, and so does the module or another callback. Lightning would mix "
+        f"the two values. {_USE_PREFIX}"
+    )

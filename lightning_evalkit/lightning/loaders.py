@@ -1,0 +1,76 @@
+"""Finds the Trainer's loaders and the ranks that share them, and makes the trackers that find the padding."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from lightning.pytorch import Trainer
+
+from lightning_evalkit.distributed.ranks import Ranks
+from lightning_evalkit.distributed.sampling import CombinedLoaderTracker, LoaderTracker
+from lightning_evalkit.internals import trainer as trainer_internals
+from lightning_evalkit.internals.classes import is_a
+
+Tracker = LoaderTracker | CombinedLoaderTracker
+# The name of a stage's only loader, which does not appear in the keys.
+UNNAMED_LOADER = ""
+
+
+def data_parallel_ranks(trainer: Trainer) -> Ranks:
+    """The ranks that divide the data between them."""
+    strategy = trainer.strategy
+    if trainer.world_size == 1:
+        return Ranks.alone()
+    if Ranks().size == 1:
+        raise ValueError(
+            f"{type(strategy).__name__} runs {trainer.world_size} processes without a torch.distributed process "
+            "group, and EvalCallback needs one to combine their results. Evaluate on one device."
+        )
+    group = None
+    if is_a(strategy, "ModelParallelStrategy"):
+        group = strategy.device_mesh["data_parallel"].get_group()  # type: ignore[attr-defined]
+    return Ranks(group, strategy.root_device)
+
+
+def make_trackers(trainer: Trainer, ranks: Ranks) -> dict[str, Tracker]:
+    """A tracker for each loader of the running loop, by name, in the order of `dataloader_idx`."""
+    combined = trainer_internals.combined_loader(trainer)
+    trackers = [LoaderTracker(loader, ranks, strict=not trainer.training) for loader in combined.flattened]
+    if len(trackers) == 1:
+        return {UNNAMED_LOADER: trackers[0]}
+    paths = list(_paths_to_loaders(combined.iterables, combined.flattened))
+    mode = trainer_internals.combined_loader_mode(combined)
+    if mode != "sequential":  # Each step gets a batch of every loader.
+        return {UNNAMED_LOADER: CombinedLoaderTracker(trackers, paths, cycles=mode == "max_size_cycle")}
+    names = ["_".join(map(str, path)) for path in paths]
+    usable_names = set(names) - {UNNAMED_LOADER}
+    if len(usable_names) != len(trackers):
+        names = [str(index) for index in range(len(trackers))]
+    return dict(zip(names, trackers, strict=True))
+
+
+def _paths_to_loaders(nested: Any, loaders: list[Any]) -> Iterator[tuple[Any, ...]]:
+    """For each loader, the keys and indices that lead to it in the user's dicts and lists."""
+    if any(nested is loader for loader in loaders):
+        yield ()
+    elif isinstance(nested, Mapping | list | tuple):
+        items = nested.items() if isinstance(nested, Mapping) else enumerate(nested)
+        for key, inner in items:
+            for path in _paths_to_loaders(inner, loaders):
+                yield (key, *path)
+
+
+def has_batch_limit(trainer: Trainer, stage: str) -> bool:
+    """Whether `limit_val_batches`, or its like for this stage, is a number of batches and not a fraction."""
+    return type(getattr(trainer, f"limit_{stage}_batches")) is int
+
+
+def count_validation_batches(trainer: Trainer) -> int | float | None:
+    """This rank's number during a fit. None if Lightning itself refuses a rank without batches."""
+    owners = (trainer.lightning_module, trainer.datamodule)  # type: ignore[attr-defined]
+    option = "allow_zero_length_dataloader_with_multiple_devices"
+    allows_empty = any(getattr(owner, option, False) for owner in owners)
+    if not (allows_empty and trainer.enable_validation):
+        return None
+    if trainer.val_dataloaders is None:
+        trainer_internals.load_validation_data(trainer)
+    return sum(trainer.num_val_batches)

@@ -1,0 +1,37 @@
+"""Finds, before the first training step, a set-up in which validation would log nothing, fail or hang."""
+
+from lightning.pytorch import LightningModule, Trainer
+
+from lightning_evalkit.lightning import loaders
+from lightning_evalkit.messages import warn
+
+
+def overrides(module: LightningModule, method_name: str) -> bool:
+    """Whether the user's module defines this method. It may derive from either Lightning package."""
+    method = getattr(module, method_name)
+    return getattr(method, "__qualname__", "") != f"LightningModule.{method_name}"
+
+
+def warn_without_validation_step(module: LightningModule) -> None:
+    if not overrides(module, "validation_step"):
+        warn(
+            f"{type(module).__name__} has no validation_step, so EvalCallback logs nothing during fit(). "
+            "Add one, or pass EvalCallback(train=True) to get the metrics of each training epoch."
+        )
+
+
+def check_all_ranks_can_validate(trainer: Trainer, sanity_error: str | None) -> None:
+    """A collective. Raises on every rank if only some have validation batches, or if any failed its sanity check."""
+    ranks = loaders.data_parallel_ranks(trainer)
+    num_batches = loaders.count_validation_batches(trainer)
+    batch_counts, errors = zip(*ranks.gather((num_batches, sanity_error)), strict=True)
+    empty_ranks = [rank for rank, count in enumerate(batch_counts) if count == 0]
+    if 0 < len(empty_ranks) < len(batch_counts):
+        raise ValueError(
+            f"Ranks {empty_ranks} have no validation batch. Lightning would skip validation on them during fit(), "
+            "and the other ranks would wait forever. Give every rank at least one batch. A DistributedSampler does "
+            "that, and EvalCallback does not count the samples that it repeats."
+        )
+    for rank, error in enumerate(errors):
+        if error is not None:
+            raise ValueError(f"EvalCallback, sanity check on rank {rank}: {error}")
