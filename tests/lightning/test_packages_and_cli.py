@@ -120,7 +120,7 @@ def test_a_list_of_thresholds_and_nan_arrive_as_written(from_yaml):
     cli, callback = from_yaml({**options, "metrics": ["precision"], "train": True})
     # At these thresholds the first label is always predicted, and the second never.
     data = TensorDataset(torch.full((4, 2), 0.3), torch.tensor([[1.0, 0], [1, 1], [1, 0], [0, 1]]))
-    cli.model.training_step = lambda batch, _: F.binary_cross_entropy(batch[0] * cli.model.weight**0, batch[1])
+    cli.model.training_step = lambda batch: F.binary_cross_entropy(batch[0] * cli.model.weight**0, batch[1])
     cli.trainer.fit(cli.model, loader(data), loader(data))
     assert [callback.reports[stage]["precision"] for stage in ("train", "val")] == [0.75, 0.75]
 

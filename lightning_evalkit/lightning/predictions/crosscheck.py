@@ -145,9 +145,8 @@ def _wrong_preds(step: StepPredictions, matching: list[WatchedLoss]) -> str | No
 
 
 def _wrong_key(step: StepPredictions, losses: list[WatchedLoss]) -> str | None:
-    if step.inferred_options.get("scores") != "logits" or not any(
-        loss.has_probabilities(step.preds) for loss in losses
-    ):
+    returned_as_logits = step.inferred_options.get("scores") == "logits"
+    if not returned_as_logits or not any(loss.has_probabilities(step.preds) for loss in losses):
         return None
     return (
         'The step returns probabilities under the key "logits", as its loss shows. Because of the key, they are '
