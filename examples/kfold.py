@@ -1,8 +1,8 @@
-"""Five folds on the breast cancer data. With 569 samples, one test split would say little.
+"""Five folds on the breast cancer data. With 569 samples, one test set would be too small to trust.
 
 $ python examples/kfold.py
 
-Stop it half way and start it again: it goes on after the last finished fold.
+If you stop it and start it again, it resumes after the last finished fold.
 """
 
 import lightning as L

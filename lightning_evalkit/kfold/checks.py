@@ -1,107 +1,139 @@
-"""Refuses the set-ups in which one fold would leak into another, or that would fail only after training."""
+"""Refuses set-ups in which one fold would leak into another, or that would fail only after training."""
 
 import inspect
-from collections.abc import Mapping, MutableMapping, Sized
+from collections.abc import Mapping, Sized
 from numbers import Integral
 from typing import Any
+from weakref import WeakValueDictionary
 
+import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.lightning.callback import EvalCallback
-from lightning_evalkit.messages import listed
+from lightning_evalkit.lightning.folds import callbacks_in
+from lightning_evalkit.messages import counted, listed
 
 
-def arguments(
-    make_model: Any, dataset: Any, eval_dataset: Any, k: int, seed: int, val_fraction: float, loader: Mapping[str, Any]
-) -> None:
-    if not callable(make_model) or (hasattr(make_model, "parameters") and not isinstance(make_model, type)):
+def check_make_model(make_model: Any) -> None:
+    is_model = hasattr(make_model, "parameters") and not isinstance(make_model, type)
+    if is_model or not callable(make_model):
         raise ValueError(
             f"make_model is a {type(make_model).__name__}. Each fold needs a new model, so pass a function "
             "that makes one: `lambda: MyModel(...)`."
         )
+
+
+def check_datasets(dataset: Any, eval_dataset: Any) -> None:
     for data in (dataset, eval_dataset):
         if isinstance(data, DataLoader | IterableDataset) or not isinstance(data, Sized):
             raise ValueError(
-                f"Folds cannot be cut from a {type(data).__name__}. Pass a dataset that has a length and "
-                "can be indexed."
+                f"A {type(data).__name__} cannot be split into folds, because the folds choose samples by index. "
+                "Pass a dataset that supports len(dataset) and dataset[i]."
             )
     if len(eval_dataset) != len(dataset):
         raise ValueError(
-            f"eval_dataset has {len(eval_dataset):,} samples and dataset {len(dataset):,}. "
-            "Pass the same samples in the same order."
+            f"eval_dataset has {counted(len(eval_dataset), 'sample')}, but dataset has {len(dataset):,}. "
+            "The folds use the same indices for both, so they must hold the same samples in the same order."
         )
+
+
+def check_split_arguments(k: int, seed: int, val_fraction: float) -> None:
     if not isinstance(k, Integral) or k < 2:
-        raise ValueError(f"k={k!r} is no number of folds. Pass an integer of at least 2.")
+        raise ValueError(f"k={k!r} is not a valid number of folds. Pass an integer of at least 2.")
     if not isinstance(seed, Integral) or not 0 <= seed < 2**32:
-        raise ValueError(f"seed={seed!r} cannot seed the folds. Pass an integer from 0 to 2**32 - 1.")
+        raise ValueError(f"seed={seed!r} is not a valid seed. Pass an integer from 0 to 2**32 - 1.")
     if not 0 <= val_fraction <= 0.5:
-        raise ValueError(f"val_fraction={val_fraction!r} is out of range. Pass a share from 0 to 0.5.")
-    if taken := sorted(loader.keys() & {"dataset", "shuffle", "sampler", "batch_sampler"}):
-        raise ValueError(f"cross_validate chooses each loader's samples itself. Remove {listed(taken)} from `loader`.")
+        raise ValueError(f"val_fraction={val_fraction!r} is out of range. Pass a number from 0 to 0.5.")
 
 
-def callback_options(options: Mapping[str, Any]) -> None:
-    if unknown := sorted(options.keys() - inspect.signature(EvalCallback).parameters.keys()):
+def check_loader_arguments(loader: Mapping[str, Any]) -> None:
+    reserved = sorted(loader.keys() & {"dataset", "shuffle", "sampler", "batch_sampler"})
+    if reserved:
         raise ValueError(
-            f"Neither cross_validate nor EvalCallback has the option {listed(unknown)}. If it is the "
-            f"Trainer's, pass trainer={{{unknown[0]!r}: ...}}; if the DataLoader's, loader={{...}}."
+            f"cross_validate chooses the samples of each DataLoader and their order. Remove {listed(reserved)} "
+            "from `loader`."
         )
 
 
-def trainer_options(options: Any, shared: bool) -> None:
-    """`shared` options serve all folds."""
-    if not isinstance(options, Mapping):
+def check_callback_options(options: Mapping[str, Any]) -> None:
+    known = inspect.signature(EvalCallback).parameters
+    unknown = sorted(options.keys() - known.keys())
+    if unknown:
         raise ValueError(
-            f"`trainer` gave a {type(options).__name__}. Each fold needs a new Trainer, so give arguments: "
-            "trainer={'max_epochs': 10}."
+            f"Neither cross_validate nor EvalCallback has the option {listed(unknown)}. Pass a Trainer argument as "
+            f"trainer={{{unknown[0]!r}: ...}}, and a DataLoader argument as loader={{{unknown[0]!r}: ...}}."
         )
-    if "default_root_dir" in options:
-        raise ValueError("Each fold has its own default_root_dir. Remove it from `trainer`, and pass log_dir.")
-    if shared and not isinstance(options.get("logger"), bool | None):
+    # The constructor checks the values.
+    EvalCallback(**options)
+
+
+def check_trainer_arguments(arguments: Any) -> None:
+    if not isinstance(arguments, Mapping):
         raise ValueError(
-            "One logger cannot serve all folds. Pass a function of the fold's folder: "
-            "trainer=lambda folder: {'logger': CSVLogger(folder)}."
+            f"Got a {type(arguments).__name__} from `trainer`. Each fold needs a new Trainer, so give arguments "
+            "in a dict: trainer={'max_epochs': 10}."
         )
-    if any(isinstance(callback, EvalCallback) for callback in callbacks_in(options)):
+    if "default_root_dir" in arguments:
+        raise ValueError(
+            "`trainer` has default_root_dir, but each fold needs its own folder. Remove it, and pass log_dir "
+            "to cross_validate."
+        )
+    if any(isinstance(callback, EvalCallback) for callback in callbacks_in(arguments)):
         raise ValueError(
             "cross_validate adds an EvalCallback to each fold. Remove yours from `trainer`, and pass its "
             "options to cross_validate."
         )
 
 
-def fresh_model(model: Any, used: MutableMapping[int, Any]) -> None:
-    """`used` collects the trained parameters by id. A frozen backbone may be shared."""
-    trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
-    if again := [name for name, parameter in trained.items() if used.get(id(parameter)) is parameter]:
+def check_no_shared_logger(trainer_arguments: Mapping[str, Any]) -> None:
+    if not isinstance(trainer_arguments.get("logger"), bool | None):
         raise ValueError(
-            f"make_model() returned parameters that an earlier fold has trained: {listed(again)}. They "
-            "have seen this fold's held-out samples. Build the whole model inside make_model, or deepcopy it."
+            "One logger would mix the values of all folds. Pass a function that makes a logger for each fold's "
+            "folder: trainer=lambda folder: {'logger': CSVLogger(folder)}."
         )
-    used.update({id(parameter): parameter for parameter in trained.values()})
 
 
-def tuning(validates: bool, options: Mapping[str, Any], trainer_options: Mapping[str, Any]) -> None:
-    if options.get("tune_threshold") is None:
-        return
-    if not validates:
+def check_threshold_tuning(has_validation: bool, trainer_arguments: Mapping[str, Any]) -> None:
+    """Refuse a fold that could not tune a threshold, or could not keep it for the test."""
+    if not has_validation:
         raise ValueError(
-            "tune_threshold needs a validation set, since a held-out fold never tunes anything. Give the "
-            "model a validation_step, and keep val_fraction above 0."
+            "tune_threshold needs a validation set, because tuning on the held-out fold would make its results "
+            "too good. Give the model a validation_step, and keep val_fraction above 0."
         )
-    if any(getattr(c, "save_weights_only", False) and c.monitor for c in callbacks_in(trainer_options)):
-        raise ValueError("tune_threshold is stored in the best checkpoint, so remove save_weights_only=True from it.")
+    for callback in callbacks_in(trainer_arguments):
+        if getattr(callback, "save_weights_only", False) and callback.monitor:
+            raise ValueError(
+                "The tuned threshold is saved in the best checkpoint, but this ModelCheckpoint saves only weights. "
+                "To use tune_threshold, remove save_weights_only=True from it."
+            )
 
 
-def callbacks_in(trainer_options: Mapping[str, Any]) -> list[Any]:
-    callbacks = trainer_options.get("callbacks") or []
-    return list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
-
-
-def ranks_agree(work: Any, device: Any) -> None:
-    """Each process deals the folds and reads the folder for itself."""
-    if any(theirs != work for theirs in Ranks(None, device).gather(work)):
+def check_ranks_agree(description: Any, device: torch.device) -> None:
+    """Each process splits the data and reads the folder by itself, so compare what they found."""
+    descriptions = Ranks(None, device).gather(description)
+    if any(other != description for other in descriptions):
         raise ValueError(
-            "The processes differ in their folds or folders, so this fold is not kept. Give them the same "
-            "dataset (seed whatever builds it), the same arguments, and one log_dir on a shared file system."
+            "The processes have different folds or folders, so this fold was not saved. Give them the same dataset "
+            "(seed the code that builds it), the same arguments, and one log_dir on a shared file system."
         )
+
+
+class TrainedParameters:
+    """The parameters that earlier folds have trained. Frozen ones, such as a backbone, may be shared."""
+
+    def __init__(self) -> None:
+        # Weak references let the model of a finished fold be freed.
+        self._by_id: WeakValueDictionary[int, torch.Tensor] = WeakValueDictionary()
+
+    def check_and_add(self, model: torch.nn.Module) -> None:
+        """Refuse a model that shares a trainable parameter with an earlier one."""
+        trainable = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+        reused = [name for name, parameter in trainable.items() if self._by_id.get(id(parameter)) is parameter]
+        if reused:
+            raise ValueError(
+                f"make_model() returned parameters that an earlier fold has trained: {listed(reused)}. They have "
+                "seen this fold's held-out samples. Build the whole model inside make_model, or use copy.deepcopy."
+            )
+        for parameter in trainable.values():
+            self._by_id[id(parameter)] = parameter

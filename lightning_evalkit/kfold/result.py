@@ -1,5 +1,6 @@
 """What `cross_validate` returns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,36 +13,76 @@ from lightning_evalkit.report.text import number, table
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CrossValidation:
+    """The result of `cross_validate`. Printing it gives a table with a row for each fold.
+
+    Attributes:
+        folds: The `Report` of each held-out fold, with its predictions.
+        pooled: The `Report` of all held-out predictions, evaluated as one dataset.
+        indices: For each fold, the dataset indices that it held out.
+        log_dir: The folder that has the run's reports, logs and checkpoints.
+        mean: Each metric's mean over the folds, by name.
+        std: Each metric's sample standard deviation over the folds, by name.
+
+    Example:
+        >>> result = cross_validate(MyModel, dataset, k=5, trainer={"max_epochs": 10})  # doctest: +SKIP
+        >>> result.folds[0]["f1"]  # doctest: +SKIP
+        >>> result.pooled.interval("auroc")  # doctest: +SKIP
+        >>> first_fold = torch.utils.data.Subset(dataset, result.indices[0])  # doctest: +SKIP
+        >>> Report.load(f"{result.log_dir}/pooled.json")  # doctest: +SKIP
+    """
+
     folds: list[Report]
-    # All out-of-fold predictions, evaluated as one dataset.
     pooled: Report
-    # The dataset indices that each fold held out.
     indices: list[np.ndarray]
     log_dir: str
 
     @property
     def mean(self) -> dict[str, Any]:
-        return {name: _plain(values.mean(0)) for name, values in self._values().items()}
+        """The mean over the folds, in which each fold counts the same.
+
+        Returns:
+            A float for each metric that all folds have, or an array if the metric has several values.
+
+        Example:
+            >>> result.mean["auroc"]  # doctest: +SKIP
+            0.9931
+        """
+        return {name: _float_or_array(values.mean(axis=0)) for name, values in self._values_by_metric().items()}
 
     @property
     def std(self) -> dict[str, Any]:
-        """The sample standard deviation. Folds share training data, so it gives no confidence interval."""
-        return {name: _plain(values.std(0, ddof=1)) for name, values in self._values().items()}
+        """The sample standard deviation over the folds (it divides by k - 1).
 
-    def _values(self) -> dict[str, np.ndarray]:
+        The folds share training data, so it does not give a confidence interval. For one, use `pooled.interval`.
+
+        Returns:
+            A float for each metric that all folds have, or an array if the metric has several values.
+
+        Example:
+            >>> result.std["auroc"]  # doctest: +SKIP
+            0.0052
+        """
+        return {name: _float_or_array(values.std(axis=0, ddof=1)) for name, values in self._values_by_metric().items()}
+
+    def _values_by_metric(self) -> dict[str, np.ndarray]:
+        """For each metric that all folds have, an array whose first axis is the fold."""
         names = [name for name in self.folds[0] if all(name in fold for fold in self.folds)]
         return {name: np.array([fold[name] for fold in self.folds]) for name in names}
 
     def __repr__(self) -> str:
-        mean, std = self.mean, self.std
-        names = [name for name, value in mean.items() if isinstance(value, float)]
-        lines = [(f"fold {i}", f"{fold.num_samples:,}", fold) for i, fold in enumerate(self.folds)]
-        totals = [("mean", "", mean), ("std", "", std), ("pooled", f"{self.pooled.num_samples:,}", self.pooled)]
-        rows = [
-            [title, size, *(number(values.get(name)) for name in names)] for title, size, values in [*lines, *totals]
-        ]
-        return table([[counted(len(self.folds), "fold"), "samples", *names], *rows])
+        names = [name for name, value in self.mean.items() if isinstance(value, float)]
+
+        def row(title: str, samples: str, values: Mapping[str, Any]) -> list[str]:
+            return [title, samples, *(number(values.get(name)) for name in names)]
+
+        rows = [[counted(len(self.folds), "fold"), "samples", *names]]
+        for fold, report in enumerate(self.folds):
+            rows.append(row(f"fold {fold}", f"{report.num_samples:,}", report))
+        rows.append(row("mean", "", self.mean))
+        rows.append(row("std", "", self.std))
+        rows.append(row("pooled", f"{self.pooled.num_samples:,}", self.pooled))
+        return table(rows)
 
 
-def _plain(value: np.ndarray) -> Any:
+def _float_or_array(value: np.ndarray) -> Any:
     return value if value.ndim else float(value)

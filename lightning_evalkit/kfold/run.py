@@ -1,37 +1,19 @@
-"""k-fold cross-validation: every sample is scored once, by a model that never saw it."""
+"""`cross_validate`: evaluates every sample once, with a model that never saw it."""
 
-import weakref
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from os import PathLike
 from typing import Any
 
-import numpy as np
-from lightning.pytorch.utilities import rank_zero_only
-
-from lightning_evalkit.kfold import checks, fit, split
-from lightning_evalkit.kfold.folder import Folder, describe, describe_training
-from lightning_evalkit.kfold.inputs import fingerprint
+from lightning_evalkit.kfold.arguments import Arguments
+from lightning_evalkit.kfold.folder import RunFolder
+from lightning_evalkit.kfold.labels import read_groups, read_labels
 from lightning_evalkit.kfold.pooling import pooled_report
 from lightning_evalkit.kfold.result import CrossValidation
-from lightning_evalkit.lightning.callback import EvalCallback
-from lightning_evalkit.messages import counted, warn
-from lightning_evalkit.options import Options
-from lightning_evalkit.report import Report
-from lightning_evalkit.report.text import number, printable
-
-# Options that change no result, so that a run can resume with others.
-HARMLESS = {
-    "enable_model_summary",
-    "enable_progress_bar",
-    "log_every_n_steps",
-    "logger",
-    "num_workers",
-    "persistent_workers",
-    "pin_memory",
-    "prefetch_factor",
-    "profiler",
-}
+from lightning_evalkit.kfold.settings import describe_settings
+from lightning_evalkit.kfold.split import Folds, make_folds
+from lightning_evalkit.kfold.training import FoldRunner
+from lightning_evalkit.lightning.folds import is_rank_zero
+from lightning_evalkit.report import Report, codes
 
 
 def cross_validate(
@@ -50,105 +32,99 @@ def cross_validate(
     log_dir: str | PathLike[str] | None = None,
     **options: Any,
 ) -> CrossValidation:
-    """Train `k` models, and score each on the fold that it did not see.
+    """Run k-fold cross-validation: train `k` models, and test each on the fold that it did not see.
+
+    Early stopping, checkpoints and `tune_threshold` see only a validation set that is taken from the training data,
+    never the held-out fold. Each fold is saved when it finishes, so the same call resumes a run that crashed.
 
     Args:
-        make_model: Returns a new LightningModule on each call.
-        dataset: A map-style dataset.
-        k: The number of folds.
-        stratify: True reads the labels from the dataset. Or one label per sample, or False.
-        groups: One value per sample, such as a patient. A group is never split.
-        seed: Fixes the folds, the initial weights and the order of the batches.
-        val_fraction: About this share of a fold's training data serves as its validation set.
-        eval_dataset: The same samples without augmentation, to validate and score on.
-        batch_size: Of all loaders.
-        loader: More `DataLoader` arguments.
-        trainer: `Trainer` arguments, copied for each fold, or a function from the fold's folder to them.
-        log_dir: Holds the folds. A second call takes over those that are finished.
-        options: `EvalCallback` options.
+        make_model: A function or class that returns a new LightningModule on each call. The module is tested with
+            its `test_step`, or with its `validation_step` if it has no `test_step`.
+        dataset: A map-style dataset: it supports `len(dataset)` and `dataset[i]`.
+        k: The number of folds, at least 2.
+        stratify: What to spread evenly over the folds. True reads the labels from the dataset. You can also pass
+            one label per sample, or False to split without labels.
+        groups: One integer or string per sample, such as a patient id. The samples of a group stay together.
+        seed: Fixes the folds, the initial weights, the order of the batches and the bootstrap.
+        val_fraction: About this fraction of a fold's training data becomes its validation set, from 0 to 0.5.
+            With 0, or with a module that has no `validation_step`, the model trains on all of that data.
+        eval_dataset: The same samples in the same order but without augmentation, for validation and test.
+            By default, `dataset`.
+        batch_size: The batch size of all loaders.
+        loader: More `DataLoader` arguments, such as `{"num_workers": 4}`.
+        trainer: `Trainer` arguments, such as `{"max_epochs": 10}`, which are copied for each fold. To use a logger,
+            pass a function that takes the fold's folder and returns the arguments.
+        log_dir: The folder of the run. Folds that are finished there are not trained again. By default
+            `lightning_logs/cross_validation_N`: an unfinished run with the same arguments, or else a new folder.
+        **options: Options of `EvalCallback`, such as `metrics` or `tune_threshold`.
+
+    Returns:
+        A `CrossValidation`. It has each fold's report in `folds`, their `mean` and `std` by metric, the report of
+        all held-out predictions in `pooled`, the held-out `indices`, and the `log_dir`.
+
+    Raises:
+        ValueError: If an argument is wrong, or if `log_dir` has folds that were made with other arguments.
+
+    Example:
+        >>> import lightning as L
+        >>> import torch
+        >>> from lightning_evalkit import cross_validate
+        >>> class Classifier(L.LightningModule):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.net = torch.nn.Linear(1, 2)
+        ...     def training_step(self, batch):
+        ...         x, y = batch
+        ...         return torch.nn.functional.cross_entropy(self.net(x), y)
+        ...     test_step = training_step
+        ...     def configure_optimizers(self):
+        ...         return torch.optim.SGD(self.parameters(), lr=1.0)
+        >>> x = torch.tensor([[-2.0], [2.0]]).repeat(20, 1)
+        >>> dataset = torch.utils.data.TensorDataset(x, (x[:, 0] > 0).long())
+        >>> quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+        >>> result = cross_validate(Classifier, dataset, k=2, metrics=["f1"], trainer={"max_epochs": 3, **quiet})
+        Cross-validation of 40 samples in 2 stratified folds, saved in lightning_logs/cross_validation_0
+        fold 0 (1 of 2): training on 20 samples
+        fold 0 (1 of 2): f1 1.0000
+        fold 1 (2 of 2): training on 20 samples
+        fold 1 (2 of 2): f1 1.0000
+        >>> result.mean["f1"], result.pooled.num_samples
+        (1.0, 40)
     """
-    eval_dataset = dataset if eval_dataset is None else eval_dataset
-    loader = {"batch_size": batch_size, **(loader or {})}
-    options = {**options, "save_predictions": True, "seed": seed}
-    checks.arguments(make_model, dataset, eval_dataset, k, seed, val_fraction, loader)
-    checks.callback_options(options)
-    EvalCallback(**options)  # A wrong option fails here, before any training.
-    level = options.get("intervals", "test")
-    scoring = Options.from_arguments({**options, "intervals": 0.95 if level == "test" else level})
+    arguments = Arguments(
+        make_model=make_model,
+        dataset=dataset,
+        eval_dataset=dataset if eval_dataset is None else eval_dataset,
+        k=k,
+        seed=seed,
+        val_fraction=val_fraction,
+        loader={"batch_size": batch_size, **(loader or {})},
+        trainer={} if trainer is None else trainer,
+        callback_options={**options, "save_predictions": True, "seed": seed},
+    )
+    folds = _split_dataset(arguments, stratify, groups)
+    folder = RunFolder.open(log_dir, describe_settings(arguments, folds))
+    reports = FoldRunner(arguments, folds, folder).run()
+    pooled = _pool_folds(arguments, reports)
+    if is_rank_zero():
+        folder.save_pooled(pooled)
+    indices = [folds.test_indices(fold) for fold in range(k)]
+    return CrossValidation(reports, pooled, indices, folder.path)
 
-    strata = split.read_strata(dataset, stratify)
-    groups = None if groups is None else split.encode(groups, len(dataset), "groups")
-    fold_of = split.deal_folds(len(dataset), k, strata, groups, seed)
-    settings: dict[str, Any] = {"k": k, "seed": seed, "samples": len(dataset), "val_fraction": val_fraction}
-    settings |= {"labels": strata, "groups": groups, "folds": fold_of, "inputs": fingerprint(eval_dataset), **options}
-    trainer = {} if trainer is None else trainer
-    if not callable(trainer):
-        checks.trainer_options(trainer, shared=True)
-    for title, given in (("loader", loader), ("trainer", {} if callable(trainer) else trainer)):
-        settings |= {f"{title}.{name}": value for name, value in _relevant(given).items()}
-    folder = Folder.open(log_dir, settings)
-    reports = folder.finished()
-    kind = ("stratified " if strata is not None else "") + ("grouped " if groups is not None else "")
-    _say(f"Cross-validation of {counted(len(dataset), 'sample')} in {k} {kind}folds, kept in {folder.path}")
 
-    if len(reports) == k:
-        rank_zero_only(warn)(
-            f"All folds in {folder.path} were finished earlier, so these are their results and make_model was not "
-            "called. For another model, give another log_dir."
+def _split_dataset(arguments: Arguments, stratify: Any, groups: Any) -> Folds:
+    num_samples = len(arguments.dataset)
+    classes = read_labels(arguments.dataset, stratify)
+    group_numbers = read_groups(groups, num_samples)
+    return make_folds(num_samples, arguments.k, classes, group_numbers, arguments.seed)
+
+
+def _pool_folds(arguments: Arguments, reports: list[Report]) -> Report:
+    pooled = pooled_report(reports, arguments.callback_options.get("metrics"), arguments.test_options())
+    num_samples = len(arguments.dataset)
+    if pooled.num_samples != num_samples:
+        pooled.notes[codes.POOLED_COUNT_DIFFERS] = (
+            f"The pooled report counts {pooled.num_samples:,} samples, but the dataset has {num_samples:,}. "
+            "If you do not expect this, check limit_test_batches and what the model's step evaluates."
         )
-
-    used: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-    for fold in range(k):
-        title = f"fold {fold} ({fold + 1} of {k})"
-        if fold in reports:
-            _say(f"{title}: finished earlier, not trained again. {_summary(reports[fold])}")
-            continue
-        path = folder.fold_path(fold)
-        trainer_options = trainer(path) if callable(trainer) else deepcopy(dict(trainer))
-        checks.trainer_options(trainer_options, shared=False)
-        with fit.seeded((seed + fold) % 2**32):
-            model = make_model()
-            validates = fit.has_step(model, "validation_step") and val_fraction > 0
-            checks.fresh_model(model, used)
-            checks.tuning(validates, options, trainer_options)
-            training = describe_training(model, _relevant(trainer_options))
-            if reports:
-                folder.check_training(training)
-            else:
-                rank_zero_only(folder.begin)(training)
-            rest, validation = np.flatnonzero(fold_of != fold), None
-            if validates:
-                rest, aside = split.set_aside(rest, val_fraction, strata, groups, seed)
-                validation = fit.make_loader(eval_dataset, aside, loader, train=False)
-            train = fit.make_loader(dataset, rest, loader, train=True)
-            held_out = fit.make_loader(eval_dataset, np.flatnonzero(fold_of == fold), loader, train=False)
-            _say(f"{title}: training on {counted(len(rest), 'sample')}")
-            run, report = fit.fit_and_test(model, (train, validation, held_out), path, trainer_options, options)
-        checks.ranks_agree((folder.path, fold, describe(settings)), run.strategy.root_device)
-        if run.is_global_zero:
-            folder.save(fold, report)
-        run.strategy.barrier()
-        reports[fold] = folder.load(fold)
-        _say(f"{title}: {_summary(reports[fold])}")
-        del model, run
-
-    folds = [reports[fold] for fold in range(k)]
-    indices = [np.flatnonzero(fold_of == fold) for fold in range(k)]
-    pooled = pooled_report(folds, options.get("metrics"), scoring)
-    if pooled.num_samples != len(dataset):
-        pooled.notes["pooled"] = f"It counts {pooled.num_samples:,} samples, and the dataset has {len(dataset):,}."
-    rank_zero_only(pooled.save)(f"{folder.path}/pooled.json")
-    return CrossValidation(folds, pooled, indices, folder.path)
-
-
-@rank_zero_only
-def _say(text: str) -> None:
-    print(printable(text), flush=True)
-
-
-def _summary(report: Report) -> str:
-    return ", ".join(f"{name} {number(r.value)}" for name, r in report.results.items() if r.value is not None)
-
-
-def _relevant(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if name not in HARMLESS}
+    return pooled

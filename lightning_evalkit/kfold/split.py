@@ -1,143 +1,119 @@
-"""Deals the samples of a dataset into folds."""
+"""Splits a dataset into folds, and a fold's training data into a training and a validation set."""
 
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch.utils.data import Subset, TensorDataset
-from tqdm.auto import tqdm
 
 from lightning_evalkit.messages import counted, warn
 
-LABEL_KEYS = ("target", "targets", "labels", "label", "y")
+
+@dataclass(frozen=True)
+class Folds:
+    """The fold of each sample, with the classes and groups that decided it. Each array has one entry per sample."""
+
+    fold_of_sample: np.ndarray
+    classes: np.ndarray | None
+    groups: np.ndarray | None
+
+    def test_indices(self, fold: int) -> np.ndarray:
+        return np.flatnonzero(self.fold_of_sample == fold)
+
+    def other_indices(self, fold: int) -> np.ndarray:
+        """The samples of all other folds, which this fold's model trains and validates on."""
+        return np.flatnonzero(self.fold_of_sample != fold)
 
 
-def read_strata(dataset: Any, stratify: Any) -> np.ndarray | None:
-    """One small integer per sample, to be spread evenly over the folds; None if there is none."""
-    if stratify is False or stratify is None:
-        return None
-    labels = _labels_of(dataset) if stratify is True else _array(stratify)
-    if labels is None:
-        return None
-    if labels.ndim == 2 and labels.shape[1] > 1 and np.isin(labels, (0, 1)).all():
-        # One-hot or multilabel: a sample goes by its rarest label, the one that a fold could lack.
-        positive = labels == 1
-        rarity = np.where(positive, positive.sum(0), len(labels) + 1)
-        labels = np.where(positive.any(1), rarity.argmin(1), -1)
-    if stratify is True and labels.size != len(labels):
-        return None
-    return encode(labels, len(dataset), "stratify")
+def make_folds(num_samples: int, k: int, classes: np.ndarray | None, groups: np.ndarray | None, seed: int) -> Folds:
+    """`k` folds that keep each group whole and spread each class evenly."""
+    noun = "sample" if groups is None else "group"
+    available = count_groups(num_samples, groups)
+    if available < k:
+        raise ValueError(f"{counted(available, noun)} cannot fill {k} folds, because each fold needs one. Lower k.")
+    fold_of_sample = partition(num_samples, k, classes, groups, seed)
+    if classes is not None:
+        _warn_if_folds_lack_classes(fold_of_sample, classes, k)
+    return Folds(fold_of_sample, classes, groups)
 
 
-def encode(values: Any, size: int, option: str) -> np.ndarray:
-    """Any labels or names as 0, 1, 2 and so on."""
-    array = _array(values)
-    if array.shape not in ((size,), (size, 1)):
+def split_validation(folds: Folds, fold: int, fraction: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The training and validation indices of a fold, stratified and grouped like the folds."""
+    indices = folds.other_indices(fold)
+    classes = None if folds.classes is None else folds.classes[indices]
+    groups = None if folds.groups is None else folds.groups[indices]
+    num_parts = min(round(1 / fraction), count_groups(len(indices), groups))
+    if num_parts < 2:
         raise ValueError(
-            f"`{option}` has shape {array.shape}, and the dataset has {counted(size, 'sample')}. "
-            "Give one value per sample."
-        )
-    if array.dtype.kind == "f" and (array != np.round(array)).any():
-        raise ValueError(
-            f"`{option}` got fractions or NaN. Give one integer or string per sample, or leave it out (stratify=False)."
-        )
-    return np.unique(array.astype(str) if array.dtype == object else array, return_inverse=True)[1].ravel()
-
-
-def deal_folds(size: int, k: int, strata: np.ndarray | None, groups: np.ndarray | None, seed: int) -> np.ndarray:
-    """The fold of each sample."""
-    units, noun = (size, "sample") if groups is None else (int(groups.max()) + 1, "group")
-    if units < k:
-        raise ValueError(f"{counted(units, noun)} cannot fill {k} folds. Lower k.")
-    fold_of = _deal(size, k, strata, groups, seed)
-    if strata is not None:
-        present = np.bincount(np.unique(strata * k + fold_of) // k)
-        if scarce := int((present < k).sum()):
-            warn(
-                f"{counted(scarce, 'class')} of {len(present):,} cannot be placed in each of the {k} folds. "
-                "The folds' averages then cover different classes: rely on the pooled report, or lower k."
-            )
-    return fold_of
-
-
-def _deal(size: int, parts: int, strata: np.ndarray | None, groups: np.ndarray | None, seed: int) -> np.ndarray:
-    """The part of each sample. No part is empty if there are at least as many samples and groups as parts."""
-    # NumPy promises this generator's stream for ever, so a folder can be resumed after an upgrade.
-    random = np.random.RandomState(seed)
-    strata = np.zeros(size, int) if strata is None else strata
-    if groups is None:
-        order = random.permutation(size)
-        part = np.empty(size, int)
-        part[order[np.argsort(strata[order], kind="stable")]] = np.arange(size) % parts
-        return part
-
-    groups = np.unique(groups, return_inverse=True)[1]
-    sizes = np.bincount(groups)
-    members = np.split(strata[np.argsort(groups, kind="stable")], sizes.cumsum()[:-1])
-    totals = np.bincount(strata)
-    shares, filled = np.zeros((parts, len(totals))), np.zeros(parts, int)
-    part_of_group = np.empty(len(sizes), int)
-    order = random.permutation(len(sizes))
-    # Largest group first, each to the part that has the least of its classes.
-    for group in order[np.argsort(-sizes[order], kind="stable")]:
-        classes, counts = np.unique(members[group], return_counts=True)
-        share = counts / totals[classes]
-        best = np.lexsort((filled, (shares[:, classes] * share).sum(1)))[0]
-        part_of_group[group] = best
-        shares[best, classes] += share
-        filled[best] += sizes[group]
-    return part_of_group[groups]
-
-
-def set_aside(
-    indices: np.ndarray, fraction: float, strata: np.ndarray | None, groups: np.ndarray | None, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """`indices` as training and validation samples, stratified and grouped like the folds."""
-    strata, groups = (None if values is None else values[indices] for values in (strata, groups))
-    parts = min(round(1 / fraction), len(indices if groups is None else np.unique(groups)))
-    if parts < 2:
-        raise ValueError(
-            "A fold has one sample or group to train on, so none can be set aside for validation. "
+            "A fold has only one sample or group to train on, so none is left for validation. "
             "Pass val_fraction=0, or a larger k."
         )
-    part = _deal(len(indices), parts, strata, groups, seed)
-    chosen = part == np.abs(np.bincount(part) - fraction * len(indices)).argmin()
-    return indices[~chosen], indices[chosen]
+    part_of_sample = partition(len(indices), num_parts, classes, groups, seed)
+    size_errors = np.abs(np.bincount(part_of_sample) - fraction * len(indices))
+    in_validation = part_of_sample == size_errors.argmin()
+    return indices[~in_validation], indices[in_validation]
 
 
-def _array(values: Any) -> np.ndarray:
-    if isinstance(values, torch.Tensor):
-        values = values.detach().cpu()
-        return (values.double() if values.is_floating_point() else values).numpy()
-    return np.asarray(values)
+def count_groups(num_samples: int, groups: np.ndarray | None) -> int:
+    """Without groups, each sample counts as one."""
+    return num_samples if groups is None else len(np.unique(groups))
 
 
-def _labels_of(dataset: Any) -> np.ndarray | None:
-    """None where a label is no single class or vector of flags: a mask, a row of tokens."""
-    if type(dataset) is TensorDataset and len(dataset.tensors) == 2:
-        return _array(dataset.tensors[1]) if dataset.tensors[1].ndim <= 2 else None
-    if type(dataset) is Subset and type(dataset.dataset) is TensorDataset:
-        labels = _labels_of(dataset.dataset)
-        return None if labels is None else labels[_array(dataset.indices)]
-    targets = getattr(dataset, "targets", None)  # As in torchvision; it saves reading every image.
-    if isinstance(targets, list) and len(targets) == len(dataset) and isinstance(targets[0], int):
-        return np.array(targets)
-    rows: list[np.ndarray] = []
-    for index in tqdm(range(len(dataset)), "Reading labels to stratify by", delay=2, leave=False):
-        rows.append(_array(_label(dataset[index])))
-        if rows[-1].ndim > 1 or rows[-1].shape != rows[0].shape:
-            return None
-    return np.stack(rows)
+def partition(
+    num_samples: int, num_parts: int, classes: np.ndarray | None, groups: np.ndarray | None, seed: int
+) -> np.ndarray:
+    """The part of each sample. No part is empty if there are at least as many groups as parts."""
+    # NumPy never changes the numbers of RandomState, so a run can be resumed after an upgrade.
+    random = np.random.RandomState(seed)
+    if classes is None:
+        classes = np.zeros(num_samples, int)
+    if groups is None:
+        return _partition_samples(classes, num_parts, random)
+    return _partition_groups(classes, groups, num_parts, random)
 
 
-def _label(sample: Any) -> Any:
-    if isinstance(sample, Mapping) and len(keys := [key for key in LABEL_KEYS if key in sample]) == 1:
-        return sample[keys[0]]
-    if isinstance(sample, tuple | list) and len(sample) == 2 and not isinstance(sample[1], Mapping):
-        return sample[1]
-    raise ValueError(
-        f"Cannot tell the label in a sample of the dataset (a {type(sample).__name__}): it is no pair "
-        f"(input, label) and no dict with one of the keys {LABEL_KEYS}. Pass stratify=labels, with one label "
-        "per sample, or stratify=False."
-    )
+def _partition_samples(classes: np.ndarray, num_parts: int, random: np.random.RandomState) -> np.ndarray:
+    """Shuffle the samples, sort them by class, and give them to the parts in turn."""
+    shuffled = random.permutation(len(classes))
+    by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
+    part_of_sample = np.empty(len(classes), int)
+    part_of_sample[by_class] = np.arange(len(classes)) % num_parts
+    return part_of_sample
+
+
+def _partition_groups(
+    classes: np.ndarray, groups: np.ndarray, num_parts: int, random: np.random.RandomState
+) -> np.ndarray:
+    """Give each group, largest first, to the part that has the least of its classes so far."""
+    _, group_of_sample = np.unique(groups, return_inverse=True)
+    group_sizes = np.bincount(group_of_sample)
+    by_group = np.argsort(group_of_sample, kind="stable")
+    classes_of_group = np.split(classes[by_group], group_sizes.cumsum()[:-1])
+    class_sizes = np.bincount(classes)
+    shuffled = random.permutation(len(group_sizes))
+    largest_first = shuffled[np.argsort(-group_sizes[shuffled], kind="stable")]
+
+    # The fraction of each class that each part holds.
+    part_fractions = np.zeros((num_parts, len(class_sizes)))
+    part_sizes = np.zeros(num_parts, int)
+    part_of_group = np.empty(len(group_sizes), int)
+    for group in largest_first:
+        present, counts = np.unique(classes_of_group[group], return_counts=True)
+        group_fractions = counts / class_sizes[present]
+        overlap = (part_fractions[:, present] * group_fractions).sum(axis=1)
+        # The least overlap wins, and then the smallest part.
+        part = np.lexsort((part_sizes, overlap))[0]
+        part_of_group[group] = part
+        part_fractions[part, present] += group_fractions
+        part_sizes[part] += group_sizes[group]
+    return part_of_group[group_of_sample]
+
+
+def _warn_if_folds_lack_classes(fold_of_sample: np.ndarray, classes: np.ndarray, k: int) -> None:
+    class_and_fold_pairs = np.unique(classes * k + fold_of_sample)
+    folds_per_class = np.bincount(class_and_fold_pairs // k)
+    num_rare = int((folds_per_class < k).sum())
+    if num_rare:
+        warn(
+            f"{counted(num_rare, 'class')} of {len(folds_per_class):,} cannot be placed in each of the {k} folds, "
+            "for lack of samples or groups. So the folds' metrics cover different classes. Use `result.pooled` "
+            "instead of their mean, or lower k."
+        )

@@ -1,4 +1,4 @@
-"""How samples are dealt into folds."""
+"""How samples are split into folds."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,12 @@ from sklearn.model_selection import StratifiedGroupKFold
 from torch.utils.data import Subset, TensorDataset
 
 from lightning_evalkit import EvalWarning
-from lightning_evalkit.kfold.split import deal_folds, encode, read_strata, set_aside
+from lightning_evalkit.kfold.labels import read_groups, read_labels
+from lightning_evalkit.kfold.split import Folds, make_folds, split_validation
+
+
+def fold_of_sample(*arguments):
+    return make_folds(*arguments).fold_of_sample
 
 
 def per_fold_and_class(fold_of, labels):
@@ -19,13 +24,13 @@ def per_fold_and_class(fold_of, labels):
 @pytest.mark.parametrize("k", [2, 5, 7])
 def test_folds_differ_by_one_sample_at_most_in_size_and_in_each_class(k):
     labels = np.random.default_rng(k).permutation(np.repeat([0, 1, 2], [211, 30, 8]))
-    counts = per_fold_and_class(deal_folds(len(labels), k, labels, None, 0), labels)
+    counts = per_fold_and_class(fold_of_sample(len(labels), k, labels, None, 0), labels)
     assert len(counts) == k and np.ptp(counts, axis=0).max() <= 1 and np.ptp(counts.sum(1)) <= 1
 
 
 @pytest.mark.parametrize("groups", [None, np.arange(60) // 3])
 def test_the_seed_alone_decides(groups):
-    first, again, other = (deal_folds(60, 4, np.arange(60) % 2, groups, seed).tolist() for seed in (1, 1, 2))
+    first, again, other = (fold_of_sample(60, 4, np.arange(60) % 2, groups, seed).tolist() for seed in (1, 1, 2))
     assert first == again != other
 
 
@@ -33,9 +38,9 @@ def test_groups_stay_whole_and_classes_as_even_as_in_scikit_learn():
     ours, theirs = [], []
     for seed in range(10):
         random = np.random.default_rng(seed)
-        groups = encode(random.integers(60, size=600), 600, "groups")
+        groups = read_groups(random.integers(60, size=600), 600)
         labels = (random.random(600) < random.beta(1, 3, 60)[groups]).astype(int)
-        fold_of = deal_folds(600, 5, labels, groups, seed)
+        fold_of = fold_of_sample(600, 5, labels, groups, seed)
         assert len(set(zip(groups, fold_of, strict=True))) == len(set(groups))
         ours.append(per_fold_and_class(fold_of, labels).std(0).sum())
         for fold, (_, held_out) in enumerate(StratifiedGroupKFold(5).split(labels, labels, groups)):
@@ -44,17 +49,17 @@ def test_groups_stay_whole_and_classes_as_even_as_in_scikit_learn():
     assert np.mean(ours) <= 1.5 * np.mean(theirs)
 
 
-def test_a_class_that_some_fold_lacks_is_said_and_no_fold_is_empty():
+def test_a_class_that_some_fold_lacks_gives_a_warning_and_no_fold_is_empty():
     groups = np.repeat([0, 1, 2], [50, 2, 1])
     with pytest.warns(EvalWarning, match="3 classes of 3 cannot be placed"):
-        assert set(deal_folds(53, 3, groups, groups, 0)) == {0, 1, 2}
+        assert set(fold_of_sample(53, 3, groups, groups, 0)) == {0, 1, 2}
     with pytest.raises(ValueError, match="3 groups cannot fill 4 folds"):
-        deal_folds(53, 4, None, groups, 0)
+        fold_of_sample(53, 4, None, groups, 0)
 
 
 def test_the_validation_set_is_stratified_and_shares_no_group_with_training():
     labels, groups, indices = np.arange(400) // 4 % 2, np.arange(400) // 4, np.arange(80, 400)
-    train, validation = set_aside(indices, 0.1, labels, groups, 0)
+    train, validation = split_validation(Folds(np.arange(400) // 80, labels, groups), 0, 0.1, 0)
     assert sorted([*train, *validation]) == indices.tolist()
     assert np.bincount(labels[validation]).tolist() == [16, 16]
     assert not set(groups[train]) & set(groups[validation])
@@ -83,12 +88,12 @@ X, Y = torch.zeros(3, 2), torch.tensor([1, 0, 1])
     ],
 )
 def test_labels_are_read_from_the_usual_datasets(dataset):
-    assert read_strata(dataset, True).tolist() == [1, 0, 1]
+    assert read_labels(dataset, True).tolist() == [1, 0, 1]
 
 
-def test_a_multilabel_sample_goes_by_its_rarest_label():
+def test_a_multilabel_sample_is_stratified_by_its_rarest_label():
     flags = torch.tensor([[1, 0], [1, 1], [0, 1], [1, 0], [0, 0]])
-    assert read_strata(TensorDataset(flags, flags), True).tolist() == [1, 2, 2, 1, 0]
+    assert read_labels(TensorDataset(flags, flags), True).tolist() == [1, 2, 2, 1, 0]
 
 
 @pytest.mark.parametrize(
@@ -96,7 +101,7 @@ def test_a_multilabel_sample_goes_by_its_rarest_label():
     [TensorDataset(X, torch.zeros(3, 4, 4)), TensorDataset(X, torch.full((3, 4), 7)), [(0, [1]), (0, [1, 2])]],
 )
 def test_masks_and_tokens_are_not_stratified(dataset):
-    assert read_strata(dataset, True) is None
+    assert read_labels(dataset, True) is None
 
 
 @pytest.mark.parametrize(
@@ -105,4 +110,4 @@ def test_masks_and_tokens_are_not_stratified(dataset):
 )
 def test_labels_are_never_guessed(stratify, message):
     with pytest.raises(ValueError, match=message):
-        read_strata(TensorDataset(X, Y, Y), stratify)
+        read_labels(TensorDataset(X, Y, Y), stratify)

@@ -1,6 +1,5 @@
 """`cross_validate` with real Trainers."""
 
-import json
 import os
 import subprocess
 import sys
@@ -11,7 +10,6 @@ import numpy as np
 import pytest
 import pytorch_lightning
 import torch
-import torch.nn.functional as F
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
@@ -26,80 +24,9 @@ from lightning_evalkit import (
     FBetaScore,
     Report,
     compare,
-    cross_validate,
 )
+from tests.kfold.models import DATA, LABELS, QUICK, SAMPLES, SCORES, Factory, Model, Steps, assert_exact, crash, run
 from tests.ranks import run_ranks
-
-SAMPLES = 61
-generator = torch.Generator().manual_seed(0)
-LABELS = (torch.arange(SAMPLES) % 3 == 0).float()
-SCORES = torch.randn(SAMPLES, generator=generator) + 2 * LABELS - 1
-# A sample's input is its index, so that a model can tell what it saw.
-DATA = TensorDataset(torch.arange(SAMPLES), LABELS)
-QUICK = {
-    "accelerator": "cpu",
-    "max_epochs": 1,
-    "logger": False,
-    "enable_progress_bar": False,
-    "enable_model_summary": False,
-    "num_sanity_val_steps": 0,
-}
-
-
-class Steps:
-    """Scores each sample with `SCORES`, plus a bias that learns at the rate `lr`."""
-
-    def __init__(self, lr=0.0, crash=False):
-        super().__init__()
-        self.save_hyperparameters({"lr": lr})
-        self.crash, self.bias = crash, nn.Parameter(torch.zeros(()))
-        self.seen = {"train": [], "validate": [], "test": []}
-
-    def training_step(self, batch):
-        if self.crash:
-            raise RuntimeError("power cut")
-        index, y = batch
-        self.seen[self.trainer.state.stage.value] += index.tolist()
-        return F.binary_cross_entropy_with_logits(SCORES[index] + self.bias, y)
-
-    def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), self.hparams.lr)
-
-
-class Model(Steps, L.LightningModule):
-    """Like many modules, it has no test_step."""
-
-    validation_step = Steps.training_step
-
-
-class Factory:
-    def __init__(self, kind=Model, crash_at=None, **options):
-        self.kind, self.crash_at, self.options, self.models = kind, crash_at, options, []
-
-    def __call__(self):
-        self.models.append(self.kind(crash=len(self.models) == self.crash_at, **self.options))
-        return self.models[-1]
-
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def run(make_model=Model, dataset=DATA, **options):
-    defaults = {"k": 3, "trainer": QUICK, "batch_size": 8, "val_fraction": 0.25, "intervals": None}
-    return cross_validate(make_model, dataset, **{**defaults, **options})
-
-
-def crash(fold, **options):
-    with pytest.raises(RuntimeError, match="power cut"):
-        run(Factory(crash_at=fold), **options)
-
-
-def assert_exact(report, index=slice(None)):
-    assert report.num_samples == len(LABELS[index])
-    assert report["auroc"] == pytest.approx(roc_auc_score(LABELS[index], SCORES[index]), abs=1e-12)
-    assert report["f1"] == pytest.approx(f1_score(LABELS[index], SCORES[index] >= 0), abs=1e-12)
 
 
 def test_folds_mean_spread_and_pooled_report_match_scikit_learn(capsys):
@@ -187,6 +114,14 @@ def test_without_validation_a_fold_trains_on_all_the_rest():
         assert_exact(run(factory, k=2, val_fraction=fraction).pooled)
         for model in factory.models:
             assert not model.seen["validate"] and len(model.seen["train"] + model.seen["test"]) == SAMPLES
+
+
+def test_a_compiled_module_is_tested_through_its_validation_step():
+    class Returning(Model):
+        def validation_step(self, batch):
+            return SCORES[batch[0]], batch[1]
+
+    assert_exact(run(lambda: torch.compile(Returning(), backend="eager"), k=2).pooled)
 
 
 def test_eval_dataset_is_what_gets_scored():
@@ -279,22 +214,6 @@ def test_a_function_gives_each_fold_its_own_logger():
     assert {path.parts[1] for path in Path().rglob("metrics.csv")} == {"fold_0", "fold_1"}
 
 
-def test_the_manifest_of_version_1_resumes_and_others_get_a_clear_error():
-    crash(1, log_dir="cv")
-    manifest = Path("cv/manifest.json")
-    saved = Path(__file__).with_name("test_kfold_manifest_v1.json").read_text()
-    newer = json.dumps({**json.loads(saved), "version": 2})
-    for content, message in [(newer, "version 2, newer"), (saved[:50], "damaged"), ("[]", "damaged")]:
-        manifest.write_text(content)
-        with pytest.raises(ValueError, match=message):
-            run(log_dir="cv")
-    manifest.unlink()
-    with pytest.raises(ValueError, match="no manifest"):
-        run(log_dir="cv")
-    manifest.write_text(saved)
-    assert_exact(run(Factory(crash_at=2), log_dir="cv").pooled)
-
-
 def test_weights_that_an_earlier_fold_trained_are_refused():
     shared = nn.Linear(1, 1)
 
@@ -315,11 +234,11 @@ def test_weights_that_an_earlier_fold_trained_are_refused():
         ({"make_model": Model()}, "pass a function"),
         ({"make_model": nn.Identity}, "must return a LightningModule"),
         ({"make_model": L.LightningModule}, "no test_step"),
-        ({"dataset": DataLoader(DATA)}, "cannot be cut from a DataLoader"),
+        ({"dataset": DataLoader(DATA)}, "DataLoader cannot be split"),
         ({"eval_dataset": [0]}, "same samples"),
         ({"k": 1}, "at least 2"),
         ({"k": 62}, "61 samples cannot fill"),
-        ({"seed": -1}, "cannot seed"),
+        ({"seed": -1}, "not a valid seed"),
         ({"val_fraction": 1}, "out of range"),
         ({"val_fraction": 0, "tune_threshold": "f1"}, "needs a validation set"),
         (

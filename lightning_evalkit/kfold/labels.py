@@ -1,0 +1,115 @@
+"""Reads the labels to stratify by and the groups, and numbers them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Subset, TensorDataset
+from tqdm.auto import tqdm
+
+from lightning_evalkit.messages import counted, listed
+
+LABEL_KEYS = ("target", "targets", "labels", "label", "y")
+
+
+def read_labels(dataset: Any, stratify: Any) -> np.ndarray | None:
+    """The class of each sample as 0, 1, 2 and so on, or None if the folds are not stratified."""
+    if stratify is False or stratify is None:
+        return None
+    labels = _dataset_labels(dataset) if stratify is True else _as_array(stratify)
+    if labels is None:
+        return None
+    if _is_multi_hot(labels):
+        labels = _rarest_label(labels == 1)
+    if stratify is True and labels.size != len(labels):
+        return None
+    return _as_integers(labels, len(dataset), "stratify")
+
+
+def read_groups(groups: Any, num_samples: int) -> np.ndarray | None:
+    """The group of each sample as 0, 1, 2 and so on, or None without groups."""
+    if groups is None:
+        return None
+    return _as_integers(_as_array(groups), num_samples, "groups")
+
+
+def _is_multi_hot(labels: np.ndarray) -> bool:
+    """Whether each sample has a row of zeros and ones, as one-hot and multilabel targets do."""
+    return labels.ndim == 2 and labels.shape[1] > 1 and bool(np.isin(labels, (0, 1)).all())
+
+
+def _rarest_label(multi_hot: np.ndarray) -> np.ndarray:
+    """Each sample's rarest label, which is the one that a fold could lack. -1 for a sample without labels."""
+    label_counts = multi_hot.sum(axis=0)
+    above_any_count = len(multi_hot) + 1
+    rarest = np.where(multi_hot, label_counts, above_any_count).argmin(axis=1)
+    return np.where(multi_hot.any(axis=1), rarest, -1)
+
+
+def _as_integers(values: np.ndarray, num_samples: int, option: str) -> np.ndarray:
+    """Number the distinct values in sorted order. `option` names the argument in errors."""
+    if values.shape not in ((num_samples,), (num_samples, 1)):
+        raise ValueError(
+            f"`{option}` has shape {values.shape}, but the dataset has {counted(num_samples, 'sample')}. "
+            "Give one value per sample."
+        )
+    if values.dtype.kind == "f" and (values != np.round(values)).any():
+        alternative = "pass stratify=False" if option == "stratify" else "leave it out"
+        raise ValueError(
+            f"The values for `{option}` include fractions or NaN, which are not categories. "
+            f"Give one integer or string per sample, or {alternative}."
+        )
+    if values.dtype == object:
+        values = values.astype(str)
+    _, integers = np.unique(values, return_inverse=True)
+    return integers.ravel()
+
+
+def _as_array(values: Any) -> np.ndarray:
+    if not isinstance(values, torch.Tensor):
+        return np.asarray(values)
+    values = values.detach().cpu()
+    if values.is_floating_point():
+        # NumPy has no bfloat16.
+        values = values.double()
+    return values.numpy()
+
+
+def _dataset_labels(dataset: Any) -> np.ndarray | None:
+    """The labels of all samples. None if they are masks, or rows of different lengths."""
+    if type(dataset) is TensorDataset and len(dataset.tensors) == 2:
+        target_tensor = dataset.tensors[1]
+        return _as_array(target_tensor) if target_tensor.ndim <= 2 else None
+    if type(dataset) is Subset and type(dataset.dataset) is TensorDataset:
+        labels = _dataset_labels(dataset.dataset)
+        return None if labels is None else labels[_as_array(dataset.indices)]
+    # torchvision's datasets have `targets`, which saves reading every image.
+    targets = getattr(dataset, "targets", None)
+    if isinstance(targets, list) and len(targets) == len(dataset) and isinstance(targets[0], int):
+        return np.array(targets)
+    return _read_each_label(dataset)
+
+
+def _read_each_label(dataset: Any) -> np.ndarray | None:
+    labels: list[np.ndarray] = []
+    for index in tqdm(range(len(dataset)), "Reading labels to stratify by", delay=2, leave=False):
+        label = _as_array(_label_in(dataset[index]))
+        labels.append(label)
+        if label.ndim > 1 or label.shape != labels[0].shape:
+            return None
+    return np.stack(labels)
+
+
+def _label_in(sample: Any) -> Any:
+    if isinstance(sample, Mapping):
+        keys = [key for key in LABEL_KEYS if key in sample]
+        if len(keys) == 1:
+            return sample[keys[0]]
+    elif isinstance(sample, tuple | list) and len(sample) == 2 and not isinstance(sample[1], Mapping):
+        return sample[1]
+    raise ValueError(
+        f"Cannot find the label to stratify by in a sample of the dataset, which is a {type(sample).__name__}. "
+        f"A sample must be a pair (input, label), or a dict with exactly one of the keys {listed(LABEL_KEYS)}. "
+        "For other samples, pass stratify=labels with one label per sample, or stratify=False."
+    )

@@ -1,0 +1,102 @@
+"""`manifest.json`, which says what a run was started with: its format, and the migrations of older versions."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from lightning_evalkit.report.storage import read_bytes, write_atomically
+
+FORMAT = "lightning-evalkit-cross-validation"
+VERSION = 2
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The descriptions that `settings.py` makes of a run."""
+
+    settings: dict[str, Any]
+    training: dict[str, Any]
+
+
+def write_manifest(path: str, manifest: Manifest) -> None:
+    document = {"format": FORMAT, "version": VERSION, **asdict(manifest)}
+    write_atomically(path, json.dumps(document, indent=1).encode())
+
+
+def read_manifest(path: str) -> Manifest | None:
+    """The manifest in today's form, or None if there is no file. A damaged or newer one raises ValueError."""
+    try:
+        document = json.loads(read_bytes(path))
+    except FileNotFoundError:
+        return None
+    except ValueError:
+        raise _damaged(path, "it is not valid JSON") from None
+    version = _read_version(document, path)
+    for section in ("settings", "training"):
+        if not isinstance(document.get(section), dict):
+            raise _damaged(path, f"it has no valid {section!r}")
+    if not isinstance(document["settings"].get("k"), int):
+        raise _damaged(path, "it has no valid number of folds")
+    for old_version in range(version, VERSION):
+        document = _MIGRATIONS[old_version](document)
+    return Manifest(document["settings"], document["training"])
+
+
+def _read_version(document: Any, path: str) -> int:
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise _damaged(path, "it is not a manifest of cross_validate")
+    version = document.get("version")
+    if type(version) is not int or version < 1:
+        raise _damaged(path, "it has no valid format version")
+    if version > VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, newer than the version {VERSION} that this release reads. "
+            "Upgrade lightning-evalkit, or give another log_dir."
+        )
+    return version
+
+
+def _damaged(path: str, reason: str) -> ValueError:
+    return ValueError(f"{path} is damaged: {reason}. Restore it from a copy, or give another log_dir.")
+
+
+# The keys of the "options" entry that version 1 gave to a metric whose constructor takes `**options`.
+_VERSION_1_OPTIONS = {
+    "class",
+    "task",
+    "num_classes",
+    "num_labels",
+    "threshold",
+    "average",
+    "ignore_index",
+    "zero_division",
+    "scores",
+    "class_names",
+    "class_dim",
+}
+
+
+def _migrate_1_to_2(document: dict[str, Any]) -> dict[str, Any]:
+    """Version 2 lists only the options that a metric was given. Version 1 has these too, beside the full list."""
+    return {
+        **document,
+        "settings": _without_metric_options(document["settings"]),
+        "training": _without_metric_options(document["training"]),
+    }
+
+
+def _without_metric_options(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_metric_options(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    result = {name: _without_metric_options(item) for name, item in value.items()}
+    options = result.get("options")
+    if isinstance(options, dict) and options.keys() == _VERSION_1_OPTIONS:
+        del result["options"]
+    return result
+
+
+# Each takes a document of that version, and returns one of the next version.
+_MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: _migrate_1_to_2}

@@ -1,0 +1,122 @@
+"""Describes a run as JSON values, so that a later call can tell whether it is the same run.
+
+Manifests store these descriptions. A change to their form needs a migration in `manifest.py`.
+"""
+
+import hashlib
+import inspect
+import json
+from collections.abc import Mapping
+from enum import Enum
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import torch
+
+from lightning_evalkit.kfold.arguments import Arguments
+from lightning_evalkit.kfold.fingerprint import fingerprint
+from lightning_evalkit.kfold.split import Folds
+from lightning_evalkit.metrics.base import Metric
+from lightning_evalkit.options import Options
+
+# Trainer and DataLoader arguments that do not affect the results, so a resumed run may change them.
+_IGNORED_ARGUMENTS = {
+    "enable_model_summary",
+    "enable_progress_bar",
+    "log_every_n_steps",
+    "logger",
+    "num_workers",
+    "persistent_workers",
+    "pin_memory",
+    "prefetch_factor",
+    "profiler",
+}
+_MAX_DEPTH = 6
+
+
+def describe_settings(arguments: Arguments, folds: Folds) -> dict[str, Any]:
+    """What is known before any model is built: the data, the folds and the arguments."""
+    settings = {
+        "k": arguments.k,
+        "seed": arguments.seed,
+        "samples": len(arguments.dataset),
+        "val_fraction": arguments.val_fraction,
+        "labels": folds.classes,
+        "groups": folds.groups,
+        "folds": folds.fold_of_sample,
+        "inputs": fingerprint(arguments.eval_dataset),
+        **arguments.callback_options,
+        **_relevant_arguments("loader", arguments.loader),
+        **_relevant_arguments("trainer", arguments.shared_trainer_arguments),
+    }
+    return _to_json(settings)
+
+
+def describe_training(model: Any, trainer_arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """What is known only once a fold is set up: the model, and the arguments of its Trainer."""
+    shapes = [None if torch.nn.parameter.is_lazy(tensor) else list(tensor.shape) for tensor in model.parameters()]
+    training: dict[str, Any] = {"shapes of the parameters": _hash(shapes)}
+    for name, value in model.hparams.items():
+        training[f"hparams.{name}"] = value
+    for name, value in _relevant_arguments("trainer", trainer_arguments).items():
+        # Objects are left out, because they may hold the fold's path.
+        if isinstance(value, int | float | str):
+            training[name] = value
+    return _to_json(training)
+
+
+def _relevant_arguments(prefix: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{prefix}.{name}": value for name, value in arguments.items() if name not in _IGNORED_ARGUMENTS}
+
+
+def _to_json(value: Any, depth: int = _MAX_DEPTH) -> Any:
+    """A JSON value that is the same in every process. Containers and objects are followed `depth` levels down."""
+    if isinstance(value, torch.Tensor):
+        value = value.detach().cpu().double().numpy()
+    if isinstance(value, np.ndarray):
+        items = value.tolist()
+        return _hash(_to_json(items) if value.dtype == object else items)
+    if isinstance(value, np.generic):
+        value = value.item()
+    is_nan_or_infinite = isinstance(value, float) and not np.isfinite(value)
+    if is_nan_or_infinite or isinstance(value, Enum | PathLike):
+        return str(value)
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if inspect.isroutine(value) or inspect.isclass(value):
+        return getattr(value, "__qualname__", type(value).__name__)
+    if depth == 0:
+        return type(value).__name__
+    if isinstance(value, Mapping):
+        return {str(key): _to_json(item, depth - 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_to_json(item, depth - 1) for item in value]
+    if isinstance(value, Metric):
+        return _metric_to_json(value, depth)
+    return {"class": type(value).__name__, **_to_json(_stored_arguments(value), depth)}
+
+
+def _metric_to_json(metric: Metric, depth: int) -> dict[str, Any]:
+    """The class, the options that were given, and the arguments that a subclass adds."""
+    # `**options` is no argument of the subclass: `constructor_arguments` lists those that were given.
+    subclass_arguments = {
+        name: value for name, value in _stored_arguments(metric).items() if not isinstance(value, Options)
+    }
+    return {
+        "class": type(metric).__name__,
+        **_to_json(metric.constructor_arguments()),
+        **_to_json(subclass_arguments, depth),
+    }
+
+
+def _stored_arguments(instance: Any) -> dict[str, Any]:
+    """The constructor arguments that an object keeps in attributes of the same names."""
+    attributes = getattr(instance, "__dict__", {})
+    parameters = inspect.signature(type(instance).__init__).parameters
+    return {name: attributes[name] for name in parameters if name in attributes}
+
+
+def _hash(value: Any) -> str:
+    digest = hashlib.sha256(json.dumps(value).encode()).hexdigest()
+    return f"sha256:{digest[:16]}"
