@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
@@ -9,10 +10,10 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import seed_everything
 from lightning.pytorch.utilities import rank_zero_only
-from lightning.pytorch.utilities.seed import isolate_rng
 from torch.utils.data import DataLoader
 
 from lightning_evalkit.internals.compiled import original_module
@@ -94,16 +95,51 @@ class FoldTrainer:
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed everything, also spawned processes and samplers. Afterwards, restore the caller's random state."""
+    with _restore_seed_variables(), _restore_cpu_random_state(), _restore_cuda_random_state():
+        seed_everything(seed, workers=True, verbose=False)
+        yield
+
+
+@contextmanager
+def _restore_seed_variables() -> Iterator[None]:
     variables = {name: os.environ.get(name) for name in _SEED_VARIABLES}
     try:
-        with isolate_rng():
-            seed_everything(seed, workers=True, verbose=False)
-            yield
+        yield
     finally:
         for name, value in variables.items():
             os.environ.pop(name, None)
             if value is not None:
                 os.environ[name] = value
+
+
+@contextmanager
+def _restore_cpu_random_state() -> Iterator[None]:
+    """Unlike Lightning's `isolate_rng`, this also restores the state after an exception."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    torch_state = torch.get_rng_state()
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        torch.set_rng_state(torch_state)
+
+
+@contextmanager
+def _restore_cuda_random_state() -> Iterator[None]:
+    """Reading CUDA's state would initialise it, and then a notebook could not fork a process for each GPU."""
+    states = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else None
+    callers_seed = torch.initial_seed()
+    try:
+        yield
+    finally:
+        if states is not None:
+            torch.cuda.set_rng_state_all(states)
+        else:
+            # Until CUDA starts, torch only remembers the latest seed for it, and that is now the fold's. The one before
+            # cannot be read, but `torch.manual_seed` gives the same seed to the CPU and to CUDA.
+            torch.cuda.manual_seed_all(callers_seed)
 
 
 def is_rank_zero() -> bool:
