@@ -7,6 +7,7 @@ from os import PathLike, fspath
 from typing import Any
 
 from lightning_evalkit.kfold.manifest import Manifest, read_manifest, write_manifest
+from lightning_evalkit.kfold.validation import ValidationRule
 from lightning_evalkit.report import Report
 
 DEFAULT_ROOT = "lightning_logs"
@@ -49,9 +50,13 @@ class RunFolder:
             self._check_unchanged(self._required_manifest().settings, self.settings)
         return reports
 
-    def start(self, training: dict[str, Any]) -> None:
+    def start(self, training: dict[str, Any], validation_rule: ValidationRule) -> None:
         """Write the manifest. It may replace an older one, as long as no fold is finished."""
-        write_manifest(self._manifest_path, Manifest(self.settings, training))
+        write_manifest(self._manifest_path, Manifest(self.settings, training, validation_rule))
+
+    def validation_rule(self) -> ValidationRule:
+        """The rule that the finished folds were split with."""
+        return self._required_manifest().validation_rule
 
     def check_same_training(self, training: dict[str, Any]) -> None:
         """Refuse a model or Trainer that differs from those of the finished folds."""

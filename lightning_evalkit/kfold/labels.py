@@ -1,6 +1,7 @@
 """Reads the labels to stratify by and the groups, and numbers them."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,31 @@ from lightning_evalkit.messages import counted, listed
 LABEL_KEYS = ("target", "targets", "labels", "label", "y")
 
 
-def read_labels(dataset: Any, stratify: Any) -> np.ndarray | None:
-    """The class of each sample as 0, 1, 2 and so on, or None if the folds are not stratified."""
+@dataclass(frozen=True)
+class SampleLabels:
+    """The labels to stratify by."""
+
+    # The class of each sample as 0, 1, 2 and so on. For a multilabel sample, it stands for the rarest label.
+    classes: np.ndarray
+    # Only in a multilabel task: a bool for each sample and label.
+    multi_hot: np.ndarray | None = None
+
+
+def read_labels(dataset: Any, stratify: Any) -> SampleLabels | None:
+    """The labels that `stratify` asks for, or None if the folds are not stratified."""
     if stratify is False or stratify is None:
         return None
     labels = _dataset_labels(dataset) if stratify is True else _as_array(stratify)
     if labels is None:
         return None
     if _is_multi_hot(labels):
-        labels = _rarest_label(labels == 1)
+        multi_hot = labels == 1
+        classes = _as_integers(_rarest_label(multi_hot), len(dataset), "stratify")
+        is_one_hot = (multi_hot.sum(axis=1) == 1).all()
+        return SampleLabels(classes, None if is_one_hot else multi_hot)
     if stratify is True and labels.size != len(labels):
         return None
-    return _as_integers(labels, len(dataset), "stratify")
+    return SampleLabels(_as_integers(labels, len(dataset), "stratify"))
 
 
 def read_groups(groups: Any, num_samples: int) -> np.ndarray | None:

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
+from lightning_evalkit.kfold.validation import ValidationRule
 from lightning_evalkit.report.storage import read_bytes, write_atomically
 
 FORMAT = "lightning-evalkit-cross-validation"
@@ -13,14 +14,21 @@ VERSION = 2
 
 @dataclass(frozen=True)
 class Manifest:
-    """The descriptions that `settings.py` makes of a run."""
+    """The descriptions that `settings.py` makes of a run, and how the run chooses validation sets."""
 
     settings: dict[str, Any]
     training: dict[str, Any]
+    validation_rule: ValidationRule
 
 
 def write_manifest(path: str, manifest: Manifest) -> None:
-    document = {"format": FORMAT, "version": VERSION, **asdict(manifest)}
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "validation_rule": manifest.validation_rule.value,
+        "settings": manifest.settings,
+        "training": manifest.training,
+    }
     write_atomically(path, json.dumps(document, indent=1).encode())
 
 
@@ -40,7 +48,11 @@ def read_manifest(path: str) -> Manifest | None:
         raise _damaged(path, "it has no valid number of folds")
     for old_version in range(version, VERSION):
         document = _MIGRATIONS[old_version](document)
-    return Manifest(document["settings"], document["training"])
+    try:
+        validation_rule = ValidationRule(document.get("validation_rule"))
+    except ValueError:
+        raise _damaged(path, "it has no valid 'validation_rule'") from None
+    return Manifest(document["settings"], document["training"], validation_rule)
 
 
 def _read_version(document: Any, path: str) -> int:
@@ -78,9 +90,10 @@ _VERSION_1_OPTIONS = {
 
 
 def _migrate_1_to_2(document: dict[str, Any]) -> dict[str, Any]:
-    """Version 2 lists only the options that a metric was given. Version 1 has these too, beside the full list."""
+    """Version 2 names the validation rule, and lists only those options of a metric that were given."""
     return {
         **document,
+        "validation_rule": ValidationRule.NEAREST_PART.value,
         "settings": _without_metric_options(document["settings"]),
         "training": _without_metric_options(document["training"]),
     }

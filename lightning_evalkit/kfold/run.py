@@ -47,6 +47,7 @@ def cross_validate(
         groups: One integer or string per sample, such as a patient id. The samples of a group stay together.
         seed: Fixes the folds, the initial weights, the order of the batches and the bootstrap.
         val_fraction: About this fraction of a fold's training data becomes its validation set, from 0 to 0.5.
+            It gets every class of which training can keep a sample too, and you get a warning if it lacks one.
             With 0, or with a module that has no `validation_step`, the model trains on all of that data.
         eval_dataset: The same samples in the same order but without augmentation, for validation and test.
             By default, `dataset`.
@@ -114,9 +115,9 @@ def cross_validate(
 
 def _split_dataset(arguments: Arguments, stratify: Any, groups: Any) -> Folds:
     num_samples = len(arguments.dataset)
-    classes = read_labels(arguments.dataset, stratify)
+    labels = read_labels(arguments.dataset, stratify)
     group_numbers = read_groups(groups, num_samples)
-    return make_folds(num_samples, arguments.k, classes, group_numbers, arguments.seed)
+    return make_folds(num_samples, arguments.k, labels, group_numbers, arguments.seed)
 
 
 def _pool_folds(arguments: Arguments, reports: list[Report]) -> Report:

@@ -42,7 +42,7 @@ def describe_settings(arguments: Arguments, folds: Folds) -> dict[str, Any]:
         "seed": arguments.seed,
         "samples": len(arguments.dataset),
         "val_fraction": arguments.val_fraction,
-        "labels": folds.classes,
+        "labels": None if folds.labels is None else folds.labels.classes,
         "groups": folds.groups,
         "folds": folds.fold_of_sample,
         "inputs": fingerprint(arguments.eval_dataset),

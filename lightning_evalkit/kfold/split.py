@@ -1,18 +1,19 @@
-"""Splits a dataset into folds, and a fold's training data into a training and a validation set."""
+"""Splits a dataset into folds."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from lightning_evalkit.kfold.labels import SampleLabels
 from lightning_evalkit.messages import counted, warn
 
 
 @dataclass(frozen=True)
 class Folds:
-    """The fold of each sample, with the classes and groups that decided it. Each array has one entry per sample."""
+    """The fold of each sample, with the labels and groups that decided it. Each array has one entry per sample."""
 
     fold_of_sample: np.ndarray
-    classes: np.ndarray | None
+    labels: SampleLabels | None
     groups: np.ndarray | None
 
     def test_indices(self, fold: int) -> np.ndarray:
@@ -23,33 +24,17 @@ class Folds:
         return np.flatnonzero(self.fold_of_sample != fold)
 
 
-def make_folds(num_samples: int, k: int, classes: np.ndarray | None, groups: np.ndarray | None, seed: int) -> Folds:
+def make_folds(num_samples: int, k: int, labels: SampleLabels | None, groups: np.ndarray | None, seed: int) -> Folds:
     """`k` folds that keep each group whole and spread each class evenly."""
     noun = "sample" if groups is None else "group"
     available = count_groups(num_samples, groups)
     if available < k:
         raise ValueError(f"{counted(available, noun)} cannot fill {k} folds, because each fold needs one. Lower k.")
+    classes = None if labels is None else labels.classes
     fold_of_sample = partition(num_samples, k, classes, groups, seed)
     if classes is not None:
         _warn_if_folds_lack_classes(fold_of_sample, classes, k)
-    return Folds(fold_of_sample, classes, groups)
-
-
-def split_validation(folds: Folds, fold: int, fraction: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The training and validation indices of a fold, stratified and grouped like the folds."""
-    indices = folds.other_indices(fold)
-    classes = None if folds.classes is None else folds.classes[indices]
-    groups = None if folds.groups is None else folds.groups[indices]
-    num_parts = min(round(1 / fraction), count_groups(len(indices), groups))
-    if num_parts < 2:
-        raise ValueError(
-            "A fold has only one sample or group to train on, so none is left for validation. "
-            "Pass val_fraction=0, or a larger k."
-        )
-    part_of_sample = partition(len(indices), num_parts, classes, groups, seed)
-    size_errors = np.abs(np.bincount(part_of_sample) - fraction * len(indices))
-    in_validation = part_of_sample == size_errors.argmin()
-    return indices[~in_validation], indices[in_validation]
+    return Folds(fold_of_sample, labels, groups)
 
 
 def count_groups(num_samples: int, groups: np.ndarray | None) -> int:

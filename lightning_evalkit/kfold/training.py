@@ -10,7 +10,8 @@ from lightning_evalkit.kfold import checks
 from lightning_evalkit.kfold.arguments import Arguments
 from lightning_evalkit.kfold.folder import RunFolder
 from lightning_evalkit.kfold.settings import describe_training
-from lightning_evalkit.kfold.split import Folds, split_validation
+from lightning_evalkit.kfold.split import Folds
+from lightning_evalkit.kfold.validation import ValidationRule, split_validation
 from lightning_evalkit.lightning.folds import FoldTrainer, is_rank_zero, overrides, seeded
 from lightning_evalkit.messages import counted, warn
 from lightning_evalkit.report import Report
@@ -25,6 +26,8 @@ class FoldRunner:
         self._folds = folds
         self._folder = folder
         self._reports = folder.load_finished_folds()
+        # All folds of a run are split in the same way, so finished folds decide the rule.
+        self._validation_rule = folder.validation_rule() if self._reports else ValidationRule.EVERY_CLASS
         self._trained_parameters = checks.TrainedParameters()
 
     def run(self) -> list[Report]:
@@ -63,13 +66,18 @@ class FoldRunner:
         if self._reports:
             self._folder.check_same_training(training)
         elif is_rank_zero():
-            self._folder.start(training)
+            self._folder.start(training, self._validation_rule)
 
     def _split(self, fold: int, has_validation: bool) -> tuple[np.ndarray, np.ndarray | None]:
         """The indices to train on, and those to validate on."""
         if not has_validation:
             return self._folds.other_indices(fold), None
-        return split_validation(self._folds, fold, self._arguments.val_fraction, self._arguments.seed)
+        arguments = self._arguments
+        split = split_validation(self._folds, fold, arguments.val_fraction, arguments.seed, self._validation_rule)
+        if is_rank_zero():
+            for text in split.warnings:
+                warn(text)
+        return split.train_indices, split.val_indices
 
     def _train_loader(self, indices: np.ndarray) -> DataLoader:
         samples = Subset(self._arguments.dataset, indices.tolist())
@@ -92,7 +100,7 @@ class FoldRunner:
         k = self._arguments.k
         path = self._folder.path
         samples = counted(len(self._arguments.dataset), "sample")
-        stratified = "" if self._folds.classes is None else "stratified "
+        stratified = "" if self._folds.labels is None else "stratified "
         grouped = "" if self._folds.groups is None else "grouped "
         _print_on_rank_zero(f"Cross-validation of {samples} in {k} {stratified}{grouped}folds, saved in {path}")
         if len(self._reports) == k and is_rank_zero():

@@ -27,7 +27,7 @@ def test_the_manifest_of_version_1_resumes_and_others_get_a_clear_error():
     assert_exact(run(Factory(crash_at=2), log_dir="cv").pooled)
 
 
-@pytest.mark.parametrize("sample", ["manifest-v1-metrics.json"])
+@pytest.mark.parametrize("sample", ["manifest-v1-metrics.json", "manifest-v2.json"])
 def test_a_stored_run_with_metric_modules_is_found_and_resumes_only_with_the_same_metrics(sample):
     folder = Path("lightning_logs/cross_validation_0")
     crash(1, metrics=metric_modules())

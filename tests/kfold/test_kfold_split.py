@@ -7,12 +7,13 @@ from sklearn.model_selection import StratifiedGroupKFold
 from torch.utils.data import Subset, TensorDataset
 
 from lightning_evalkit import EvalWarning
-from lightning_evalkit.kfold.labels import read_groups, read_labels
-from lightning_evalkit.kfold.split import Folds, make_folds, split_validation
+from lightning_evalkit.kfold.labels import SampleLabels, read_groups, read_labels
+from lightning_evalkit.kfold.split import make_folds
 
 
-def fold_of_sample(*arguments):
-    return make_folds(*arguments).fold_of_sample
+def fold_of_sample(num_samples, k, classes, groups, seed):
+    labels = None if classes is None else SampleLabels(classes)
+    return make_folds(num_samples, k, labels, groups, seed).fold_of_sample
 
 
 def per_fold_and_class(fold_of, labels):
@@ -57,14 +58,6 @@ def test_a_class_that_some_fold_lacks_gives_a_warning_and_no_fold_is_empty():
         fold_of_sample(53, 4, None, groups, 0)
 
 
-def test_the_validation_set_is_stratified_and_shares_no_group_with_training():
-    labels, groups, indices = np.arange(400) // 4 % 2, np.arange(400) // 4, np.arange(80, 400)
-    train, validation = split_validation(Folds(np.arange(400) // 80, labels, groups), 0, 0.1, 0)
-    assert sorted([*train, *validation]) == indices.tolist()
-    assert np.bincount(labels[validation]).tolist() == [16, 16]
-    assert not set(groups[train]) & set(groups[validation])
-
-
 class Images:
     targets = [1, 0, 1]  # noqa: RUF012
 
@@ -88,12 +81,12 @@ X, Y = torch.zeros(3, 2), torch.tensor([1, 0, 1])
     ],
 )
 def test_labels_are_read_from_the_usual_datasets(dataset):
-    assert read_labels(dataset, True).tolist() == [1, 0, 1]
+    assert read_labels(dataset, True).classes.tolist() == [1, 0, 1]
 
 
 def test_a_multilabel_sample_is_stratified_by_its_rarest_label():
     flags = torch.tensor([[1, 0], [1, 1], [0, 1], [1, 0], [0, 0]])
-    assert read_labels(TensorDataset(flags, flags), True).tolist() == [1, 2, 2, 1, 0]
+    assert read_labels(TensorDataset(flags, flags), True).classes.tolist() == [1, 2, 2, 1, 0]
 
 
 @pytest.mark.parametrize(
