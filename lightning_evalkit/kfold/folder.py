@@ -11,6 +11,8 @@ from lightning_evalkit.kfold.validation import ValidationRule
 from lightning_evalkit.report import Report
 
 DEFAULT_ROOT = "lightning_logs"
+_MAX_CHANGES_SHOWN = 10
+_MAX_CHARACTERS_SHOWN = 1000
 
 
 class RunFolder:
@@ -38,10 +40,11 @@ class RunFolder:
 
     def load_finished_folds(self) -> dict[int, Report]:
         """The saved reports by fold. Raises ValueError if they were made with other settings."""
-        manifest = read_manifest(self._manifest_path)
-        k = manifest.settings["k"] if manifest else self.settings["k"]
+        # A damaged or newer manifest is refused even without finished folds, so that it is not overwritten.
+        read_manifest(self._manifest_path)
         reports = {}
-        for fold in range(k):
+        # Not the stored `k`, which could be any number. A run with another `k` shows in these folds too.
+        for fold in range(self.settings["k"]):
             try:
                 reports[fold] = self.load_fold(fold)
             except FileNotFoundError:
@@ -90,13 +93,21 @@ class RunFolder:
         return manifest
 
     def _check_unchanged(self, stored: dict[str, Any], current: dict[str, Any]) -> None:
-        changes = [
-            f"{name} was {stored.get(name, 'not given')!r} and is now {current.get(name, 'not given')!r}"
-            for name in stored | current
-            if stored.get(name) != current.get(name)
-        ]
-        if changes:
-            raise ValueError(
-                f"{self.path} has folds of a different cross-validation: {'; '.join(changes)}. To resume it, use "
-                "the same arguments as before. To start a new one, give another log_dir or delete that folder."
-            )
+        changed = [name for name in stored | current if stored.get(name) != current.get(name)]
+        if not changed:
+            return
+        changes = []
+        for name in changed[:_MAX_CHANGES_SHOWN]:
+            before = _shortened(repr(stored.get(name, "not given")))
+            now = _shortened(repr(current.get(name, "not given")))
+            changes.append(f"{_shortened(name)} was {before} and is now {now}")
+        if len(changed) > len(changes):
+            changes.append(f"and {len(changed) - len(changes):,} more")
+        raise ValueError(
+            f"{self.path} has folds of a different cross-validation: {'; '.join(changes)}. To resume it, use "
+            "the same arguments as before. To start a new one, give another log_dir or delete that folder."
+        )
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _MAX_CHARACTERS_SHOWN else f"{text[:_MAX_CHARACTERS_SHOWN]}..."

@@ -5,11 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from lightning_evalkit.kfold.settings import hash_long_values
 from lightning_evalkit.kfold.validation import ValidationRule
-from lightning_evalkit.report.storage import read_bytes, write_atomically
+from lightning_evalkit.report.storage import locate, read_bytes, write_atomically
 
 FORMAT = "lightning-evalkit-cross-validation"
 VERSION = 2
+MAX_BYTES = 16 * 2**20
+MAX_VALUES = 1_000_000
+MAX_NESTING = 32
 
 
 @dataclass(frozen=True)
@@ -35,16 +39,15 @@ def write_manifest(path: str, manifest: Manifest) -> None:
 def read_manifest(path: str) -> Manifest | None:
     """The manifest in today's form, or None if there is no file. A damaged or newer one raises ValueError."""
     try:
-        document = json.loads(read_bytes(path))
+        document = _load_bounded_json(path)
     except FileNotFoundError:
         return None
-    except ValueError:
-        raise _damaged(path, "it is not valid JSON") from None
     version = _read_version(document, path)
     for section in ("settings", "training"):
         if not isinstance(document.get(section), dict):
             raise _damaged(path, f"it has no valid {section!r}")
-    if not isinstance(document["settings"].get("k"), int):
+    k = document["settings"].get("k")
+    if type(k) is not int or k < 2:
         raise _damaged(path, "it has no valid number of folds")
     for old_version in range(version, VERSION):
         document = _MIGRATIONS[old_version](document)
@@ -53,6 +56,31 @@ def read_manifest(path: str) -> Manifest | None:
     except ValueError:
         raise _damaged(path, "it has no valid 'validation_rule'") from None
     return Manifest(document["settings"], document["training"], validation_rule)
+
+
+def _load_bounded_json(path: str) -> Any:
+    """Parse a JSON file that keeps within `MAX_BYTES`, `MAX_VALUES` and `MAX_NESTING`."""
+    file_system, location = locate(path)
+    if file_system.size(location) > MAX_BYTES:
+        raise _damaged(path, f"it is larger than the limit of {MAX_BYTES // 2**20} MiB")
+    content = read_bytes(path)
+    # Parsed, a small value takes many times its bytes. Each one follows a comma or an opening bracket.
+    if sum(content.count(mark) for mark in b",[{") > MAX_VALUES:
+        raise _damaged(path, f"it has more than the limit of {MAX_VALUES:,} values")
+    too_deep = f"it is nested deeper than the limit of {MAX_NESTING} levels"
+    try:
+        document = json.loads(content)
+    except RecursionError:
+        raise _damaged(path, too_deep) from None
+    except ValueError:
+        raise _damaged(path, "it is not valid JSON") from None
+    values = [document]
+    for _ in range(MAX_NESTING):
+        containers = (value for value in values if isinstance(value, dict | list))
+        values = [item for value in containers for item in (value.values() if isinstance(value, dict) else value)]
+    if any(isinstance(value, dict | list) for value in values):
+        raise _damaged(path, too_deep)
+    return document
 
 
 def _read_version(document: Any, path: str) -> int:
@@ -90,13 +118,11 @@ _VERSION_1_OPTIONS = {
 
 
 def _migrate_1_to_2(document: dict[str, Any]) -> dict[str, Any]:
-    """Version 2 names the validation rule, and lists only those options of a metric that were given."""
-    return {
-        **document,
-        "validation_rule": ValidationRule.NEAREST_PART.value,
-        "settings": _without_metric_options(document["settings"]),
-        "training": _without_metric_options(document["training"]),
-    }
+    """Version 2 names the validation rule, hashes long values, and lists only the options that a metric was given."""
+    migrated = {**document, "validation_rule": ValidationRule.NEAREST_PART.value}
+    for section in ("settings", "training"):
+        migrated[section] = hash_long_values(_without_metric_options(document[section]))
+    return migrated
 
 
 def _without_metric_options(value: Any) -> Any:

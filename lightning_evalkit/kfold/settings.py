@@ -33,6 +33,7 @@ _IGNORED_ARGUMENTS = {
     "profiler",
 }
 _MAX_DEPTH = 6
+_MAX_VALUE_CHARACTERS = 10_000
 
 
 def describe_settings(arguments: Arguments, folds: Folds) -> dict[str, Any]:
@@ -50,7 +51,7 @@ def describe_settings(arguments: Arguments, folds: Folds) -> dict[str, Any]:
         **_relevant_arguments("loader", arguments.loader),
         **_relevant_arguments("trainer", arguments.shared_trainer_arguments),
     }
-    return _to_json(settings)
+    return hash_long_values(_to_json(settings))
 
 
 def describe_training(model: Any, trainer_arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,7 +64,16 @@ def describe_training(model: Any, trainer_arguments: Mapping[str, Any]) -> dict[
         # Objects are left out, because they may hold the fold's path.
         if isinstance(value, int | float | str):
             training[name] = value
-    return _to_json(training)
+    return hash_long_values(_to_json(training))
+
+
+def hash_long_values(description: dict[str, Any]) -> dict[str, Any]:
+    """Replace each long value, such as a vocabulary, by its hash. This keeps a manifest within its size limit."""
+    result = {}
+    for name, value in description.items():
+        text = json.dumps(value, sort_keys=True)
+        result[name] = _hash(text) if len(text) > _MAX_VALUE_CHARACTERS else value
+    return result
 
 
 def _relevant_arguments(prefix: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
