@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.data import Subset, TensorDataset
-from tqdm.auto import tqdm
 
 from lightning_evalkit.messages import counted, listed
+from lightning_evalkit.progress import progress
 
 LABEL_KEYS = ("target", "targets", "labels", "label", "y")
 
@@ -107,7 +107,7 @@ def _dataset_labels(dataset: Any) -> np.ndarray | None:
 
 def _read_each_label(dataset: Any) -> np.ndarray | None:
     labels: list[np.ndarray] = []
-    for index in tqdm(range(len(dataset)), "Reading labels to stratify by", delay=2, leave=False):
+    for index in progress(range(len(dataset)), len(dataset), "Reading labels to stratify by"):
         label = _as_array(_label_in(dataset[index]))
         labels.append(label)
         if label.ndim > 1 or label.shape != labels[0].shape:

@@ -1,9 +1,11 @@
 """`cross_validate`: evaluates every sample once, with a model that never saw it."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from os import PathLike
 from typing import Any
 
+from lightning_evalkit import progress
 from lightning_evalkit.kfold.arguments import Arguments
 from lightning_evalkit.kfold.folder import RunFolder
 from lightning_evalkit.kfold.labels import read_groups, read_labels
@@ -103,14 +105,24 @@ def cross_validate(
         trainer={} if trainer is None else trainer,
         callback_options={**options, "save_predictions": True, "seed": seed},
     )
-    folds = _split_dataset(arguments, stratify, groups)
+    with _progress_bars(arguments.shared_trainer_arguments):
+        folds = _split_dataset(arguments, stratify, groups)
     folder = RunFolder.open(log_dir, describe_settings(arguments, folds))
-    reports = FoldRunner(arguments, folds, folder).run()
-    pooled = _pool_folds(arguments, reports)
+    runner = FoldRunner(arguments, folds, folder)
+    reports = runner.run()
+    with _progress_bars(runner.latest_trainer_arguments):
+        pooled = _pool_folds(arguments, reports)
     if is_rank_zero():
         folder.save_pooled(pooled)
     indices = [folds.test_indices(fold) for fold in range(k)]
     return CrossValidation(reports, pooled, indices, folder.path)
+
+
+def _progress_bars(trainer_arguments: Mapping[str, Any]) -> AbstractContextManager[None]:
+    """Hide the progress bars of the steps around the folds if the user has turned off the Trainer's."""
+    if trainer_arguments.get("enable_progress_bar") is False:
+        return progress.timed(show=False)
+    return progress.timed()
 
 
 def _split_dataset(arguments: Arguments, stratify: Any, groups: Any) -> Folds:

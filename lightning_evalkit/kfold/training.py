@@ -29,6 +29,8 @@ class FoldRunner:
         # All folds of a run are split in the same way, so finished folds decide the rule.
         self._validation_rule = folder.validation_rule() if self._reports else ValidationRule.EVERY_CLASS
         self._trained_parameters = checks.TrainedParameters()
+        # Where `trainer` is a function, its arguments are known only once a fold has started.
+        self.latest_trainer_arguments = arguments.shared_trainer_arguments
 
     def run(self) -> list[Report]:
         """The report of each fold."""
@@ -45,6 +47,7 @@ class FoldRunner:
         arguments = self._arguments
         path = self._folder.fold_path(fold)
         trainer_arguments = arguments.trainer_arguments(path)
+        self.latest_trainer_arguments = trainer_arguments
         with seeded((arguments.seed + fold) % 2**32):
             model = arguments.make_model()
             has_validation = overrides(model, "validation_step") and arguments.val_fraction > 0

@@ -24,7 +24,9 @@ from lightning_evalkit import (
     FBetaScore,
     Report,
     compare,
+    progress,
 )
+from lightning_evalkit.kfold.pooling import pooled_report
 from tests.kfold.models import DATA, LABELS, QUICK, SAMPLES, SCORES, Factory, Model, Steps, assert_exact, crash, run
 from tests.ranks import run_ranks
 
@@ -122,6 +124,28 @@ def test_a_compiled_module_is_tested_through_its_validation_step():
             return SCORES[batch[0]], batch[1]
 
     assert_exact(run(lambda: torch.compile(Returning(), backend="eager"), k=2).pooled)
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_progress_bars_follow_the_trainer_arguments(enabled, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    # A list has no tensor of labels, so each sample is read.
+    run(dataset=list(DATA), k=2, intervals=0.9, trainer={**QUICK, "enable_progress_bar": enabled})
+    assert ("Reading labels" in capsys.readouterr().err) == enabled
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_the_progress_bar_of_pooling_follows_a_trainer_function(enabled, monkeypatch, capsys):
+    def pooling_with_a_bar(*arguments):
+        list(progress.progress(range(3), 3, "Pooling"))
+        return pooled_report(*arguments)
+
+    monkeypatch.setattr("lightning_evalkit.kfold.run.pooled_report", pooling_with_a_bar)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    run(k=2, trainer=lambda folder: {**QUICK, "enable_progress_bar": enabled})
+    assert ("Pooling" in capsys.readouterr().err) == enabled
 
 
 def test_eval_dataset_is_what_gets_scored():
