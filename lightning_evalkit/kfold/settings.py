@@ -8,12 +8,14 @@ import inspect
 import json
 from collections.abc import Mapping
 from enum import Enum
+from functools import partial
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import torch
 
+from lightning_evalkit.internals.classes import is_a
 from lightning_evalkit.kfold.arguments import Arguments
 from lightning_evalkit.kfold.fingerprint import fingerprint
 from lightning_evalkit.kfold.split import Folds
@@ -113,6 +115,10 @@ def _metric_to_json(metric: Metric, depth: int) -> dict[str, Any]:
     subclass_arguments = {
         name: value for name, value in _stored_arguments(metric).items() if not isinstance(value, Options)
     }
+    function = subclass_arguments.get("fn")
+    # Elsewhere a partial is stored as its class name alone, and older manifests must still match.
+    if is_a(metric, "FunctionMetric") and isinstance(function, partial):
+        subclass_arguments["fn"] = [function.func, function.args, function.keywords]
     return {
         "class": type(metric).__name__,
         **_to_json(metric.constructor_arguments()),

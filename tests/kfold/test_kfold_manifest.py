@@ -2,9 +2,11 @@
 
 import json
 import random
+from functools import partial
 from pathlib import Path
 
 import pytest
+from sklearn.metrics import brier_score_loss, log_loss
 
 from lightning_evalkit import AUROC, FBetaScore
 from lightning_evalkit.kfold.folder import RunFolder
@@ -42,6 +44,31 @@ def test_a_stored_run_with_metric_modules_is_found_and_resumes_only_with_the_sam
     assert Path(result.log_dir) == folder
     assert len(factory.models) == 2
     assert_exact(result.pooled)
+
+
+class FunctionMetric(Cost):
+    """Has the name and the attributes that the manifest reads."""
+
+    def __init__(self, fn, *, name="loss", higher_is_better=True, **options):
+        super().__init__(1, **options)
+        self.fn, self.name, self.higher_is_better = fn, name, higher_is_better
+
+
+def test_a_function_metric_resumes_only_with_the_same_function_and_arguments():
+    function = partial(log_loss, normalize=True)
+    crash(1, log_dir="cv", metrics=[FunctionMetric(function)])
+    changed = [
+        FunctionMetric(partial(log_loss, normalize=False)),
+        FunctionMetric(brier_score_loss),
+        FunctionMetric(function, name="other"),
+        FunctionMetric(function, higher_is_better=False),
+    ]
+    for metric in changed:
+        with pytest.raises(ValueError, match="metrics was"):
+            run(log_dir="cv", metrics=[metric])
+    factory = Factory()
+    run(factory, log_dir="cv", metrics=[FunctionMetric(partial(log_loss, normalize=True))])
+    assert len(factory.models) == 2
 
 
 def with_setting(name, text, sample="manifest-v1.json"):
