@@ -12,7 +12,7 @@ from urllib.request import urlopen
 
 import torch
 
-from lightning_evalkit.dashboard.record import summaries
+from lightning_evalkit.dashboard.record import record_summary
 from lightning_evalkit.report.text import table
 from tests.dashboard.driving import chromium, tensorboard, write
 from tests.dashboard.samples import evaluate, multiclass
@@ -22,7 +22,7 @@ SERVERS = {"default": [], "--load_fast=false": ["--load_fast=false"]}
 
 
 def record(report, epoch=0):
-    return summaries(report, stage="val", loader=None, epoch=epoch)
+    return record_summary(report, stage="val", loader=None, epoch=epoch)
 
 
 def seconds(action):

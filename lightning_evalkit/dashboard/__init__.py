@@ -1,1 +1,4 @@
-"""The Evaluation tab of TensorBoard. Nothing here imports torch, Lightning or matplotlib."""
+"""The Evaluation tab of TensorBoard: its record in the event files, and the plugin that serves it.
+
+The view itself is in `report/view/`. Nothing here imports torch, Lightning or matplotlib.
+"""

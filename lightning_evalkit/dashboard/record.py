@@ -1,8 +1,9 @@
-"""One evaluation in an event file. A change that older readers would misread needs a new VERSION.
+"""Writes and reads a record, which is one loader's evaluation in an event file. `schema.py` lists its fields.
 
-A record is a small JSON header in the summary's metadata, which TensorBoard lists without reading any data,
-and one blob of gzipped JSON. Each record has a tag of its own, because within a tag TensorBoard keeps only
-a random 10 blobs, and only one for each step.
+A record has two parts. The header is a little JSON in the summary's metadata, which TensorBoard can list without
+reading any data. The content is one blob of gzipped JSON.
+
+Each record has its own tag. Within one tag, TensorBoard would keep only 10 random blobs, and only one for each step.
 """
 
 import gzip
@@ -10,105 +11,101 @@ import json
 import time
 import uuid
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 from tensorboard.compat.proto import summary_pb2, types_pb2
 
-from lightning_evalkit.dashboard.content import content, headline
+from lightning_evalkit.dashboard import schema
+from lightning_evalkit.dashboard.migrations import VERSION, migrate_content, migrate_header
 from lightning_evalkit.report import Report
+from lightning_evalkit.report.field_types import Struct
+from lightning_evalkit.report.json_file import to_json
+from lightning_evalkit.report.view.content import view_content, view_header
 
 PLUGIN_NAME = "evalkit"
-VERSION = 1
 
-# The size that a record should stay under: 48 KB up to 10 classes, rising to 960 KB.
-BYTES_PER_CLASS = 4_800
-SIZED_CLASSES = (10, 200)
-DETAILS = (1, 0.5, 0.25)
+# The size that the compressed content should stay under. If it is larger, the next level of detail is tried.
+_TARGET_BYTES_PER_CLASS = 4_800
+_MIN_TARGET_BYTES = 48_000
+_MAX_TARGET_BYTES = 960_000
+_DETAIL_LEVELS = (1, 0.5, 0.25)
 
-DAMAGED = "This evaluation's record is damaged. Evaluate again to replace it."
-NOTHING = type(None)
-HEADER_TYPES: dict[str, Any] = {
-    "stage": str,
-    "loader": (str, NOTHING),
-    "epoch": (int, NOTHING),
-    "position": int,
-    "samples": int,
-    "metrics": list,
-}
-METRIC_TYPES: dict[str, Any] = {"name": str, "value": (int, float, str, NOTHING), "higher": bool}
+_DAMAGED = "This evaluation's record is damaged. Evaluate again to replace it."
 
 
-class Unreadable(ValueError):
-    """A damaged or newer record. The message is for the user."""
+class UnreadableRecordError(ValueError):
+    """A record is damaged, or comes from a newer release. The tab shows the message."""
 
 
-def summaries(
+def record_summary(
     report: Report, *, stage: str, loader: str | None, epoch: int | None, position: int = 0
 ) -> summary_pb2.Summary:
-    """The report as the tab reads it. `position` is the loader's place among the loaders of its stage."""
+    """The record of a report. `position` is the loader's index in its stage."""
+    header = view_header(report, stage=stage, loader=loader, epoch=epoch, position=position)
     summary = summary_pb2.Summary()
     value = summary.value.add(tag=f"{PLUGIN_NAME}/{time.time_ns():x}-{uuid.uuid4().hex[:8]}")
     value.metadata.data_class = summary_pb2.DATA_CLASS_BLOB_SEQUENCE
     value.metadata.plugin_data.plugin_name = PLUGIN_NAME
-    value.metadata.plugin_data.content = to_json(header(report, stage, loader, epoch, position)).encode()
+    value.metadata.plugin_data.content = _versioned_json(header)
     value.tensor.dtype = types_pb2.DT_STRING
     value.tensor.tensor_shape.dim.add(size=1)
-    value.tensor.string_val.append(_packed(report))
+    value.tensor.string_val.append(_compressed_content(report))
     return summary
 
 
-def header(report: Report, stage: str, loader: str | None, epoch: int | None, position: int) -> dict[str, Any]:
-    return {
-        "version": VERSION,
-        "stage": stage,
-        "loader": None if loader is None else str(loader),
-        "epoch": None if epoch is None else int(epoch),
-        "position": position,
-        "samples": int(report.num_samples),
-        "metrics": headline(report),
-    }
+def _versioned_json(fields: dict[str, Any]) -> bytes:
+    return to_json({"version": VERSION, **fields}).encode()
 
 
-def to_json(document: Any) -> str:
-    return json.dumps(document, allow_nan=False, separators=(",", ":"))
-
-
-def _packed(report: Report) -> bytes:
-    fewest, most = SIZED_CLASSES
-    limit = BYTES_PER_CLASS * min(max(len(report.class_names), fewest), most)
-    for detail in DETAILS:
-        blob = gzip.compress(to_json(content(report, detail)).encode(), compresslevel=4, mtime=0)
-        if len(blob) <= limit:
+def _compressed_content(report: Report) -> bytes:
+    target_bytes = _TARGET_BYTES_PER_CLASS * len(report.class_names)
+    target_bytes = min(max(target_bytes, _MIN_TARGET_BYTES), _MAX_TARGET_BYTES)
+    for detail in _DETAIL_LEVELS:
+        content = _versioned_json(view_content(report, detail))
+        blob = gzip.compress(content, compresslevel=4, mtime=0)
+        if len(blob) <= target_bytes:
             break
     return blob
 
 
 def read_header(stored: bytes) -> dict[str, Any]:
+    """A header of any version, as the newest version."""
+    return _read(stored, migrate_header, schema.HEADER)
+
+
+def read_content(blob: bytes) -> dict[str, Any]:
+    """A content of any version, as the newest version."""
     try:
-        found = json.loads(stored)
-        version = found["version"]
-        newer = version > VERSION
-    except (ValueError, TypeError, KeyError, RecursionError):
-        raise Unreadable(DAMAGED) from None
-    if newer:
-        raise Unreadable(
+        stored = gzip.decompress(blob)
+    except (OSError, EOFError, zlib.error):
+        raise UnreadableRecordError(_DAMAGED) from None
+    return _read(stored, migrate_content, schema.CONTENT)
+
+
+def _read(stored: bytes, migrate: Callable[[dict[str, Any], int], None], part_schema: Struct) -> dict[str, Any]:
+    try:
+        document = json.loads(stored)
+    except (ValueError, RecursionError):
+        raise UnreadableRecordError(_DAMAGED) from None
+    version = _pop_version(document)
+    try:
+        migrate(document, version)
+        return part_schema.read(document, "record")
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise UnreadableRecordError(_DAMAGED) from None
+
+
+def _pop_version(document: Any) -> int:
+    if not isinstance(document, dict):
+        raise UnreadableRecordError(_DAMAGED)
+    # The content of version 1 does not state its version.
+    version = document.pop("version", 1)
+    if not isinstance(version, int) or version < 1:
+        raise UnreadableRecordError(_DAMAGED)
+    if version > VERSION:
+        raise UnreadableRecordError(
             f"This evaluation has record version {version}, newer than the version {VERSION} that this "
             "release reads. Upgrade lightning-evalkit where TensorBoard runs."
         )
-    if version != VERSION or not _fits(found, HEADER_TYPES):
-        raise Unreadable(DAMAGED)
-    if not all(_fits(metric, METRIC_TYPES) for metric in found["metrics"]):
-        raise Unreadable(DAMAGED)
-    return found
-
-
-def _fits(document: Any, types: dict[str, Any]) -> bool:
-    return isinstance(document, dict) and all(isinstance(document.get(k, ...), t) for k, t in types.items())
-
-
-def read_content(blob: bytes) -> bytes:
-    """The JSON text; gzip's checksum vouches for it."""
-    try:
-        return gzip.decompress(blob)
-    except (OSError, EOFError, zlib.error):
-        raise Unreadable(DAMAGED) from None
+    return version

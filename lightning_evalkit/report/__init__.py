@@ -1,4 +1,7 @@
-"""The result of an evaluation. Nothing here imports torch, so the TensorBoard tab can use it."""
+"""The result of an evaluation, and its forms as text, tables, JSON and HTML.
+
+Nothing here imports torch, so the TensorBoard tab and the command line start quickly.
+"""
 
 from lightning_evalkit.report.conditions import Conditions
 from lightning_evalkit.report.curves import Curve, Reliability

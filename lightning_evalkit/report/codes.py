@@ -5,6 +5,8 @@ MAJORITY_CLASS = "majority class"
 NEVER_PREDICTED = "never predicted"
 POOR_CALIBRATION = "poor calibration"
 WEAK_SLICE = "weak slice"
+# A sentence that this package did not write, such as one that the user added to `Report.findings`.
+OTHER_FINDING = "other"
 
 # The keys of `Report.notes`: why a number is undefined, approximate or about a part of the data.
 ZERO_DIVISION = "zero division"

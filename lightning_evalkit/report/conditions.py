@@ -1,28 +1,50 @@
 """The reports of several loaders, side by side."""
 
+from lightning_evalkit.report.data import metric_drop
 from lightning_evalkit.report.report import Report
-from lightning_evalkit.report.text import number, table
+from lightning_evalkit.report.tables import condition_table
+from lightning_evalkit.report.text import table_text
 
 
 class Conditions(dict[str, Report]):
-    """Loader name -> report. Prints as one table, with each loader's drop from the first."""
+    """A dict from loader name to `Report`. The callback gives one for a stage that has several loaders.
+
+    It prints as one table, which shows how far each loader's metrics drop from those of the first loader.
+
+    Example:
+        >>> from lightning_evalkit import Evaluator
+        >>> clean, noisy = Evaluator(["accuracy"]), Evaluator(["accuracy"])
+        >>> clean.update([0.1, 0.4, 0.6, 0.8], [0, 0, 1, 1])
+        >>> noisy.update([0.1, 0.4, 0.3, 0.8], [0, 0, 1, 1])
+        >>> Conditions(clean=clean.compute(), noisy=noisy.compute())
+        loader  samples  accuracy    drop
+        clean         4    1.0000
+        noisy         4    0.7500  0.2500
+    """
 
     def drop(self, loader: str, metric: str) -> float:
-        """How much worse `loader` is than the first loader; negative where it is better."""
-        first = next(iter(self.values()))
-        change = float(self[loader][metric] - first[metric])
-        return -change if first.results[metric].higher_is_better else change
+        """How much worse a metric is on one loader than on the first loader.
+
+        Args:
+            loader: The name of a loader.
+            metric: The name of a metric.
+
+        Returns:
+            A positive number if the loader is worse, also for a metric where lower is better. A negative number if
+            the loader is better.
+
+        Example:
+            >>> from lightning_evalkit import Evaluator
+            >>> clean, noisy = Evaluator(["accuracy"]), Evaluator(["accuracy"])
+            >>> clean.update([0.1, 0.4, 0.6, 0.8], [0, 0, 1, 1])
+            >>> noisy.update([0.1, 0.4, 0.3, 0.8], [0, 0, 1, 1])
+            >>> Conditions(clean=clean.compute(), noisy=noisy.compute()).drop("noisy", "accuracy")
+            0.25
+        """
+        first_report = next(iter(self.values()))
+        return metric_drop(first_report, self[loader], metric)
 
     def __repr__(self) -> str:
         if not self:
             return "no reports"
-        first = next(iter(self.values()))
-        metrics = [name for name, result in first.results.items() if result.value is not None]
-        rows = [["loader", "samples"] + [title for name in metrics for title in (name, "drop")]]
-        for loader, report in self.items():
-            row = [loader, f"{report.num_samples:,}"]
-            for name in metrics:
-                compared = name in report and report is not first
-                row += [number(report.get(name)), number(self.drop(loader, name)) if compared else ""]
-            rows.append(row)
-        return table(rows)
+        return table_text(condition_table(self, detailed=False))

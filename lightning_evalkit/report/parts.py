@@ -1,4 +1,4 @@
-"""The records that a report is made of."""
+"""The small records that a report is made of."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,26 +8,60 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """One metric. `value` is None with `average=None`; `per_class` follows the report's `class_names`."""
+    """All that a report knows about one metric. Get it from `report.results[name]`.
+
+    Attributes:
+        value: The metric's value. It is None with `average=None`.
+        per_class: One value for each of the report's `class_names`. It is None if the metric is one number for
+            all classes.
+        higher_is_better: True for a metric such as accuracy, False for one such as log loss.
+        average: How the classes were averaged, such as `"macro"`. It is None if the metric needs no average.
+        interval: The confidence interval, `(low, high)`, if one was asked for and is possible.
+        interval_method: `"wilson"`, `"delong"` or `"bootstrap"`. If an interval was asked for and is not possible,
+            this is the reason.
+        error_bound: How far `value` can be from the exact value. It is set only if the scores passed
+            `max_score_bytes` and were stored as histograms.
+        informative: False in a slice that lacks what the metric measures, such as positives for recall.
+        recipe: The class name and arguments of a built-in metric. `compare` uses them to compute the metric again
+            from a saved report.
+
+    Example:
+        >>> from lightning_evalkit import Evaluator
+        >>> evaluator = Evaluator(["recall"])
+        >>> evaluator.update([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1])
+        >>> result = evaluator.compute().results["recall"]
+        >>> result.value, result.per_class.tolist(), result.higher_is_better
+        (0.5, [1.0, 0.5], True)
+    """
 
     value: float | None
     per_class: np.ndarray | None = None
     higher_is_better: bool = True
     average: str | None = None
     interval: tuple[float, float] | None = None
-    # "wilson", "delong" or "bootstrap"; with no interval, the reason why there is none.
     interval_method: str | None = None
-    # How far the value can lie from the exact one, once scores were folded into histograms.
     error_bound: float | None = None
-    # False in a slice that lacks what the metric measures, such as positives for recall.
     informative: bool = True
-    # The class and options that rebuild a built-in metric, for comparing saved reports.
     recipe: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Confusion:
-    """The non-empty cells of a confusion matrix."""
+    """The cells of a confusion matrix that are not zero. `report.confusion_matrix` gives the whole matrix.
+
+    Attributes:
+        true: The index of each cell's true class.
+        predicted: The index of each cell's predicted class.
+        count: The number of predictions in each cell, or the sum of their weights.
+
+    Example:
+        >>> from lightning_evalkit import Evaluator
+        >>> evaluator = Evaluator(["accuracy"])
+        >>> evaluator.update([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1])
+        >>> cells = evaluator.compute().confusion
+        >>> cells.true.tolist(), cells.predicted.tolist(), cells.count.tolist()
+        ([0, 1, 1], [0, 0, 1], [2, 1, 1])
+    """
 
     true: np.ndarray
     predicted: np.ndarray
@@ -36,7 +70,22 @@ class Confusion:
 
 @dataclass(frozen=True)
 class Mistake:
-    """A wrong prediction and the probability that the model gave to it."""
+    """One wrong prediction. `report.mistakes` lists the most confident ones if the samples have ids.
+
+    Attributes:
+        id: The sample's id.
+        true: The name of the true class.
+        predicted: The name of the predicted class.
+        confidence: The probability that the model gave to its wrong answer.
+
+    Example:
+        >>> from lightning_evalkit import Evaluator
+        >>> evaluator = Evaluator(["accuracy"], class_names=["healthy", "ill"])
+        >>> evaluator.update([0.1, 0.4, 0.25, 0.8], [0, 0, 1, 1], ids=["a", "b", "c", "d"])
+        >>> mistake = evaluator.compute().mistakes[0]
+        >>> mistake.id, mistake.true, mistake.predicted, mistake.confidence
+        ('c', 'ill', 'healthy', 0.75)
+    """
 
     id: int | str
     true: str
@@ -46,11 +95,30 @@ class Mistake:
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """Every counted prediction. Tokens and pixels are rows, and a sample's rows are adjacent.
+    """Every prediction that was counted. A report has them with `save_predictions=True`.
 
-    `target` is `[rows]` classes for multiclass and `[rows, labels]` booleans otherwise; `valid` is
-    False where it was `ignore_index`. `scores` are as the model gave them, `predicted` their argmax.
-    `weights` has one entry per row; `sample_rows`, `ids` and each of `groups` have one per sample.
+    A row is one prediction. A sample is usually one row. A sentence or an image has a row for each token or
+    pixel, and those rows are next to each other.
+
+    Attributes:
+        target: For a multiclass task, the true class of each row. Otherwise booleans of shape `[rows, labels]`,
+            with one label for a binary task.
+        scores: The logits or probabilities as the model gave them, `[rows, columns]`. It is None if the model gave
+            labels.
+        predicted: The labels that the model gave, or for a multiclass task the class with the highest score.
+        valid: False where the target was `ignore_index`. It has the shape of `target`, or is None if all are valid.
+        weights: The weight of each row, if weights were given.
+        sample_rows: The number of rows of each sample. It is None if each sample is one row.
+        ids: The id of each sample, if ids were given.
+        groups: For each group name, the value of each sample.
+
+    Example:
+        >>> from lightning_evalkit import Evaluator
+        >>> evaluator = Evaluator(["accuracy"], save_predictions=True)
+        >>> evaluator.update([0.25, 0.75], [0, 1], ids=["a", "b"])
+        >>> predictions = evaluator.compute().predictions
+        >>> predictions.scores.tolist(), predictions.ids.tolist()
+        ([[0.25], [0.75]], ['a', 'b'])
     """
 
     target: np.ndarray

@@ -1,163 +1,144 @@
-"""The `Report` that users hold."""
+"""The `Report` that users get."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from lightning_evalkit.messages import listed
-from lightning_evalkit.report import storage, text
-from lightning_evalkit.report.curves import Curve, Reliability
-from lightning_evalkit.report.parts import Confusion, Mistake, Predictions, Result
+from lightning_evalkit.report.data import ReportData
+from lightning_evalkit.report.dataframe import to_dataframe
+from lightning_evalkit.report.json_file import load_report, save_report
+from lightning_evalkit.report.storage import write_atomically
+from lightning_evalkit.report.text import report_text
+from lightning_evalkit.report.view.page import html_page
 
 if TYPE_CHECKING:
     import pandas
 
 
 @dataclass(eq=False, repr=False)
-class Report(Mapping[str, Any]):
-    """Maps metric names to floats (to per-class arrays with `average=None`), and holds the details."""
+class Report(ReportData):
+    """The result of an evaluation. Print it to read it.
 
-    task: str
-    # How the predictions were read: "logits", "probabilities" or "labels".
-    scores: str
-    num_samples: int
-    # Tokens and pixels count one by one here, and rows whose target is `ignore_index` do not count.
-    num_rows: int
-    # A binary task has two: the negative class, then the positive one.
-    class_names: list[str]
-    support: np.ndarray
-    results: dict[str, Result]
-    curves: dict[str, Curve] = field(default_factory=dict)
-    # Binary and multiclass tasks.
-    confusion: Confusion | None = None
-    # Multilabel tasks: `[labels, 2, 2]`, each `[[tn, fp], [fn, tp]]`.
-    label_confusion: np.ndarray | None = None
-    # The bins behind `calibration_error`, where it was asked for.
-    reliability: Reliability | None = None
-    ignore_index: int | None = None
-    # Whether what arrived as samples were really their tokens or pixels, which no test may treat as independent.
-    flattened: bool = False
-    threshold: float | list[float] | None = None
-    tuned_threshold: float | list[float] | None = None
-    confidence: float | None = None
-    # Group name -> value as text -> that slice's report, without curves.
-    slices: dict[str, dict[str, Report]] = field(default_factory=dict)
-    findings: list[str] = field(default_factory=list)
-    mistakes: list[Mistake] = field(default_factory=list)
-    # Cause -> the text of the warning about it.
-    notes: dict[str, str] = field(default_factory=dict)
-    predictions: Predictions | None = None
-    # For each of `findings`, its code from `codes.py`.
-    finding_codes: list[str] = field(default_factory=list)
+    A report works like a dict from metric name to value: `report["f1"]` is a float, or an array with one value for
+    each class if the metric has `average=None`. `dict(report)` gives all values.
 
-    def __post_init__(self) -> None:
-        by_class = [self.support, *(result.per_class for result in self.results.values())]
-        if any(values is not None and values.shape != (len(self.class_names),) for values in by_class):
-            raise ValueError("its per-class values do not match its class names")
+    Attributes:
+        task: `"binary"`, `"multiclass"` or `"multilabel"`.
+        scores: How the predictions were read: as `"logits"`, `"probabilities"` or `"labels"`.
+        num_samples: The number of samples.
+        num_rows: The number of predictions that were counted. Each token or pixel is one. Those whose target is
+            `ignore_index` are left out.
+        class_names: The names of the classes or labels. A binary task has two: the negative class, then the
+            positive class.
+        support: How often each class is the true class, or the sum of those samples' weights.
+        results: A `Result` for each metric name, with the per-class values, the interval and more.
+        curves: A `Curve` for each class name, if a metric such as AUROC needs the scores. A binary task has the
+            curve of its positive class only.
+        confusion: For a binary or multiclass task, the cells of `confusion_matrix` that are not zero.
+        label_confusion: For a multilabel task, `[[tn, fp], [fn, tp]]` for each label.
+        reliability: The bins of the metric `calibration_error`, if that is one of the metrics.
+        ignore_index: The target value that was not counted, if there is one.
+        flattened: True if the model's output was already flattened into tokens or pixels. They are not independent
+            samples, so intervals and `compare` cannot use them.
+        threshold: The probability from which a prediction counts as positive, or a list with one for each label.
+            It is None for a multiclass task, and if the model gave labels.
+        tuned_threshold: The best threshold on these samples, with the option `tune_threshold`. It is a list for a
+            multilabel task.
+        confidence: The level of the intervals, such as 0.95. It is None if none were asked for.
+        slices: `slices[group][value]` is the report of one slice. The values are text. See `slice`.
+        findings: Sentences about problems of the model, such as a class that is never predicted.
+        finding_codes: A code for each of `findings`: `"majority class"`, `"never predicted"`, `"poor calibration"`
+            or `"weak slice"`. Use the codes in programs: the sentences can change between releases.
+        mistakes: The most confident wrong predictions, each a `Mistake`. They need the samples' ids.
+        notes: The warnings about this report's numbers. Each key is a code that stays the same between releases,
+            such as `"zero division"`, and each value is the text.
+        predictions: All `Predictions`, with the option `save_predictions=True`.
 
-    def __getitem__(self, name: str) -> Any:
-        if name == "confusion_matrix" and (matrix := self.confusion_matrix) is not None:
-            return matrix
-        result = self._result(name)
-        return result.per_class if result.value is None else result.value
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.results)
-
-    def __len__(self) -> int:
-        return len(self.results)
+    Example:
+        >>> from lightning_evalkit import Evaluator
+        >>> evaluator = Evaluator(["accuracy", "auroc"])
+        >>> evaluator.update([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1])
+        >>> report = evaluator.compute()
+        >>> dict(report)
+        {'accuracy': 0.75, 'auroc': 0.75}
+        >>> report.task, report.num_samples
+        ('binary', 4)
+    """
 
     def __repr__(self) -> str:
-        return text.report_text(self)
-
-    def _result(self, name: str) -> Result:
-        if name not in self.results:
-            raise KeyError(f"The report has no metric {name!r}. It has {listed(self.results, 30)}.")
-        return self.results[name]
-
-    def per_class(self, name: str) -> dict[str, float]:
-        """Class name -> value; NaN where the class has none."""
-        values = self._result(name).per_class
-        if values is None:
-            raise ValueError(f"{name!r} is one number for all classes and has no per-class values.")
-        return dict(zip(self.class_names, values.tolist(), strict=True))
-
-    @property
-    def confusion_matrix(self) -> np.ndarray | None:
-        """True classes in rows; `[labels, 2, 2]` for multilabel; None where there are too many classes."""
-        if self.confusion is None:
-            return self.label_confusion
-        matrix = np.zeros((len(self.class_names),) * 2, self.confusion.count.dtype)
-        matrix[self.confusion.true, self.confusion.predicted] = self.confusion.count
-        return matrix
-
-    def interval(self, name: str) -> tuple[float, float]:
-        """The confidence interval, `(low, high)`."""
-        result = self._result(name)
-        if result.interval is None:
-            reason = result.interval_method or "none was asked for. Pass intervals=0.95"
-            raise ValueError(f"{name!r} has no interval: {reason}.")
-        return result.interval
-
-    def _slices_of(self, group: str) -> dict[str, Report]:
-        if group not in self.slices:
-            known = listed(self.slices) or "none: pass groups={'site': ...} with each batch"
-            raise KeyError(f"The report has no group {group!r}. It has {known}.")
-        return self.slices[group]
-
-    def slice(self, group: str, value: str | int) -> Report:
-        """The same metrics on the samples whose `group` is `value`."""
-        parts, key = self._slices_of(group), str(value.item() if hasattr(value, "item") else value)
-        if key not in parts:
-            raise KeyError(f"No counted sample has {group} = {value!r}. Seen: {listed(parts, 20)}.")
-        return parts[key]
-
-    def worst_slice(self, group: str, name: str) -> tuple[str, float] | None:
-        """The value of `group` where the metric is worst, and the metric there; None if nowhere defined."""
-        values = {
-            value: result.value
-            for value, part in self._slices_of(group).items()
-            if (result := part.results.get(name)) and result.value is not None and result.informative
-        }
-        worst = min if self._result(name).higher_is_better else max
-        return worst(values.items(), key=lambda item: item[1], default=None)
+        return report_text(self)
 
     def to_pandas(self) -> pandas.DataFrame:
-        """One row per value. `class`, `group` and `slice` are empty for the whole dataset's."""
-        import pandas
+        """All values as a table, with one row for each value. This needs pandas.
 
-        parts = [(None, None, self)] + [
-            (group, value, part) for group, values in self.slices.items() for value, part in values.items()
-        ]
-        rows: list[tuple[Any, ...]] = []
-        for group, value, part in parts:
-            for name, result in part.results.items():
-                if result.value is not None:
-                    low, high = result.interval or (math.nan, math.nan)
-                    rows.append((name, None, group, value, result.value, low, high, part.num_samples))
-                if result.per_class is not None:
-                    rows += [
-                        (name, label, group, value, number, math.nan, math.nan, size)
-                        for label, number, size in zip(part.class_names, result.per_class, part.support, strict=True)
-                    ]
-        return pandas.DataFrame(rows, columns=["metric", "class", "group", "slice", "value", "low", "high", "support"])
+        Returns:
+            A DataFrame with the columns `metric`, `class`, `group`, `slice`, `value`, `low`, `high` and `support`.
+            `class` is empty for an average over classes. `group` and `slice` are empty for the whole dataset.
+
+        Example:
+            >>> from lightning_evalkit import Evaluator
+            >>> evaluator = Evaluator(["recall"], class_names=["healthy", "ill"])
+            >>> evaluator.update([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1])
+            >>> frame = evaluator.compute().to_pandas()
+            >>> frame[frame["class"] == "ill"]["value"].tolist()
+            [0.5]
+        """
+        return to_dataframe(self)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write versioned JSON, atomically, to a local path or any fsspec URL."""
-        storage.save(self, path)
+        """Write the whole report to a JSON file, which every later release can open.
+
+        A reader sees either the old file or the new one, never a part of it. Missing folders are made.
+
+        Args:
+            path: A local path, or a URL that fsspec knows, such as `s3://bucket/report.json`.
+
+        Example:
+            >>> from lightning_evalkit import Evaluator
+            >>> evaluator = Evaluator(["accuracy"])
+            >>> evaluator.update([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1])
+            >>> evaluator.compute().save("results/report.json")
+        """
+        save_report(self, path)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Report:
-        return storage.load(cls, path)
+        """Read a report that `save` or the callback wrote, in this release or an earlier one.
+
+        Args:
+            path: A local path, or a URL that fsspec knows.
+
+        Returns:
+            The report.
+
+        Raises:
+            ValueError: If the file is not a report, is damaged, or comes from a newer release.
+
+        Example:
+            >>> from lightning_evalkit import Evaluator, Report
+            >>> evaluator = Evaluator(["accuracy"])
+            >>> evaluator.update([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1])
+            >>> evaluator.compute().save("report.json")
+            >>> Report.load("report.json")["accuracy"]
+            0.75
+        """
+        return load_report(cls, path)
 
     def save_html(self, path: str | PathLike[str]) -> None:
-        """Write the view of TensorBoard's Evaluation tab as one self-contained file."""
-        from lightning_evalkit.dashboard.standalone import page
+        """Write the report as one interactive web page, with the view of TensorBoard's Evaluation tab.
 
-        storage.write_atomically(path, page(self).encode())
+        The page needs no network and no other file. It holds class names, slice names and the ids of the listed
+        mistakes, but not the saved predictions.
+
+        Args:
+            path: A local path, or a URL that fsspec knows.
+
+        Example:
+            >>> from lightning_evalkit import Evaluator
+            >>> evaluator = Evaluator()
+            >>> evaluator.update([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1])
+            >>> evaluator.compute().save_html("report.html")
+        """
+        write_atomically(path, html_page(self).encode())

@@ -1,1 +1,1 @@
-"""Everything that writes a report out. Nothing here imports Lightning."""
+"""Writes reports to loggers and files. Start at `publisher.py`. Nothing here imports Lightning."""

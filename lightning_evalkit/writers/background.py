@@ -1,32 +1,34 @@
-"""Writing off the training thread, in order, one job at a time."""
+"""Runs writing jobs outside the training thread, in order and one at a time.
+
+Each job gets its own thread, which first waits for the thread before it. So no thread is left when the work is done,
+Python waits for the work when it exits, and a forked process inherits no locked queue.
+"""
 
 import threading
 from collections.abc import Callable
 
-# Each waiting job holds a report in memory.
-_MOST_WAITING = 4
+# Each unfinished job holds a report in memory.
+_MAX_UNFINISHED_JOBS = 4
 
-# A thread for each job, which waits for the one before. So no thread is left when the work is done,
-# Python waits for the work at exit, and a forked process sees finished threads and no held lock.
-# Each training thread has its own chain, which its publishers share.
-_local = threading.local()
+# Each training thread has its own list of jobs, which its publishers share.
+_thread_state = threading.local()
 
 
-def _chain() -> list[threading.Thread]:
-    threads = vars(_local).setdefault("threads", [])
+def _unfinished_threads() -> list[threading.Thread]:
+    threads = vars(_thread_state).setdefault("threads", [])
     threads[:] = [thread for thread in threads if thread.is_alive()]
     return threads
 
 
 def submit(job: Callable[[], None]) -> None:
-    """Returns at once, unless the writing has fallen behind."""
-    threads = _chain()
-    if len(threads) >= _MOST_WAITING:
+    """Run `job` after the earlier jobs. This returns at once, unless too many are unfinished."""
+    threads = _unfinished_threads()
+    if len(threads) >= _MAX_UNFINISHED_JOBS:
         threads[0].join()
     previous = threads[-1:]
 
     def run() -> None:
-        # Popped, or the newest thread would keep all earlier ones alive.
+        # Remove the reference, or the newest thread would keep all earlier ones in memory.
         while previous:
             previous.pop().join()
         job()
@@ -42,5 +44,6 @@ def submit(job: Callable[[], None]) -> None:
 
 
 def wait() -> None:
-    for thread in _chain():
+    """Return when all jobs are done."""
+    for thread in _unfinished_threads():
         thread.join()

@@ -1,4 +1,4 @@
-"""Output that cannot be written must not end a run."""
+"""Turns a failed write into a warning, because output that cannot be written must not end a run."""
 
 from collections.abc import Callable
 
@@ -6,18 +6,21 @@ from lightning_evalkit.messages import warn
 
 
 class Failures:
-    """Warns once about each kind of output, and tries again the next time."""
+    """Warns once about each output that fails."""
 
     def __init__(self) -> None:
         self._reported: set[str] = set()
 
     def attempt(self, what: str, write: Callable[[], object]) -> None:
+        """Call `write`. `what` names the output, and completes the sentence "Could not write ..."."""
         try:
             write()
         except Exception as error:
-            if what not in self._reported:
-                self._reported.add(what)
-                warn(
-                    f"Could not write {what} ({type(error).__name__}: {error}). The run and its scalars go "
-                    "on, and this is not reported again."
-                )
+            if what in self._reported:
+                return
+            self._reported.add(what)
+            warn(
+                f"Could not write {what} ({type(error).__name__}: {error}). The run goes on, and its metrics are "
+                "still logged. Check that the log folder can be written to and has free space. This warning is "
+                "shown only once."
+            )

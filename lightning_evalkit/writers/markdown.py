@@ -1,32 +1,34 @@
-"""Tables for TensorBoard's Text tab."""
+"""Tables as Markdown, for TensorBoard's Text tab."""
 
 import re
 from functools import lru_cache
-from typing import Any
 
-from lightning_evalkit.report.text import amount, number, printable
-from lightning_evalkit.writers.tables import COUNT_COLUMNS, Table
+from lightning_evalkit.report.table_model import Column, Table
+from lightning_evalkit.report.text import printable
 
+# All ASCII punctuation, except `,`, `-`, `.` and `;`.
 _MARKUP = re.compile(r"[!-+/:<-@\[-`{-~]")
 
 
-def markdown(table: Table) -> str:
-    lines = [[_escaped(title) for title in table.columns], ["-"] * len(table.columns)]
-    lines += [list(map(_cell, table.columns, row)) for row in table.rows]
-    return f"**{_escaped(table.title.strip())}**\n\n" + "\n".join(f"|{'|'.join(line)}|" for line in lines)
+def table_markdown(table: Table) -> str:
+    """A table below its title. Users' text stays text."""
+    heading = [_escape(name) for name in table.column_names]
+    separator = ["-"] * len(heading)
+    cells_by_column = [_cells(column) for column in table.columns]
+    rows = [heading, separator, *zip(*cells_by_column, strict=True)]
+    lines = ["|" + "|".join(row) + "|" for row in rows]
+    title = _escape(table.title.strip())
+    return f"**{title}**\n\n" + "\n".join(lines)
+
+
+def _cells(column: Column) -> list[str]:
+    texts = column.texts()
+    if column.format is None:
+        texts = [_escape(text) for text in texts]
+    return [text or " " for text in texts]
 
 
 @lru_cache(maxsize=4096)
-def _escaped(text: str) -> str:
-    """Numeric entities: a backslash does not protect `<`, and `|` would shift the columns."""
+def _escape(text: str) -> str:
+    """Write punctuation as numeric entities. A backslash would not protect `<`, and `|` would shift the columns."""
     return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", printable(text))
-
-
-def _cell(column: str, value: Any) -> str:
-    if value is None:
-        return " "
-    if isinstance(value, str):
-        return _escaped(value) or " "
-    if column == "error at most":
-        return f"{value:.1e}"
-    return amount(value) if column in COUNT_COLUMNS else number(value)

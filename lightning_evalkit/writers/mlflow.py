@@ -1,75 +1,83 @@
 """Reports as the artifacts of an MLflow run."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from lightning_evalkit.writers.figures.gallery import figures
-from lightning_evalkit.writers.files import csv_files, unused_path
-from lightning_evalkit.writers.publication import Publication
-from lightning_evalkit.writers.selection import PR, ROC
-from lightning_evalkit.writers.tables import MOST_ROWS
+from lightning_evalkit.writers.csv_tables import table_csv
+from lightning_evalkit.writers.curve_types import PRECISION_RECALL, ROC
+from lightning_evalkit.writers.figures.report_figures import draw_figures
+from lightning_evalkit.writers.paths import unused_path
+from lightning_evalkit.writers.stage_reports import StageReports
 
-ROOT = "evalkit"
+_ROOT_FOLDER = "evalkit"
 
 
-class MlflowRun:
-    """MLflow's file store fails when one thread reads a run while another logs a new metric to it.
+class MlflowWriter:
+    """Writes the artifacts of one run.
 
-    Most of the client's calls read the run. So only the jobs from `prepare` may leave the training thread.
+    MLflow's file store fails if one thread reads a run while another logs a new metric to it, and nearly every call
+    of the client reads the run. So only the function that `prepare` returns may run outside the training thread.
     """
 
     def __init__(self, client: Any, run_id: str) -> None:
-        self._client, self._run_id = client, run_id
-        self._folders: dict[str, set[str]] = {}
-        self._latest: dict[str, Publication] = {}
+        self._client = client
+        self._run_id = run_id
+        self._subfolders_by_folder: dict[str, set[str]] = {}
+        self._latest_by_stage: dict[str, StageReports] = {}
 
-    def prepare(self, publication: Publication) -> list[Callable[[], None]]:
-        first = not self._latest
-        self._latest[publication.stage] = publication
-        keys = {publication.stage, *(entry.key for entry in publication.entries)}
-        folders = {key: self._new_folder(key, publication) for key in keys}
-        if not first:
-            return [partial(self._upload, publication, folders)]
-        # The first upload reads the run to find its artifact store.
-        self._upload(publication, folders)
-        return []
+    def prepare(self, stage_reports: StageReports) -> Callable[[], None] | None:
+        """Choose the folders. Returns the function that uploads the files, or None if they are uploaded already."""
+        is_first_upload = not self._latest_by_stage
+        self._latest_by_stage[stage_reports.stage] = stage_reports
+        keys = {stage_reports.stage, *(loader_report.key for loader_report in stage_reports.by_loader)}
+        folders = {key: self._new_subfolder(f"{_ROOT_FOLDER}/{key}", stage_reports.file_stem) for key in keys}
+        upload = partial(self._upload, stage_reports, folders)
+        if is_first_upload:
+            # The first upload reads the run to find its artifact store.
+            upload()
+            return None
+        return upload
 
     def finish(self) -> None:
-        """Log each stage's last tables as MLflow tables.
+        """Log the last tables of each stage as MLflow tables.
 
-        Not every epoch's: MLflow rewrites a whole table to add rows, and can list only so many tables.
+        This is not done in every epoch. MLflow rewrites a whole table to add rows, and can list only so many tables.
         """
         # MLflow's tables need pandas, which mlflow-skinny does not install.
-        for publication in self._latest.values() if find_spec("pandas") else ():
-            for key, table in publication.tables(MOST_ROWS):
-                columns = dict(zip(table.columns, map(list, zip(*table.rows, strict=True)), strict=True))
-                columns["step"] = [publication.step] * len(table.rows)
-                self._client.log_table(self._run_id, columns, f"{ROOT}/{key}/{table.name}.json")
+        if find_spec("pandas") is None:
+            return
+        for stage_reports in self._latest_by_stage.values():
+            for logged in stage_reports.tables():
+                columns = {column.name: column.values for column in logged.table.columns}
+                columns["step"] = [stage_reports.step] * logged.table.num_rows
+                self._client.log_table(self._run_id, columns, f"{_ROOT_FOLDER}/{logged.key}/{logged.name}.json")
 
-    def _new_folder(self, key: str, publication: Publication) -> str:
-        if key not in self._folders:
-            listed = self._client.list_artifacts(self._run_id, f"{ROOT}/{key}")
-            self._folders[key] = {artifact.path for artifact in listed}
-        folder = unused_path(f"{ROOT}/{key}/{publication.moment}", taken=self._folders[key].__contains__)
-        self._folders[key].add(folder)
-        return folder
+    def _new_subfolder(self, folder: str, name: str) -> str:
+        if folder not in self._subfolders_by_folder:
+            artifacts = self._client.list_artifacts(self._run_id, folder)
+            self._subfolders_by_folder[folder] = {artifact.path for artifact in artifacts}
+        subfolders = self._subfolders_by_folder[folder]
+        subfolder = unused_path(f"{folder}/{name}", is_taken=lambda path: path in subfolders)
+        subfolders.add(subfolder)
+        return subfolder
 
-    def _upload(self, publication: Publication, folders: dict[str, str]) -> None:
-        with tempfile.TemporaryDirectory() as staging:
-            for key, name, content in _files(publication):
-                path = Path(staging, folders[key], name)
+    def _upload(self, stage_reports: StageReports, folders: dict[str, str]) -> None:
+        with tempfile.TemporaryDirectory() as temporary_folder:
+            for relative_path, content in _files(stage_reports, folders):
+                path = Path(temporary_folder, relative_path)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(content)
-            self._client.log_artifacts(self._run_id, str(Path(staging, ROOT)), ROOT)
+            self._client.log_artifacts(self._run_id, str(Path(temporary_folder, _ROOT_FOLDER)), _ROOT_FOLDER)
 
 
-def _files(publication: Publication) -> list[tuple[str, str, bytes]]:
-    return csv_files(publication) + [
-        (entry.key, f"{name}.png", png)
-        for entry in publication.entries
-        for name, png in figures(entry.report, [ROC, PR])
-    ]
+def _files(stage_reports: StageReports, folders: dict[str, str]) -> Iterator[tuple[str, bytes]]:
+    """The path and the content of each table and each figure."""
+    for logged in stage_reports.tables(with_curves=True):
+        yield f"{folders[logged.key]}/{logged.name}.csv", table_csv(logged.table)
+    for loader_report in stage_reports.by_loader:
+        for name, png in draw_figures(loader_report.report, [ROC, PRECISION_RECALL]):
+            yield f"{folders[loader_report.key]}/{name}.png", png

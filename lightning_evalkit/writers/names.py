@@ -1,48 +1,62 @@
-"""Users' text as a part of a tag, a key or a path."""
+"""Turns users' text, such as the name of a class or a loader, into a safe part of a tag, a key or a path."""
 
 import hashlib
 import re
 import unicodedata
 from functools import lru_cache
 
-# Several segments have to fit into MLflow's 250 characters and a file name's 255 bytes.
-_MOST_BYTES = 80
-_DIGEST_BYTES = 5
-_ESCAPED = re.compile(rf"\.[0-9a-f]{{{2 * _DIGEST_BYTES}}}$")
+# Several segments must fit into the 250 characters of an MLflow key and the 255 bytes of a file name.
+_MAX_SEGMENT_BYTES = 80
+_HASH_DIGITS = 10
+_ENDS_WITH_HASH = re.compile(rf"\.[0-9a-f]{{{_HASH_DIGITS}}}$")
 
 
 @lru_cache(maxsize=4096)
 def segment(name: str) -> str:
-    """Letters, digits, `_`, `-` and inner spaces and dots stay as they are.
+    """A name as one part of a key, between two slashes. Different names give different parts.
 
-    Any other name becomes its readable part and a digest of the whole: `a/b` gives `a_b.` and ten hex digits.
+    A name made of letters, digits, `_`, `-` and inner spaces and dots stays as it is. Any other name becomes its
+    readable part and a hash: `a/b` becomes `a_b.0d3bd2a7c5`.
     """
-    readable = "".join(c if c in "_-. " or unicodedata.category(c)[0] in "LMN" else "_" for c in name)
-    readable = readable.encode()[:_MOST_BYTES].decode(errors="ignore").strip(". ")
-    if name and readable == name and not _ESCAPED.search(name):
+    readable = "".join(char if _is_safe(char) else "_" for char in name)
+    readable = readable.encode()[:_MAX_SEGMENT_BYTES].decode(errors="ignore")
+    readable = readable.strip(". ")
+    if name and readable == name and not _ENDS_WITH_HASH.search(name):
         return name
-    return _with_digest(readable, name)
+    return with_hash(readable, name)
+
+
+def _is_safe(char: str) -> bool:
+    # Unicode's letters, marks and numbers.
+    return char in "_-. " or unicodedata.category(char)[0] in "LMN"
 
 
 def ascii_key(key: str) -> str:
-    """A key made of segments, for Lightning's MLflow logger.
+    """A key in ASCII only, for Lightning's MLflow logger.
 
-    That logger deletes every other letter, which merges distinct keys or leaves one that MLflow refuses.
+    That logger deletes all other letters, which can make two keys equal or leave one that MLflow refuses.
     """
-    return "/".join(
-        part if part.isascii() else _with_digest(part.encode("ascii", "ignore").decode().strip(". "), part)
-        for part in key.split("/")
-    )
+    return "/".join(_ascii_segment(part) for part in key.split("/"))
 
 
-def shortened(key: str, most: int) -> str:
-    """A key of at most `most` characters that keeps both its ends."""
-    if len(key) <= most:
+def _ascii_segment(part: str) -> str:
+    if part.isascii():
+        return part
+    readable = part.encode("ascii", "ignore").decode().strip(". ")
+    return with_hash(readable, part)
+
+
+def shorten_key(key: str, max_length: int) -> str:
+    """A key of at most `max_length` characters. A longer key keeps both its ends, with a hash between them."""
+    if len(key) <= max_length:
         return key
-    half = (most - 2 * _DIGEST_BYTES - 2) // 2
-    return f"{_with_digest(key[:half], key)}.{key[-half:]}"
+    end_length = (max_length - _HASH_DIGITS - 2) // 2
+    start = with_hash(key[:end_length], key)
+    return f"{start}.{key[-end_length:]}"
 
 
-def _with_digest(readable: str, name: str) -> str:
-    digest = hashlib.blake2s(name.encode(errors="surrogatepass"), digest_size=_DIGEST_BYTES).hexdigest()
+def with_hash(readable: str, name: str) -> str:
+    """`readable`, a dot and a hash of `name`."""
+    name_bytes = name.encode(errors="surrogatepass")
+    digest = hashlib.blake2s(name_bytes, digest_size=_HASH_DIGITS // 2).hexdigest()
     return f"{readable or '_'}.{digest}"

@@ -1,35 +1,42 @@
-"""Hands reports to the loggers and files of a run."""
+"""Sends reports to the loggers and the files of a run."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from lightning_evalkit.internals.classes import is_a
+from lightning_evalkit.internals.event_file import open_event_file
+from lightning_evalkit.internals.loggers import key_prefix
 from lightning_evalkit.report import Conditions, Report
 from lightning_evalkit.writers import background
-from lightning_evalkit.writers.archive import Archive
+from lightning_evalkit.writers.csv_tables import write_csv_tables
 from lightning_evalkit.writers.failures import Failures
-from lightning_evalkit.writers.files import write_csv
-from lightning_evalkit.writers.mlflow import MlflowRun
-from lightning_evalkit.writers.publication import Publication
+from lightning_evalkit.writers.mlflow import MlflowWriter
+from lightning_evalkit.writers.report_files import ReportFileWriter
+from lightning_evalkit.writers.stage_reports import StageReports
 from lightning_evalkit.writers.tensorboard import write_events
 from lightning_evalkit.writers.wandb import write_wandb
-
-Job = Callable[[], None]
 
 _REPORT_FILE = "the report's JSON file"
 
 
+class _Output(NamedTuple):
+    """Something to write, and its name in the warning if that fails."""
+
+    name: str
+    write: Callable[[], None]
+
+
 class Publisher:
-    """Writes everything but the scalars, in the background. What cannot be written costs one warning."""
+    """Writes everything except the scalars, in the background. Output that fails gives one warning."""
 
     def __init__(self) -> None:
         self._failures = Failures()
-        self._archive = Archive()
-        self._mlflow_runs: dict[str, MlflowRun] = {}
+        self._report_files = ReportFileWriter()
+        self._mlflow_writers: dict[str, MlflowWriter] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy starts afresh: unfinished work stays with the original."""
+        """A copy is a new publisher. Unfinished work stays with the original."""
         return type(self), ()
 
     def publish(
@@ -42,53 +49,71 @@ class Publisher:
         epoch: int | None,
         folder: str | None,
     ) -> None:
-        """For an `MLFlowLogger`, the caller passes the scalars' keys through `names.ascii_key`."""
-        publication = Publication(
-            Conditions(reports) if isinstance(reports, Conditions) else reports, stage, step, epoch
-        )
-        jobs: list[tuple[str, Job]] = []
+        """Start to write the curves, figures, tables and report files of one evaluation.
 
-        def plan(what: str, logger: object) -> None:
-            jobs.extend((what, job) for job in self._jobs(logger, publication))
+        Args:
+            loggers: Lightning's or Fabric's loggers, or `SummaryWriter`s. Those of other types get nothing.
+            reports: The report, or one report for each loader.
+            stage: The start of every key, such as `val`.
+            step: The step at which the scalars were logged.
+            epoch: The epoch, or None outside `fit`.
+            folder: The folder for the JSON reports, or None to save none.
+        """
+        if isinstance(reports, Conditions):
+            # The user may change the dict while it is being written.
+            reports = Conditions(reports)
+        stage_reports = StageReports(reports, stage, step, epoch)
+        outputs: list[_Output] = []
+
+        def add_output(name: str, logger: object) -> None:
+            write = self._prepare(logger, stage_reports)
+            if write is not None:
+                outputs.append(_Output(name, write))
 
         for logger in loggers:
-            what = f"the curves, figures or tables for {type(logger).__name__}"
-            self._failures.attempt(what, partial(plan, what, logger))
+            name = f"the curves, figures or tables for {type(logger).__name__}"
+            self._failures.attempt(name, partial(add_output, name, logger))
         if folder is not None:
-            jobs.append((_REPORT_FILE, partial(self._archive.add, publication, folder)))
-        if jobs:
-            background.submit(partial(self._attempt_all, jobs))
+            outputs.append(_Output(_REPORT_FILE, partial(self._report_files.write, stage_reports, folder)))
+        if outputs:
+            background.submit(partial(self._write_all, outputs))
 
     def flush(self) -> None:
         """Wait until all that was published is written."""
         background.wait()
 
     def close(self) -> None:
-        """End a run. The publisher can serve another."""
+        """Write what is left of this run. The publisher can then serve another run."""
         self.flush()
-        runs, self._mlflow_runs = self._mlflow_runs, {}
-        self._attempt_all([(_REPORT_FILE, self._archive.finish)])
-        self._attempt_all([("the tables for MLflow", run.finish) for run in runs.values()])
+        self._failures.attempt(_REPORT_FILE, self._report_files.finish)
+        mlflow_writers = self._mlflow_writers
+        self._mlflow_writers = {}
+        for mlflow_writer in mlflow_writers.values():
+            self._failures.attempt("the tables for MLflow", mlflow_writer.finish)
 
-    def _attempt_all(self, jobs: list[tuple[str, Job]]) -> None:
-        for what, job in jobs:
-            self._failures.attempt(what, job)
+    def _write_all(self, outputs: list[_Output]) -> None:
+        for output in outputs:
+            self._failures.attempt(output.name, output.write)
 
-    def _jobs(self, logger: Any, publication: Publication) -> list[Job]:
-        """Loggers set themselves up on first use. That happens here, never in two threads at once."""
+    def _prepare(self, logger: Any, stage_reports: StageReports) -> Callable[[], None] | None:
+        """Do what must happen on the training thread, and return the rest of a logger's work, if there is any.
+
+        Loggers set themselves up when they are first used. That happens here, so never in two threads at once.
+        """
         if is_a(logger, "TensorBoardLogger"):
-            prefix = logger._prefix + logger.LOGGER_JOIN_CHAR if logger._prefix else ""
-            logger.experiment._get_file_writer()
-            return [partial(write_events, logger.experiment, publication, prefix)]
+            open_event_file(logger.experiment)
+            return partial(write_events, logger.experiment, stage_reports, key_prefix(logger))
         if is_a(logger, "SummaryWriter"):
-            logger._get_file_writer()
-            return [partial(write_events, logger, publication)]
+            open_event_file(logger)
+            return partial(write_events, logger, stage_reports)
         if is_a(logger, "CSVLogger"):
-            return [partial(write_csv, publication, f"{logger.experiment.log_dir}/tables")]
+            return partial(write_csv_tables, stage_reports, f"{logger.experiment.log_dir}/tables")
         if is_a(logger, "WandbLogger"):
+            # Reading this property starts the run.
             _ = logger.experiment
-            return [partial(write_wandb, logger, publication)]
+            return partial(write_wandb, logger, stage_reports)
         if is_a(logger, "MLFlowLogger"):
-            run = self._mlflow_runs.setdefault(logger.run_id, MlflowRun(logger.experiment, logger.run_id))
-            return run.prepare(publication)
-        return []
+            if logger.run_id not in self._mlflow_writers:
+                self._mlflow_writers[logger.run_id] = MlflowWriter(logger.experiment, logger.run_id)
+            return self._mlflow_writers[logger.run_id].prepare(stage_reports)
+        return None

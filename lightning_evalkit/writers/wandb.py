@@ -5,67 +5,88 @@ from typing import Any
 
 import numpy as np
 
-from lightning_evalkit.report import Report
-from lightning_evalkit.writers.names import shortened
-from lightning_evalkit.writers.publication import Publication
-from lightning_evalkit.writers.selection import MATRIX_CLASSES, PR, ROC, curve_classes, most_curves, scope
-from lightning_evalkit.writers.tables import MOST_ROWS
+from lightning_evalkit.report import Reliability, Report
+from lightning_evalkit.report.shown_classes import (
+    MAX_MATRIX_CLASSES,
+    classes_with_curves,
+    logged_curve_limit,
+    title_suffix,
+)
+from lightning_evalkit.writers.curve_types import PRECISION_RECALL, ROC, CurveType
+from lightning_evalkit.writers.names import shorten_key
+from lightning_evalkit.writers.stage_reports import StageReports
 
 # W&B's charts show no more rows than this.
-_MOST_POINTS = 10_000
-# A table becomes an artifact named after the run and the key, in at most 128 characters.
-_LONGEST_KEY = 70
+_MAX_CHART_POINTS = 10_000
+# A table becomes an artifact that is named after the run and the key, in at most 128 characters.
+_MAX_KEY_LENGTH = 70
 
 
-def write_wandb(logger: Any, publication: Publication) -> None:
-    media = {f"{key}/{table.name}": _table(table.columns, table.rows) for key, table in publication.tables(MOST_ROWS)}
-    for entry in publication.entries:
-        media.update((f"{entry.key}/{name}", chart) for name, chart in _charts(entry.report, entry.key))
-    # Through the logger, which adds its prefix and the step.
-    logger.log_metrics({shortened(key, _LONGEST_KEY): item for key, item in media.items()}, publication.step)
+def write_wandb(logger: Any, stage_reports: StageReports) -> None:
+    media = {}
+    for logged in stage_reports.tables():
+        media[f"{logged.key}/{logged.name}"] = _wandb_table(logged.table.column_names, logged.table.rows())
+    for loader_report in stage_reports.by_loader:
+        for name, chart in _charts(loader_report.report, loader_report.key):
+            media[f"{loader_report.key}/{name}"] = chart
+    media = {shorten_key(key, _MAX_KEY_LENGTH): item for key, item in media.items()}
+    # The logger adds its prefix and the step.
+    logger.log_metrics(media, stage_reports.step)
 
 
 def _charts(report: Report, key: str) -> Iterator[tuple[str, Any]]:
-    import wandb
+    """The name and the chart of each curve, and of the confusion matrix. Their titles start with `key`."""
+    limit = logged_curve_limit(report)
+    shown = classes_with_curves(report, limit)
+    if shown:
+        for curve_type in (ROC, PRECISION_RECALL):
+            title = f"{key} {curve_type.title}{title_suffix(report, shown, limit)}"
+            yield curve_type.name, _curve_chart(report, shown, curve_type, title)
+    if report.reliability is not None and len(report.reliability.count):
+        yield "reliability_curve", _reliability_chart(report.reliability, f"{key} Reliability")
+    if report.confusion is not None and len(report.class_names) <= MAX_MATRIX_CLASSES:
+        yield "confusion_matrix", _confusion_chart(report, f"{key} Confusion matrix")
 
+
+def _curve_chart(report: Report, shown: list[int], curve_type: CurveType, title: str) -> Any:
+    rows = []
+    for index in shown:
+        class_name = report.class_names[index]
+        points = np.column_stack(curve_type.points(report.curves[class_name]))
+        num_kept = min(len(points), _MAX_CHART_POINTS // len(shown))
+        kept = np.linspace(0, len(points) - 1, num_kept).round().astype(int)
+        rows += [[class_name, x, y] for x, y in points[kept].tolist()]
+    return _line_chart(rows, title, curve_type.x_label, curve_type.y_label)
+
+
+def _reliability_chart(bins: Reliability, title: str) -> Any:
+    points = np.column_stack([bins.predicted, bins.observed])
+    rows = [["model", x, y] for x, y in points.tolist()]
+    rows += [["calibrated", 0.0, 0.0], ["calibrated", 1.0, 1.0]]
+    return _line_chart(rows, title, "Predicted probability", "Observed frequency")
+
+
+def _confusion_chart(report: Report, title: str) -> Any:
     names = report.class_names
-    most = most_curves(report)
-    shown = curve_classes(report, most)
-    for plot in (ROC, PR) if shown else ():
-        rows = []
-        for index in shown:
-            points = np.column_stack(plot.points(report.curves[names[index]]))
-            kept = np.linspace(0, len(points) - 1, min(len(points), _MOST_POINTS // len(shown)))
-            rows += [[names[index], *point] for point in points[kept.round().astype(int)].tolist()]
-        yield plot.name, _lines(rows, f"{key} {plot.title}{scope(report, shown, most)}", plot.x, plot.y)
-    if (bins := report.reliability) is not None and len(bins.count):
-        rows = [["model", *point] for point in np.column_stack([bins.predicted, bins.observed]).tolist()]
-        rows += [["calibrated", 0.0, 0.0], ["calibrated", 1.0, 1.0]]
-        title = f"{key} Reliability"
-        yield "reliability_curve", _lines(rows, title, "Predicted probability", "Observed frequency")
-    if report.confusion is not None and len(names) <= MATRIX_CLASSES:
-        counts = np.ndenumerate(np.asarray(report.confusion_matrix))
-        rows = [[names[true], names[predicted], count.item()] for (true, predicted), count in counts]
-        columns = ["Actual", "Predicted", "nPredictions"]
-        fields, titles = {column: column for column in columns}, {"title": f"{key} Confusion matrix"}
-        chart = wandb.plot_table("wandb/confusion_matrix/v1", _table(columns, rows), fields, titles)
-        yield "confusion_matrix", chart
+    cells = np.ndenumerate(np.asarray(report.confusion_matrix))
+    rows = [[names[true], names[predicted], count.item()] for (true, predicted), count in cells]
+    return _chart("wandb/confusion_matrix/v1", ["Actual", "Predicted", "nPredictions"], rows, {"title": title})
 
 
-def _lines(rows: list[list[Any]], title: str, x: str, y: str) -> Any:
-    """The chart that `wandb.plot.roc_curve` makes, which would need every prediction and scikit-learn."""
+def _line_chart(rows: list[list[Any]], title: str, x_label: str, y_label: str) -> Any:
+    """The chart of `wandb.plot.roc_curve`. That function would need every prediction, and scikit-learn."""
+    titles = {"title": title, "x-axis-title": x_label, "y-axis-title": y_label}
+    return _chart("wandb/area-under-curve/v0", ["class", "x", "y"], rows, titles)
+
+
+def _chart(preset: str, columns: list[str], rows: list[list[Any]], titles: dict[str, str]) -> Any:
     import wandb
 
-    columns = ["class", "x", "y"]
-    return wandb.plot_table(
-        "wandb/area-under-curve/v0",
-        _table(columns, rows),
-        {column: column for column in columns},
-        {"title": title, "x-axis-title": x, "y-axis-title": y},
-    )
+    fields = {column: column for column in columns}
+    return wandb.plot_table(preset, _wandb_table(columns, rows), fields, titles)
 
 
-def _table(columns: list[str], rows: list[list[Any]]) -> Any:
+def _wandb_table(columns: list[str], rows: list[list[Any]]) -> Any:
     import wandb
 
     return wandb.Table(columns=list(columns), data=rows)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from lightning_evalkit import Evaluator, Report, compare
-from lightning_evalkit.report import Conditions, storage
+from lightning_evalkit.report import Conditions
+from lightning_evalkit.report.migrations import VERSION
 from tests.reference import TASKS, assert_exact, expected, feed, make_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_evalkit.EvalWarning")
@@ -47,7 +48,7 @@ def test_a_saved_report_comes_back_whole(task, tmp_path):
     assert [file.name for file in path.parent.iterdir()] == [path.name]
 
 
-@pytest.mark.parametrize("version", range(1, storage.VERSION + 1))
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_every_format_version_opens(version):
     report = Report.load(STORED / f"report-v{version}.json")
     data = make_data("binary", size=20)
@@ -87,10 +88,12 @@ def _changed(**fields):
         (lambda text: text[:-50], "damaged: it is not valid JSON"),
         (lambda text: "", "damaged"),
         (lambda text: "[1]", "not a lightning-evalkit report"),
-        (_changed(version=storage.VERSION + 1), "Upgrade lightning-evalkit"),
+        (_changed(version=VERSION + 1), "Upgrade lightning-evalkit"),
         (_changed(version="one"), "damaged"),
         (_changed(num_samples="many"), "report.num_samples holds 'many'"),
-        (_changed(results={"f1": {"value": 1}}), "missing or unknown fields"),
+        (_changed(results={"f1": {"average": None}}), "lacks the field 'value'"),
+        (_changed(results={"f1": {"value": 1, "colour": 2}}), "unknown field 'colour'"),
+        (_changed(task="regression"), "report.task holds 'regression'"),
         (_changed(support=[1]), "damaged"),
         (_changed(class_names=["one"]), "damaged"),
         (lambda text: text.replace('"stored_as":"<f8"', '"stored_as":"O"'), "damaged"),

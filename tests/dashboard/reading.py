@@ -26,10 +26,10 @@ def threshold(view):
 
 def assert_readout(view, scores, truth, weights=None):
     """The counts and rates under the slider are scikit-learn's at the threshold on show."""
-    fired = np.asarray(scores) >= threshold(view)
-    tn, fp, fn, tp = confusion_matrix(truth, fired, labels=[False, True], sample_weight=weights).ravel()
+    predicted = np.asarray(scores) >= threshold(view)
+    tn, fp, fn, tp = confusion_matrix(truth, predicted, labels=[False, True], sample_weight=weights).ravel()
     rates = precision_recall_fscore_support(
-        truth, fired, average="binary", sample_weight=weights, zero_division=np.nan
+        truth, predicted, average="binary", sample_weight=weights, zero_division=np.nan
     )[:3]
     (shown,) = rows(view, "At this threshold")
     counts = [float(cell.replace(",", "")) for cell in shown[:4]]

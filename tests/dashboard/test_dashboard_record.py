@@ -1,25 +1,30 @@
 """The record in the event file: its size, its counts, and what reading it refuses."""
 
+import gzip
 import json
 import subprocess
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
-from lightning_evalkit.dashboard import content
-from lightning_evalkit.dashboard.compact import plain
-from lightning_evalkit.dashboard.record import Unreadable, read_content, read_header, summaries
+from lightning_evalkit.dashboard.migrations import VERSION
+from lightning_evalkit.dashboard.record import UnreadableRecordError, read_content, read_header, record_summary
+from lightning_evalkit.report import codes
+from lightning_evalkit.report.view import content
 from tests.dashboard.samples import evaluate, multiclass, yes_or_no
 
 
 def record(report):
-    return summaries(report, stage="val", loader=None, epoch=0).value[0]
+    return record_summary(report, stage="val", loader=None, epoch=0).value[0]
 
 
 def stored(report):
-    return json.loads(read_content(record(report).tensor.string_val[0]))
+    return read_content(record(report).tensor.string_val[0])
 
 
 @pytest.mark.parametrize(
@@ -49,7 +54,7 @@ def test_counts_are_exact_at_every_kept_threshold(decimals):
 
 
 def test_too_many_cells_lose_the_smallest_but_not_the_totals(monkeypatch):
-    monkeypatch.setattr(content, "MOST_CELLS", 100)
+    monkeypatch.setattr(content, "MAX_CONFUSION_CELLS", 100)
     report = evaluate(*multiclass(30, 3000, 1))
     confusion, whole = stored(report)["confusion"], report.confusion_matrix
     kept = np.zeros_like(whole)
@@ -61,14 +66,58 @@ def test_too_many_cells_lose_the_smallest_but_not_the_totals(monkeypatch):
 
 
 def test_too_many_curves_keep_the_weakest(monkeypatch):
-    monkeypatch.setattr(content, "MOST_CURVES", 5)
+    monkeypatch.setattr(content, "MAX_CURVES", 5)
     report = evaluate(*multiclass(30, 3000))
     weakest = np.argsort(report.results["f1"].per_class)[:5]
     assert [curve["class"] for curve in stored(report)["curves"]] == sorted(weakest)
 
 
 def test_values_that_json_lacks():
-    assert [plain(value) for value in (np.nan, np.inf, -np.inf)] == [None, "Infinity", "-Infinity"]
+    report = evaluate(*yes_or_no(50), metrics=["f1", "auroc", "log_loss"])
+    for name, value in zip(report, (np.nan, np.inf, -np.inf), strict=True):
+        report.results[name] = replace(report.results[name], value=value)
+    header = read_header(record(report).metadata.plugin_data.content)
+    assert [metric["value"] for metric in header["metrics"]] == [None, "Infinity", "-Infinity"]
+
+
+def saved_record(folder):
+    """The header and the content of a sample, as they are stored. Never write these files anew."""
+    events = LegacyEventFileLoader(str(Path(__file__).parent / folder / "events.out.tfevents.0")).Load()
+    (value,) = (value for event in events for value in event.summary.value)
+    return value.metadata.plugin_data.content, value.tensor.string_val[0]
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_every_version_has_a_sample_that_opens(version):
+    header, blob = saved_record(f"record_v{version}")
+    assert json.loads(header)["version"] == version
+    assert read_header(header)["samples"] == sum(read_content(blob)["support"])
+
+
+def test_version_1_is_served_as_version_2_but_for_the_codes_of_notes():
+    """Both samples hold the report `tests/core/stored/report-v1-multiclass.json`."""
+    old_header, old_blob = saved_record("record_v1_findings")
+    new_header, new_blob = saved_record("record_v2")
+    assert read_header(old_header) == read_header(new_header)
+    old, new = read_content(old_blob), read_content(new_blob)
+    expected = [codes.MAJORITY_CLASS, codes.NEVER_PREDICTED, codes.POOR_CALIBRATION, codes.WEAK_SLICE]
+    assert [finding["code"] for finding in old["findings"]] == expected
+    assert [finding["text"] for finding in old["findings"]] == json.loads(gzip.decompress(old_blob))["findings"]
+    (note,) = new["notes"]
+    assert note["code"] == codes.SLICE_LACKS_CLASS
+    assert old == new | {"notes": [note | {"code": None}]}
+
+
+def test_a_finding_that_the_user_added_is_kept():
+    report = replace(evaluate(*yes_or_no(50)), findings=["Ours.", "Mine."], finding_codes=[codes.WEAK_SLICE])
+    expected = [{"code": codes.WEAK_SLICE, "text": "Ours."}, {"code": codes.OTHER_FINDING, "text": "Mine."}]
+    assert stored(report)["findings"] == expected
+
+
+def test_a_missing_field_gets_its_default():
+    document = json.loads(gzip.decompress(saved_record("record_v2")[1]))
+    del document["mistakes"]
+    assert read_content(gzip.compress(json.dumps(document).encode()))["mistakes"] == []
 
 
 @pytest.mark.parametrize(
@@ -76,7 +125,7 @@ def test_values_that_json_lacks():
 )
 def test_a_damaged_header_is_refused(change):
     header = read_header(record(evaluate(*yes_or_no(50))).metadata.plugin_data.content)
-    with pytest.raises(Unreadable, match="damaged"):
+    with pytest.raises(UnreadableRecordError, match="damaged"):
         read_header(json.dumps(header | change).encode())
 
 

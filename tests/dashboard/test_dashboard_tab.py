@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from lightning_evalkit.dashboard.record import summaries
+from lightning_evalkit import Report
+from lightning_evalkit.dashboard.migrations import VERSION
+from lightning_evalkit.dashboard.record import record_summary
 from tests.dashboard.driving import open_tab, tensorboard, write
 from tests.dashboard.reading import MARKUP, assert_readout, rows, value
 from tests.dashboard.samples import evaluate, multiclass
@@ -24,7 +26,7 @@ def report(skill, **options):
 
 
 def record(report, epoch, stage="val", loader=None, position=0):
-    return summaries(report, stage=stage, loader=loader, epoch=epoch, position=position)
+    return record_summary(report, stage=stage, loader=loader, epoch=epoch, position=position)
 
 
 def spoiled(report, epoch, header=None, blob=None):
@@ -53,13 +55,15 @@ def logs(reports, tmp_path_factory):
     write(folder / "shift", [(3, summary) for summary in conditions])
     damaged = [
         spoiled(weak, 0, header=b"\xff{"),
-        spoiled(weak, 1, header=json.dumps({"version": 2}).encode()),
+        spoiled(weak, 1, header=json.dumps({"version": VERSION + 1}).encode()),
         record(fair, 2),
         spoiled(weak, 3, blob=gzip.compress(b'{"classes": 7}')),
         spoiled(weak, 4, blob=record(weak, 4).value[0].tensor.string_val[0][:-20]),
     ]
     write(folder / "damaged", enumerate(damaged))
     shutil.copytree(Path(__file__).parent / "record_v1", folder / "saved")
+    for name in ("record_v1_findings", "record_v2"):
+        shutil.copytree(Path(__file__).parent / name, folder / name)
     return folder
 
 
@@ -120,7 +124,7 @@ def test_every_evaluation_is_kept_and_new_ones_arrive(page, servers, server, log
 def test_bad_records_get_a_message_and_hide_nothing(page, servers, server, reports):
     tab = show(page, servers[server], "damaged")
     notices = tab.locator("#notices .problem")
-    expect(notices).to_contain_text(["step 0: This evaluation's record is damaged", "version 2, newer"])
+    expect(notices).to_contain_text(["step 0: This evaluation's record is damaged", f"version {VERSION + 1}, newer"])
     tab.get_by_role("checkbox", name="repeats").check()
     expect(tab.locator(".shown .problem")).to_contain_text("damaged")
     expect_shown(tab, "f1", reports["fair"])
@@ -196,3 +200,11 @@ def test_version_1_records_stay_readable_in_both_themes(page, servers):
     page.get_by_role("button", name="Menu for changing light or dark theme").click()
     page.get_by_role("menuitem", name="Dark").click()
     expect(tab.locator("#curves")).to_have_css("background-color", "rgb(46, 48, 52)")
+
+
+@pytest.mark.parametrize("run", ["record_v1_findings", "record_v2"])
+def test_findings_and_notes_of_each_version_are_shown(page, servers, run):
+    source = Report.load(Path(__file__).parents[1] / "core/stored/report-v1-multiclass.json")
+    tab = show(page, servers["default"], run)
+    expect_shown(tab, "f1", source)
+    assert tab.locator(".findings li > :last-child").all_text_contents() == [*source.findings, *source.notes.values()]

@@ -107,10 +107,10 @@ def check_mlflow(logger, key="val"):
     assert {point.step: point.value for point in history} == pytest.approx(dict.fromkeys(STEPS, F1.mean()))
     folder = Path(client.download_artifacts(run, f"evalkit/{key}"))
     for epoch, step in enumerate(STEPS):
-        moment = folder / f"epoch={epoch}-step={step}"
-        check_table_files(moment)
+        epoch_folder = folder / f"epoch={epoch}-step={step}"
+        check_table_files(epoch_folder)
         for name in ("roc_curve", "pr_curve", "confusion_matrix"):
-            assert picture((moment / f"{name}.png").read_bytes()).std() > 10
+            assert picture((epoch_folder / f"{name}.png").read_bytes()).std() > 10
     table = client.load_table(logger.experiment_id, f"evalkit/{key}/class_table.json", [run])
     assert (list(table["class"]), list(table["step"])) == (NAMES, [3] * 3)
 
@@ -133,10 +133,10 @@ def check_wandb(logger, key="val"):
 
 @pytest.mark.parametrize("package", [lightning.pytorch, pytorch_lightning])
 def test_tensorboard_alone_with_the_report_files_beside_it(package, tmp_path):
-    class Own(package.loggers.TensorBoardLogger):
+    class Subclass(package.loggers.TensorBoardLogger):
         pass
 
-    logger = Own(tmp_path, prefix="run")
+    logger = Subclass(tmp_path, prefix="run")
     fit(logger, tmp_path, package)
     check_tensorboard(logger, "run-val")
     files = sorted(Path(logger.log_dir).rglob("*.json"))

@@ -11,7 +11,7 @@ from torch.utils.tensorboard import SummaryWriter
 from written import STRICT, evaluate, events, sample
 
 from lightning_evalkit import EvalWarning, Report
-from lightning_evalkit.writers import archive, background
+from lightning_evalkit.writers import background, report_files
 from lightning_evalkit.writers.publisher import Publisher
 
 pytestmark = STRICT
@@ -40,8 +40,8 @@ def test_reports_go_to_any_fsspec_url(tmp_path):
     fsspec.filesystem("memory").rm(folder, recursive=True)
 
 
-def test_past_the_limit_only_the_last_report_keeps_its_bulk(tmp_path, monkeypatch):
-    monkeypatch.setattr(archive, "MOST_BULK_BYTES", 1000)
+def test_past_the_limit_only_the_last_report_keeps_its_predictions(tmp_path, monkeypatch):
+    monkeypatch.setattr(report_files, "MAX_ARRAY_BYTES_PER_RUN", 1000)
     publisher, report = Publisher(), evaluate(*sample(), save_predictions=True)
     with pytest.warns(EvalWarning, match="leave them out") as caught:
         for step in range(4):

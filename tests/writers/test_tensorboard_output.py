@@ -17,8 +17,8 @@ pytestmark = STRICT
 
 @pytest.fixture
 def write(tmp_path):
-    def write_and_read(report, kind=SummaryWriter):
-        with kind(str(tmp_path)) as writer:
+    def write_and_read(report, writer_class=SummaryWriter):
+        with writer_class(str(tmp_path)) as writer:
             write_tensorboard(report, writer, step=7)
         found = events(tmp_path)
         assert {step for steps in found.values() for step in steps} == {7}
@@ -126,7 +126,7 @@ def test_checksums_bypass_tensorboards_python_loop(write, monkeypatch):
 
 
 def test_a_failing_figure_costs_one_warning_and_nothing_else(write, monkeypatch):
-    monkeypatch.setattr(tensorboard, "figures", lambda *_: 1 / 0)
+    monkeypatch.setattr(tensorboard, "draw_figures", lambda *_: 1 / 0)
     with pytest.warns(EvalWarning, match="ZeroDivisionError") as caught:
         found = write(evaluate(*sample()))
     assert len(caught) == 1

@@ -1,1 +1,1 @@
-"""A report's figures as PNG files, drawn with Pillow: matplotlib would cost more than the evaluation."""
+"""A report's figures as PNG files. Pillow draws them, because matplotlib would take longer than the evaluation."""

@@ -1,4 +1,4 @@
-"""A picture of one byte a pixel, which is quick to draw and to compress."""
+"""An image to draw on. Each pixel is one byte, an index into a palette, which is quick to draw and to compress."""
 
 import io
 import zlib
@@ -7,69 +7,94 @@ from functools import cache, lru_cache
 import numpy as np
 from PIL import Image, ImageColor
 
-from lightning_evalkit.writers.figures.lettering import SHADES, mask
+from lightning_evalkit.writers.figures.fonts import MAX_OPACITY, text_mask
 
-# About twice the room in TensorBoard's cards.
-WIDTH, HEIGHT = 640, 400
+# About twice the size of TensorBoard's cards.
+WIDTH = 640
+HEIGHT = 400
 MARGIN = 8
-TITLE, BODY, SMALL = 23, 21, 19
 
-# Pixel values from PAPER to INK are one ramp, so blending two of them blends their colours.
-PAPER, FAINT, MUTED, STRONG, INK = 0, 22, 75, 175, 239
-_RAMP = {PAPER: "#ffffff", 60: "#bcd4ea", 120: "#6ba3d1", STRONG: "#21619f", INK: "#0b1a30"}
-# Paul Tol's colours, which colour-blind people can tell apart.
-_SERIES = "#0077bb #ee7733 #009988 #cc3311 #33bbee #ee3377 #332288 #999933 #882255 #999999".split()  # noqa: SIM905
-SERIES = range(INK + 1, INK + 1 + len(_SERIES))
+TITLE_SIZE = 23
+TEXT_SIZE = 21
+SMALL_TEXT_SIZE = 19
+
+# The palette from WHITE to DARK is one gradient, so the mean of two of these indices is a blend of their colours.
+WHITE = 0
+PALE_BLUE = 22
+LIGHT_BLUE = 75
+BLUE = 175
+DARK = 239
+_GRADIENT = {WHITE: "#ffffff", 60: "#bcd4ea", 120: "#6ba3d1", BLUE: "#21619f", DARK: "#0b1a30"}
+
+# The rest of the palette is Paul Tol's colours, which colour-blind people can tell apart.
+_LINE_COLOUR_CODES = "#0077bb #ee7733 #009988 #cc3311 #33bbee #ee3377 #332288 #999933 #882255 #999999".split()  # noqa: SIM905
+LINE_COLOURS = range(DARK + 1, DARK + 1 + len(_LINE_COLOUR_CODES))
+
+_LINE_RADIUS = 1.5
 
 
-def _palette() -> bytes:
-    stops = np.array([ImageColor.getrgb(colour) for colour in _RAMP.values()])
-    ramp = np.column_stack([np.interp(np.arange(INK + 1), list(_RAMP), channel) for channel in stops.T])
-    return np.vstack([ramp, [ImageColor.getrgb(colour) for colour in _SERIES]]).astype(np.uint8).tobytes()
+def _make_palette() -> bytes:
+    stops = np.array([ImageColor.getrgb(code) for code in _GRADIENT.values()])
+    indices = np.arange(DARK + 1)
+    gradient = np.column_stack([np.interp(indices, list(_GRADIENT), channel) for channel in stops.T])
+    line_colours = [ImageColor.getrgb(code) for code in _LINE_COLOUR_CODES]
+    return np.vstack([gradient, line_colours]).astype(np.uint8).tobytes()
 
 
-_PALETTE = _palette()
+_PALETTE = _make_palette()
 
 
 class Canvas:
+    """A white image, or a copy of `background`. Positions are pixels from the top left corner."""
+
     def __init__(self, background: "Canvas | None" = None) -> None:
-        self.pixels: np.ndarray = background.pixels.copy() if background else np.full((HEIGHT, WIDTH), PAPER, np.uint8)
+        self.pixels: np.ndarray
+        if background is None:
+            self.pixels = np.full((HEIGHT, WIDTH), WHITE, np.uint8)
+        else:
+            self.pixels = background.pixels.copy()
 
     def title(self, text: str) -> None:
-        self.text(MARGIN, 17, text, TITLE)
+        self.text(MARGIN, 17, text, TITLE_SIZE)
 
     def text(
         self,
         x: float,
         y: float,
         text: str,
-        size: int = BODY,
+        size: int = TEXT_SIZE,
         *,
         align: float = 0,
-        ink: int = INK,
-        paper: int = PAPER,
-        upright: bool = False,
+        colour: int = DARK,
+        background: int = WHITE,
+        vertical: bool = False,
     ) -> None:
-        """`align` is the share of the text before the point: 0.5 centres it. Upright text reads upwards."""
-        patch = _lettered(text, size, ink, paper, upright)
+        """Draw one line. It starts at the point with `align=0`, and ends there with 1. Vertical text reads upwards."""
+        patch = text_pixels(text, size, colour, background, vertical)
         height, width = patch.shape
-        left = int(x - width * (0.5 if upright else align))
-        top = int(y - height * (1 - align if upright else 0.5))
-        left, top = max(left, 0), max(top, 0)
+        if vertical:
+            left = int(x - width * 0.5)
+            top = int(y - height * (1 - align))
+        else:
+            left = int(x - width * align)
+            top = int(y - height * 0.5)
+        left = max(left, 0)
+        top = max(top, 0)
         self.pixels[top : top + height, left : left + width] = patch[: HEIGHT - top, : WIDTH - left]
 
-    def box(self, left: float, top: float, right: float, bottom: float, shade: int) -> None:
-        self.pixels[int(top) : int(bottom), int(left) : int(right)] = shade
+    def rectangle(self, left: float, top: float, right: float, bottom: float, colour: int) -> None:
+        self.pixels[int(top) : int(bottom), int(left) : int(right)] = colour
 
-    def line(self, x: np.ndarray, y: np.ndarray, shade: int) -> None:
-        along = np.zeros(len(x))
-        np.cumsum(np.hypot(x[1:] - x[:-1], y[1:] - y[:-1]), out=along[1:])
-        steps = np.arange(along[-1] + 1)
-        self.dots(np.interp(steps, along, x), np.interp(steps, along, y), 1.5, shade)
+    def line(self, x: np.ndarray, y: np.ndarray, colour: int) -> None:
+        """Join the points, by drawing a dot at each pixel of the way."""
+        distances = np.zeros(len(x))
+        np.cumsum(np.hypot(x[1:] - x[:-1], y[1:] - y[:-1]), out=distances[1:])
+        steps = np.arange(distances[-1] + 1)
+        self.dots(np.interp(steps, distances, x), np.interp(steps, distances, y), _LINE_RADIUS, colour)
 
-    def dots(self, x: np.ndarray, y: np.ndarray, radius: float, shade: int) -> None:
+    def dots(self, x: np.ndarray, y: np.ndarray, radius: float, colour: int) -> None:
         centres = np.rint(y).astype(int) * WIDTH + np.rint(x).astype(int)
-        self.pixels.put(centres[:, None] + _disc(radius), shade)
+        self.pixels.put(centres[:, None] + _dot_offsets(radius), colour)
 
     def png(self) -> bytes:
         image = Image.fromarray(self.pixels)
@@ -80,18 +105,20 @@ class Canvas:
 
 
 @lru_cache(maxsize=4096)
-def _lettered(text: str, size: int, ink: int, paper: int, upright: bool) -> np.ndarray:
-    patch = _blend(ink, paper).take(mask(text, size))
-    return np.rot90(patch) if upright else patch
+def text_pixels(text: str, size: int, colour: int, background: int, vertical: bool) -> np.ndarray:
+    """One line of text as palette indices."""
+    patch = _colours_by_opacity(colour, background).take(text_mask(text, size))
+    return np.rot90(patch) if vertical else patch
 
 
 @cache
-def _blend(ink: int, paper: int) -> np.ndarray:
-    return np.linspace(paper, ink, SHADES + 1).astype(np.uint8)
+def _colours_by_opacity(colour: int, background: int) -> np.ndarray:
+    return np.linspace(background, colour, MAX_OPACITY + 1).astype(np.uint8)
 
 
 @cache
-def _disc(radius: float) -> np.ndarray:
-    """The pixels around a centre, as offsets into the flat picture."""
-    y, x = np.mgrid[-int(radius) : int(radius) + 1, -int(radius) : int(radius) + 1]
+def _dot_offsets(radius: float) -> np.ndarray:
+    """The pixels of a dot, as offsets from its centre in the flattened image."""
+    reach = int(radius)
+    y, x = np.mgrid[-reach : reach + 1, -reach : reach + 1]
     return (y * WIDTH + x)[np.hypot(x, y) <= radius]

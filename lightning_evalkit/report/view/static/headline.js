@@ -87,8 +87,8 @@ export function headline({ panels }) {
 }
 
 export function findings({ panels }) {
-  const items = (kind, lines) =>
-    lines.map((line) => h("li", {}, h(`span.tag.${kind}`, {}, kind), h("span", {}, line)));
+  const items = (label, entries) =>
+    entries.map(({ text }) => h("li", {}, h(`span.tag.${label}`, {}, label), h("span", {}, text)));
   return columns(
     panels,
     ({ content: { findings, notes } }) =>

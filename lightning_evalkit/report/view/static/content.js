@@ -1,4 +1,5 @@
 // Reads the content of a record, as content.py writes it. Throws where a part is missing.
+// The server migrates older records, so only the newest version arrives here.
 
 import { numeric } from "./format.js";
 

@@ -1,0 +1,38 @@
+"""Turns the header and the content of an older record into the newest version, one version at a time."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from lightning_evalkit.report.migrations import code_of_version_1_finding
+
+
+class RecordMigration(NamedTuple):
+    """The step from one version to the next. Each function changes its JSON in place. None changes nothing."""
+
+    header: Callable[[dict[str, Any]], None] | None = None
+    content: Callable[[dict[str, Any]], None] | None = None
+
+
+def _add_codes(content: dict[str, Any]) -> None:
+    """From version 1 to 2. In version 1, findings and notes were lists of sentences."""
+    findings = content.get("findings", [])
+    content["findings"] = [{"code": code_of_version_1_finding(text), "text": text} for text in findings]
+    content["notes"] = [{"code": None, "text": text} for text in content.get("notes", [])]
+
+
+# The first step turns version 1 into 2, the next 2 into 3, and so on.
+MIGRATIONS = [RecordMigration(content=_add_codes)]
+
+VERSION = len(MIGRATIONS) + 1
+
+
+def migrate_header(header: dict[str, Any], version: int) -> None:
+    for migration in MIGRATIONS[version - 1 :]:
+        if migration.header is not None:
+            migration.header(header)
+
+
+def migrate_content(content: dict[str, Any], version: int) -> None:
+    for migration in MIGRATIONS[version - 1 :]:
+        if migration.content is not None:
+            migration.content(content)

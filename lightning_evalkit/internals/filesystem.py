@@ -1,0 +1,8 @@
+"""The private parts of fsspec that we use."""
+
+from typing import Any
+
+
+def parent_folder(filesystem: Any, path: str) -> str:
+    """The folder that holds `path`, by the rules of an fsspec file system."""
+    return filesystem._parent(path)

@@ -1,0 +1,225 @@
+"""The tables of a report.
+
+Some have two forms. With `detailed=True`, a table has all its columns and one number in each cell, as loggers and
+files need. With `detailed=False`, it is the short form that a printed report shows.
+"""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from lightning_evalkit.report.data import ReportData, metric_drop, per_class_values, scalar_results
+from lightning_evalkit.report.parts import Result
+from lightning_evalkit.report.shown_classes import (
+    MAX_LISTED_CLASSES,
+    classes_with_curves,
+    commonest_confusions,
+    logged_curve_limit,
+    title_suffix,
+    weakest_classes,
+)
+from lightning_evalkit.report.table_model import (
+    Column,
+    Table,
+    format_count,
+    format_error_bound,
+    format_interval,
+    format_score,
+)
+from lightning_evalkit.report.tasks import TASK_DISPLAYS
+
+_PRINTED_MISTAKES = 5
+
+
+def summary_tables(report: ReportData) -> list[Table]:
+    """The short tables of a printed report."""
+    tables = [metric_table(report, detailed=False)]
+    if per_class_values(report):
+        tables.append(class_table(report, MAX_LISTED_CLASSES, detailed=False))
+    tables += [slice_table(report, group, detailed=False) for group in report.slices]
+    tables.append(mistake_table(report, _PRINTED_MISTAKES))
+    return _with_rows(tables)
+
+
+def detailed_tables(report: ReportData, max_rows: int) -> list[Table]:
+    """The tables that loggers get. `max_rows` limits those of classes and of confusions."""
+    tables = [
+        metric_table(report, detailed=True),
+        class_table(report, max_rows, detailed=True),
+        confusion_table(report, max_rows),
+        *(slice_table(report, group, detailed=True) for group in report.slices),
+        mistake_table(report, len(report.mistakes)),
+        finding_table(report),
+    ]
+    return _with_rows(tables)
+
+
+def curve_tables(report: ReportData) -> list[Table]:
+    """The points of the curves, for loggers that keep numbers and no charts."""
+    return _with_rows([curve_table(report), reliability_table(report)])
+
+
+def _with_rows(tables: list[Table]) -> list[Table]:
+    return [table for table in tables if table.num_rows]
+
+
+def metric_table(report: ReportData, *, detailed: bool) -> Table:
+    """One row for each metric that is one number."""
+    results_by_name = scalar_results(report)
+    results = results_by_name.values()
+    level = f"{(report.confidence or 0) * 100:g}%"
+    columns = [
+        Column("metric", list(results_by_name)),
+        Column("value", [result.value for result in results], format_score),
+        Column("average", [result.average for result in results]),
+    ]
+    if detailed:
+        title = f"Metrics on {report.num_samples:,} samples"
+        if report.confidence:
+            title += f", with {level} intervals"
+        columns += _interval_end_columns(results, prefix="")
+        columns.append(Column("interval", [result.interval_method for result in results]))
+        footnotes = []
+    else:
+        title = ""
+        columns.append(Column(f"{level} interval", [result.interval for result in results], format_interval))
+        footnotes = _reasons_for_missing_intervals(results_by_name)
+    columns.append(Column("error at most", [result.error_bound for result in results], format_error_bound))
+    return Table("metric_table", title, columns, footnotes=footnotes).without_empty_columns()
+
+
+def _interval_end_columns(results: Iterable[Result | None], prefix: str) -> list[Column]:
+    intervals = [None if result is None else result.interval for result in results]
+    lows = [None if interval is None else interval[0] for interval in intervals]
+    highs = [None if interval is None else interval[1] for interval in intervals]
+    return [Column(f"{prefix}low", lows, format_score), Column(f"{prefix}high", highs, format_score)]
+
+
+def _reasons_for_missing_intervals(results: dict[str, Result]) -> list[str]:
+    metrics_by_reason: dict[str, list[str]] = {}
+    for name, result in results.items():
+        if result.interval is None and result.interval_method:
+            metrics_by_reason.setdefault(result.interval_method, []).append(name)
+    return [f"No interval for {', '.join(names)}: {reason}." for reason, names in metrics_by_reason.items()]
+
+
+def class_table(report: ReportData, max_rows: int, *, detailed: bool) -> Table:
+    """One row for each class, or for the `max_rows` weakest."""
+    class_word = TASK_DISPLAYS[report.task].class_word
+    shown = weakest_classes(report, max_rows)
+    columns = [Column(class_word, [report.class_names[index] for index in shown])]
+    for metric, values in per_class_values(report).items():
+        columns.append(Column(metric, values[shown].tolist(), format_score))
+    if detailed and report.label_confusion is not None:
+        counts = report.label_confusion[shown].reshape(-1, 4)
+        for position, name in enumerate(("tn", "fp", "fn", "tp")):
+            columns.append(Column(name, counts[:, position].tolist(), format_count))
+    columns.append(Column("support", report.support[shown].tolist(), format_count))
+
+    num_classes = len(report.class_names)
+    if detailed:
+        title = f"By {class_word}{title_suffix(report, shown, max_rows)}"
+    elif len(shown) < num_classes:
+        title = f"The {len(shown)} weakest of {num_classes:,} classes"
+    else:
+        title = ""
+    return Table("class_table", title, columns)
+
+
+def confusion_table(report: ReportData, max_rows: int) -> Table:
+    """One row for each of the commonest pairs of a true class and a wrong predicted class."""
+    columns = []
+    if report.confusion is not None:
+        cells = commonest_confusions(report.confusion, max_rows)
+        columns = [
+            Column("true", [report.class_names[index] for index in cells.true.tolist()]),
+            Column("predicted", [report.class_names[index] for index in cells.predicted.tolist()]),
+            Column("count", cells.count.tolist(), format_count),
+        ]
+    return Table("confusion_table", "Commonest confusions", columns)
+
+
+def slice_table(report: ReportData, group: str, *, detailed: bool) -> Table:
+    """One row for each slice of a group."""
+    slices = report.slices[group]
+    columns = [Column("slice" if detailed else group, list(slices)), _sample_column(slices.values())]
+    for metric in scalar_results(report):
+        columns.append(_metric_column(slices.values(), metric, detailed))
+        if detailed:
+            results = [slice_report.results.get(metric) for slice_report in slices.values()]
+            columns += _interval_end_columns(results, prefix=f"{metric} ")
+    title = f"By {group}" if detailed else ""
+    return Table("slice_table", title, columns, group=group).without_empty_columns()
+
+
+def condition_table(reports: Mapping[str, ReportData], *, detailed: bool) -> Table:
+    """One row for each loader, with each metric's drop from the first loader."""
+    baseline = next(iter(reports.values()))
+    columns = [Column("loader", list(reports)), _sample_column(reports.values())]
+    for metric in scalar_results(baseline):
+        drops: list[float | None] = []
+        for report in reports.values():
+            is_compared = report is not baseline and metric in report
+            drops.append(metric_drop(baseline, report, metric) if is_compared else None)
+        columns.append(_metric_column(reports.values(), metric, detailed))
+        columns.append(Column(f"{metric} drop" if detailed else "drop", drops, format_score))
+    title = "Loaders, and each one's drop from the first" if detailed else ""
+    return Table("condition_table", title, columns)
+
+
+def _sample_column(reports: Iterable[ReportData]) -> Column:
+    return Column("samples", [report.num_samples for report in reports], format_count)
+
+
+def _metric_column(reports: Iterable[ReportData], metric: str, detailed: bool) -> Column:
+    values = [report.results[metric].value if metric in report.results else None for report in reports]
+    return Column(metric, values, format_score, placeholder="" if detailed else "-")
+
+
+def mistake_table(report: ReportData, max_rows: int) -> Table:
+    """One row for each of the most confident mistakes."""
+    mistakes = report.mistakes[:max_rows]
+    columns = [
+        Column("id", [str(mistake.id) for mistake in mistakes]),
+        Column("true", [mistake.true for mistake in mistakes]),
+        Column("predicted", [mistake.predicted for mistake in mistakes]),
+        Column("confidence", [mistake.confidence for mistake in mistakes], format_score),
+    ]
+    return Table("mistake_table", "Most confident mistakes", columns)
+
+
+def finding_table(report: ReportData) -> Table:
+    """One row for each finding and each note."""
+    row_types = ["finding" for _ in report.findings] + ["note" for _ in report.notes]
+    texts = [*report.findings, *report.notes.values()]
+    return Table("finding_table", "Findings and notes", [Column("kind", row_types), Column("text", texts)])
+
+
+def curve_table(report: ReportData) -> Table:
+    """One row for each threshold of each class's curve."""
+    class_names: list[str] = []
+    numbers: dict[str, list[float]] = {"threshold": [], "fpr": [], "recall": [], "precision": []}
+    for index in classes_with_curves(report, logged_curve_limit(report)):
+        class_name = report.class_names[index]
+        curve = report.curves[class_name]
+        class_names += [class_name] * len(curve.thresholds)
+        numbers["threshold"] += curve.thresholds.tolist()
+        with np.errstate(invalid="ignore"):
+            numbers["fpr"] += (curve.fp / curve.negatives).round(6).tolist()
+            numbers["recall"] += (curve.tp / curve.positives).round(6).tolist()
+            numbers["precision"] += (curve.tp / (curve.tp + curve.fp)).round(6).tolist()
+    columns = [Column(name, values, format_score) for name, values in numbers.items()]
+    return Table("curve_table", "Curves", [Column("class", class_names), *columns])
+
+
+def reliability_table(report: ReportData) -> Table:
+    """One row for each bin of the reliability curve."""
+    columns = []
+    bins = report.reliability
+    if bins is not None:
+        columns = [
+            Column("predicted", bins.predicted.tolist(), format_score),
+            Column("observed", bins.observed.tolist(), format_score),
+            Column("count", bins.count.astype(float).tolist(), format_count),
+        ]
+    return Table("reliability_table", "Reliability", columns)
