@@ -7,7 +7,7 @@ Each record has its own tag. Within one tag, TensorBoard would keep only 10 rand
 """
 
 import gzip
-import json
+import io
 import time
 import uuid
 import zlib
@@ -21,6 +21,7 @@ from lightning_evalkit.dashboard.migrations import VERSION, migrate_content, mig
 from lightning_evalkit.report import Report
 from lightning_evalkit.report.field_types import Struct
 from lightning_evalkit.report.json_file import to_json
+from lightning_evalkit.report.limited_json import InvalidJsonError, JsonLimits, JsonTooLargeError, parse_json
 from lightning_evalkit.report.view.content import view_content, view_header
 
 PLUGIN_NAME = "evalkit"
@@ -31,11 +32,15 @@ _MIN_TARGET_BYTES = 48_000
 _MAX_TARGET_BYTES = 960_000
 _DETAIL_LEVELS = (1, 0.5, 0.25)
 
+# What the reader accepts. A content's size counts after decompression.
+HEADER_LIMITS = JsonLimits(max_bytes=2**20)
+CONTENT_LIMITS = JsonLimits(max_bytes=64 * 2**20, max_values=5_000_000)
+
 _DAMAGED = "This evaluation's record is damaged. Evaluate again to replace it."
 
 
 class UnreadableRecordError(ValueError):
-    """A record is damaged, or comes from a newer release. The tab shows the message."""
+    """A record is damaged, is too large, or comes from a newer release. The tab shows the message."""
 
 
 def record_summary(
@@ -71,28 +76,37 @@ def _compressed_content(report: Report) -> bytes:
 
 def read_header(stored: bytes) -> dict[str, Any]:
     """A header of any version, as the newest version."""
-    return _read(stored, migrate_header, schema.HEADER)
+    return _read(stored, HEADER_LIMITS, migrate_header, schema.HEADER)
 
 
 def read_content(blob: bytes) -> dict[str, Any]:
     """A content of any version, as the newest version."""
     try:
-        stored = gzip.decompress(blob)
+        with gzip.GzipFile(fileobj=io.BytesIO(blob)) as file:
+            # A small blob can hold gigabytes. One byte more than the limit shows that it is too large.
+            stored = file.read(CONTENT_LIMITS.max_bytes + 1)
     except (OSError, EOFError, zlib.error):
         raise UnreadableRecordError(_DAMAGED) from None
-    return _read(stored, migrate_content, schema.CONTENT)
+    return _read(stored, CONTENT_LIMITS, migrate_content, schema.CONTENT)
 
 
-def _read(stored: bytes, migrate: Callable[[dict[str, Any], int], None], part_schema: Struct) -> dict[str, Any]:
+def _read(
+    stored: bytes, limits: JsonLimits, migrate: Callable[[dict[str, Any], int], None], part_schema: Struct
+) -> dict[str, Any]:
     try:
-        document = json.loads(stored)
-    except (ValueError, RecursionError):
+        document = parse_json(stored, limits)
+    except JsonTooLargeError as error:
+        raise UnreadableRecordError(
+            f"This evaluation's record cannot be shown: {error}. It is damaged, or it has too many classes. "
+            "Open the evaluation's JSON report with Report.load()."
+        ) from None
+    except InvalidJsonError:
         raise UnreadableRecordError(_DAMAGED) from None
     version = _pop_version(document)
     try:
         migrate(document, version)
         return part_schema.read(document, "record")
-    except (AttributeError, KeyError, TypeError, ValueError):
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
         raise UnreadableRecordError(_DAMAGED) from None
 
 

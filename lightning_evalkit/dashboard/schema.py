@@ -10,6 +10,7 @@ To add a field:
 4. Save a small sample of the new version in `tests/dashboard/`.
 """
 
+import math
 from typing import Any
 
 from lightning_evalkit.report.field_types import (
@@ -36,7 +37,7 @@ class NumberList(FieldType):
     """A list of numbers. It checks a long list several times quicker than `ListOf(NUMBER)`."""
 
     def read(self, stored: Any, where: str) -> list[Any]:
-        if isinstance(stored, list) and set(map(type, stored)) <= {int, float}:
+        if isinstance(stored, list) and set(map(type, stored)) <= {int, float} and math.isfinite(sum(stored)):
             return stored
         return ListOf(NUMBER).read(stored, where)
 

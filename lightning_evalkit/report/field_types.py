@@ -3,6 +3,7 @@
 import base64
 import copy
 import math
+import re
 import reprlib
 import zlib
 from collections.abc import Callable
@@ -55,6 +56,10 @@ class Scalar(FieldType):
     def read(self, stored: Any, where: str) -> Any:
         if not isinstance(stored, self._python_types):
             raise _unexpected(stored, where, self._description)
+        if isinstance(stored, int) and abs(stored) >= 2**64:
+            raise _unexpected(stored, where, "within 64 bits")
+        if isinstance(stored, float) and not math.isfinite(stored):
+            raise _unexpected(stored, where, "a finite number")
         return stored
 
 
@@ -76,7 +81,7 @@ class Float(FieldType):
     def read(self, stored: Any, where: str) -> float:
         try:
             return float(stored)
-        except (TypeError, ValueError):
+        except (OverflowError, TypeError, ValueError):
             raise _unexpected(stored, where, "a number") from None
 
 
@@ -164,10 +169,18 @@ class NumberArray(FieldType):
     def read(self, stored: Any, where: str) -> np.ndarray:
         if not isinstance(stored, list):
             raise _unexpected(stored, where, "a list of numbers")
-        array = np.array(stored)
-        if array.dtype.kind in "if":
-            return array
-        return np.array([FLOAT.read(item, where) for item in stored])
+        # As objects first: NumPy would make every item as wide as the longest text in the list.
+        items = np.array(stored, dtype=object)
+        item_types = set(map(type, items.ravel()))
+        try:
+            if item_types <= {int}:
+                return items.astype(np.int64)
+            if item_types <= {int, float}:
+                return items.astype(np.float64)
+        except OverflowError:
+            raise _unexpected(stored, where, "a list of numbers within 64 bits") from None
+        numbers = [FLOAT.read(item, where) for item in items.ravel()]
+        return np.array(numbers).reshape(items.shape)
 
 
 class PackedArray(FieldType):
@@ -190,11 +203,21 @@ class PackedArray(FieldType):
 
     def read(self, stored: Any, where: str) -> np.ndarray:
         packed = _PACKED_ARRAY_FIELDS.read(stored, where)
+        if not _is_packed_as(packed["dtype"], packed["stored_as"]):
+            raise _unexpected([packed["dtype"], packed["stored_as"]], where, "the type of an array")
         content = base64.b64decode(packed["base64"], validate=True)
         if zlib.crc32(content) != packed["crc32"]:
             raise SchemaError(f"{where} does not match its checksum")
         array = np.frombuffer(content, packed["stored_as"]).reshape(packed["shape"])
         return array.astype(packed["dtype"])
+
+
+def _is_packed_as(dtype: str, stored_as: str) -> bool:
+    """Whether `PackedArray` writes this pair of types. Another pair could turn a few bytes into a huge array."""
+    if re.fullmatch(r"i[1248]", dtype) and re.fullmatch(r"[<|]u[1248]", stored_as):
+        return True
+    is_number_or_text = re.fullmatch(r"[biufU][1-9][0-9]*", dtype) is not None
+    return is_number_or_text and stored_as in (f"<{dtype}", f"|{dtype}")
 
 
 _REQUIRED = object()

@@ -4,12 +4,16 @@ import json
 from os import PathLike, fspath
 from typing import Any, TypeVar
 
+from lightning_evalkit.report.consistency import check_consistency
 from lightning_evalkit.report.data import ReportData
+from lightning_evalkit.report.limited_json import InvalidJsonError, JsonLimits, JsonTooLargeError, read_json
 from lightning_evalkit.report.migrations import VERSION, migrate
 from lightning_evalkit.report.schema import report_schema
-from lightning_evalkit.report.storage import read_bytes, write_atomically
+from lightning_evalkit.report.storage import write_atomically
 
 FORMAT = "lightning-evalkit-report"
+# Saved predictions can take gigabytes.
+LIMITS = JsonLimits(max_bytes=32 * 2**30)
 
 ReportType = TypeVar("ReportType", bound=ReportData)
 
@@ -26,17 +30,23 @@ def save_report(report: ReportData, path: str | PathLike[str]) -> None:
 
 
 def load_report(report_class: type[ReportType], path: str | PathLike[str]) -> ReportType:
-    content = read_bytes(path)
     try:
-        document = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise _damaged(path, f"it is not valid JSON ({error})") from None
+        document = read_json(path, LIMITS)
+    except JsonTooLargeError as error:
+        raise _too_large(path, str(error)) from None
+    except InvalidJsonError as error:
+        raise _damaged(path, str(error)) from None
     version = _pop_version(document, path)
     try:
         migrate(document, version)
-        return report_schema(report_class).read(document, "report")
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise _damaged(path, str(error)) from None
+        report = report_schema(report_class).read(document, "report")
+        check_consistency(report)
+    except MemoryError:
+        raise _too_large(path, "it does not fit into the memory that this process may use") from None
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
+        # Migrations and NumPy get values that the schema has not checked, so they can raise any of these.
+        raise _damaged(path, f"{error!s:.300}") from None
+    return report
 
 
 def _pop_version(document: Any, path: str | PathLike[str]) -> int:
@@ -56,3 +66,10 @@ def _pop_version(document: Any, path: str | PathLike[str]) -> int:
 
 def _damaged(path: str | PathLike[str], reason: str) -> ValueError:
     return ValueError(f"{fspath(path)} is damaged: {reason}. Restore it from a copy, or evaluate again.")
+
+
+def _too_large(path: str | PathLike[str], reason: str) -> ValueError:
+    return ValueError(
+        f"Cannot load {fspath(path)}: {reason}. Check that it is a report. A report is much smaller without "
+        "save_predictions=True."
+    )

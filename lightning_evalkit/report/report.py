@@ -114,7 +114,7 @@ class Report(ReportData):
             The report.
 
         Raises:
-            ValueError: If the file is not a report, is damaged, or comes from a newer release.
+            ValueError: If the file is not a report, is damaged, is too large, or comes from a newer release.
 
         Example:
             >>> from lightning_evalkit import Evaluator, Report

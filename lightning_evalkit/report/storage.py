@@ -1,13 +1,15 @@
 """Reading and writing whole files, at a local path or at any URL that fsspec knows."""
 
+import glob
+import os
 import uuid
 from os import PathLike, fspath
 from typing import Any
 
-from lightning_evalkit.internals.filesystem import parent_folder
+from lightning_evalkit.internals.filesystem import parent_folder, without_protocol
 
 
-def find_filesystem(path: str | PathLike[str]) -> tuple[Any, str]:
+def locate(path: str | PathLike[str]) -> tuple[Any, str]:
     """The fsspec file system of a path or URL, and the path within it."""
     import fsspec
 
@@ -15,22 +17,23 @@ def find_filesystem(path: str | PathLike[str]) -> tuple[Any, str]:
     if "://" in location:
         return fsspec.core.url_to_fs(location)
     # A local name may hold "::", which `url_to_fs` would read as a chain of protocols.
-    return fsspec.filesystem("file"), location
+    filesystem = fsspec.filesystem("file")
+    return filesystem, without_protocol(filesystem, location)
 
 
 def exists(path: str | PathLike[str]) -> bool:
-    filesystem, target = find_filesystem(path)
+    filesystem, target = locate(path)
     return filesystem.exists(target)
 
 
 def read_bytes(path: str | PathLike[str]) -> bytes:
-    filesystem, target = find_filesystem(path)
+    filesystem, target = locate(path)
     return filesystem.cat_file(target)
 
 
 def write_atomically(path: str | PathLike[str], content: bytes) -> None:
     """Write a file so that readers find the old file or the new one, never a part. Missing folders are made."""
-    filesystem, target = find_filesystem(path)
+    filesystem, target = locate(path)
     folder = parent_folder(filesystem, target)
     filesystem.makedirs(folder, exist_ok=True)
     if filesystem.isdir(target):
@@ -38,7 +41,25 @@ def write_atomically(path: str | PathLike[str], content: bytes) -> None:
     temporary = f"{folder}/.{uuid.uuid4().hex}.tmp"
     try:
         filesystem.pipe_file(temporary, content)
-        filesystem.mv(temporary, target)
+        _move(filesystem, temporary, target)
     finally:
         if filesystem.exists(temporary):
             filesystem.rm_file(temporary)
+
+
+def _move(filesystem: Any, source: str, target: str) -> None:
+    """Move one file over another."""
+    from fsspec.implementations.local import LocalFileSystem
+
+    if isinstance(filesystem, LocalFileSystem):
+        # On Windows, fsspec's `mv` would copy into an existing file, which is not atomic.
+        os.replace(source, target)
+    elif glob.has_magic(target):
+        # Most stores' `mv` reads a name such as `layers=[64,64]` as a pattern. `cp_file` takes it as it is.
+        try:
+            filesystem.cp_file(source, target)
+        except NotImplementedError:
+            # A store that cannot copy, such as SFTP, has its own `mv`, which renames.
+            filesystem.mv(source, target)
+    else:
+        filesystem.mv(source, target)

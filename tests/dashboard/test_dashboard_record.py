@@ -1,9 +1,12 @@
 """The record in the event file: its size, its counts, and what reading it refuses."""
 
 import gzip
+import itertools
 import json
+import random
 import subprocess
 import sys
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +20,7 @@ from lightning_evalkit.dashboard.record import UnreadableRecordError, read_conte
 from lightning_evalkit.report import codes
 from lightning_evalkit.report.view import content
 from tests.dashboard.samples import evaluate, multiclass, yes_or_no
+from tests.fuzzing import CASES, damage_bytes, damaged_copies
 
 
 def record(report):
@@ -133,3 +137,45 @@ def test_the_plugin_imports_no_heavy_library():
     code = "import sys, lightning_evalkit.dashboard.plugin; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"torch", "lightning", "pytorch_lightning", "matplotlib"} & set(modules.split())
+
+
+@pytest.mark.parametrize("sample", ["record_v1", "record_v1_findings", "record_v2"])
+def test_fuzzed_records_are_refused_clearly_or_can_be_served(sample):
+    header, blob = saved_record(sample)
+    generator = random.Random(0)
+    cases = itertools.chain(
+        ((read_header, content) for content in damaged_copies(header)),
+        ((read_content, gzip.compress(content, 1)) for content in damaged_copies(gzip.decompress(blob))),
+        ((read_content, damage_bytes(blob, generator)) for _ in range(CASES)),
+    )
+    messages, served = set(), 0
+    for read, stored_bytes in cases:
+        try:
+            served += bool(json.dumps(read(stored_bytes), allow_nan=False))
+        except UnreadableRecordError as error:
+            messages.add(str(error))
+    assert served > 0
+    assert messages
+    assert all("is damaged" in message or "Upgrade" in message for message in messages)
+
+
+@pytest.mark.parametrize(
+    ("text", "copies", "message"),
+    [(b" ", 512, "larger than the limit of 64 MiB"), (b"[],", 4, "more than the limit of 5,000,000 values")],
+)
+def test_a_small_blob_that_inflates_is_refused_in_little_memory(text, copies, message):
+    blob = gzip.compress(text * 2**20) * copies
+    assert len(blob) < 600_000
+    tracemalloc.start()
+    try:
+        with pytest.raises(UnreadableRecordError, match=message):
+            read_content(blob)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 150 * 2**20
+
+
+def test_a_record_of_very_many_classes_is_within_the_limits():
+    target = torch.arange(2000) * 128
+    assert len(stored(evaluate(target, target, task="multiclass", num_classes=256_000))["classes"]) == 256_000
