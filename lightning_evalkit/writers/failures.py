@@ -21,6 +21,6 @@ class Failures:
             self._reported.add(what)
             warn(
                 f"Could not write {what} ({type(error).__name__}: {error}). The run goes on, and its metrics are "
-                "still logged. Check that the log folder can be written to and has free space. This warning is "
-                "shown only once."
+                "still logged. If the error is about a file, check the log folder's permissions and free space. "
+                "This warning is shown only once."
             )

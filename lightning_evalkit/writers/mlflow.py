@@ -28,13 +28,14 @@ class MlflowWriter:
         self._run_id = run_id
         self._subfolders_by_folder: dict[str, set[str]] = {}
         self._latest_by_stage: dict[str, StageReports] = {}
+        self._logged_tables: set[str] = set()
 
     def prepare(self, stage_reports: StageReports) -> Callable[[], None] | None:
         """Choose the folders. Returns the function that uploads the files, or None if they are uploaded already."""
         is_first_upload = not self._latest_by_stage
         self._latest_by_stage[stage_reports.stage] = stage_reports
-        keys = {stage_reports.stage, *(loader_report.key for loader_report in stage_reports.by_loader)}
-        folders = {key: self._new_subfolder(f"{_ROOT_FOLDER}/{key}", stage_reports.file_stem) for key in keys}
+        parents = {stage_reports.stage_folder, *(loader_report.folder for loader_report in stage_reports.by_loader)}
+        folders = {name: self._new_subfolder(f"{_ROOT_FOLDER}/{name}", stage_reports.file_stem) for name in parents}
         upload = partial(self._upload, stage_reports, folders)
         if is_first_upload:
             # The first upload reads the run to find its artifact store.
@@ -52,9 +53,14 @@ class MlflowWriter:
             return
         for stage_reports in self._latest_by_stage.values():
             for logged in stage_reports.tables():
+                path = f"{_ROOT_FOLDER}/{logged.folder}/{logged.file_stem}.json"
+                # After Ctrl-C this runs a second time, and MLflow would add the rows again.
+                if path in self._logged_tables:
+                    continue
                 columns = {column.name: column.values for column in logged.table.columns}
                 columns["step"] = [stage_reports.step] * logged.table.num_rows
-                self._client.log_table(self._run_id, columns, f"{_ROOT_FOLDER}/{logged.key}/{logged.name}.json")
+                self._client.log_table(self._run_id, columns, path)
+                self._logged_tables.add(path)
 
     def _new_subfolder(self, folder: str, name: str) -> str:
         if folder not in self._subfolders_by_folder:
@@ -77,7 +83,7 @@ class MlflowWriter:
 def _files(stage_reports: StageReports, folders: dict[str, str]) -> Iterator[tuple[str, bytes]]:
     """The path and the content of each table and each figure."""
     for logged in stage_reports.tables(with_curves=True):
-        yield f"{folders[logged.key]}/{logged.name}.csv", table_csv(logged.table)
+        yield f"{folders[logged.folder]}/{logged.file_stem}.csv", table_csv(logged.table)
     for loader_report in stage_reports.by_loader:
         for name, png in draw_figures(loader_report.report, [ROC, PRECISION_RECALL]):
-            yield f"{folders[loader_report.key]}/{name}.png", png
+            yield f"{folders[loader_report.folder]}/{name}.png", png

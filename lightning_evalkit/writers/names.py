@@ -8,6 +8,7 @@ from functools import lru_cache
 # Several segments must fit into the 250 characters of an MLflow key and the 255 bytes of a file name.
 _MAX_SEGMENT_BYTES = 80
 _HASH_DIGITS = 10
+MIN_KEY_LENGTH = _HASH_DIGITS + 2
 _ENDS_WITH_HASH = re.compile(rf"\.[0-9a-f]{{{_HASH_DIGITS}}}$")
 
 
@@ -47,10 +48,15 @@ def _ascii_segment(part: str) -> str:
 
 
 def shorten_key(key: str, max_length: int) -> str:
-    """A key of at most `max_length` characters. A longer key keeps both its ends, with a hash between them."""
+    """A key of at most `max_length` characters, which must be at least MIN_KEY_LENGTH.
+
+    A longer key keeps both its ends, with a hash between them.
+    """
     if len(key) <= max_length:
         return key
     end_length = (max_length - _HASH_DIGITS - 2) // 2
+    if end_length < 1:
+        return with_hash("", key)
     start = with_hash(key[:end_length], key)
     return f"{start}.{key[-end_length:]}"
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from lightning_evalkit.internals.classes import is_a
 from lightning_evalkit.internals.event_file import open_event_file
-from lightning_evalkit.internals.loggers import key_prefix
+from lightning_evalkit.internals.loggers import call_before_wandb_finish, key_prefix
 from lightning_evalkit.report import Conditions, Report
 from lightning_evalkit.writers import background
 from lightning_evalkit.writers.csv_tables import write_csv_tables
@@ -33,6 +33,7 @@ class Publisher:
     def __init__(self) -> None:
         self._failures = Failures()
         self._report_files = ReportFileWriter()
+        self._has_report_files = False
         self._mlflow_writers: dict[str, MlflowWriter] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -64,32 +65,40 @@ class Publisher:
             reports = Conditions(reports)
         stage_reports = StageReports(reports, stage, step, epoch)
         outputs: list[_Output] = []
+        if folder is not None:
+            self._has_report_files = True
+            outputs.append(_Output(_REPORT_FILE, partial(self._report_files.write, stage_reports, folder)))
 
         def add_output(name: str, logger: object) -> None:
             write = self._prepare(logger, stage_reports)
             if write is not None:
                 outputs.append(_Output(name, write))
 
-        for logger in loggers:
-            name = f"the curves, figures or tables for {type(logger).__name__}"
-            self._failures.attempt(name, partial(add_output, name, logger))
-        if folder is not None:
-            outputs.append(_Output(_REPORT_FILE, partial(self._report_files.write, stage_reports, folder)))
-        if outputs:
-            background.submit(partial(self._write_all, outputs))
+        try:
+            for logger in loggers:
+                name = f"the curves, figures or tables for {type(logger).__name__}"
+                self._failures.attempt(name, partial(add_output, name, logger))
+        finally:
+            # Also after Ctrl-C, which can arrive while a logger waits for its server.
+            if outputs:
+                background.current_queue().submit(partial(self._write_all, outputs))
 
     def flush(self) -> None:
         """Wait until all that was published is written."""
-        background.wait()
+        background.current_queue().wait()
 
     def close(self) -> None:
-        """Write what is left of this run. The publisher can then serve another run."""
+        """Write what is left of this run. The publisher can then serve another run.
+
+        If Ctrl-C interrupts this, the files are still written before Python exits, and it can be called again.
+        """
+        if self._has_report_files:
+            background.current_queue().submit(partial(self._failures.attempt, _REPORT_FILE, self._report_files.finish))
+            self._has_report_files = False
         self.flush()
-        self._failures.attempt(_REPORT_FILE, self._report_files.finish)
-        mlflow_writers = self._mlflow_writers
-        self._mlflow_writers = {}
-        for mlflow_writer in mlflow_writers.values():
+        for run_id, mlflow_writer in list(self._mlflow_writers.items()):
             self._failures.attempt("the tables for MLflow", mlflow_writer.finish)
+            del self._mlflow_writers[run_id]
 
     def _write_all(self, outputs: list[_Output]) -> None:
         for output in outputs:
@@ -109,9 +118,11 @@ class Publisher:
         if is_a(logger, "CSVLogger"):
             return partial(write_csv_tables, stage_reports, f"{logger.experiment.log_dir}/tables")
         if is_a(logger, "WandbLogger"):
-            # Reading this property starts the run.
-            _ = logger.experiment
-            return partial(write_wandb, logger, stage_reports)
+            # The user can finish the run at any time, and a finished run takes no more charts.
+            if call_before_wandb_finish(logger.experiment, background.current_queue().wait):
+                return partial(write_wandb, logger, stage_reports)
+            write_wandb(logger, stage_reports)
+            return None
         if is_a(logger, "MLFlowLogger"):
             if logger.run_id not in self._mlflow_writers:
                 self._mlflow_writers[logger.run_id] = MlflowWriter(logger.experiment, logger.run_id)

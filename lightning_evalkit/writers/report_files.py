@@ -26,7 +26,7 @@ class ReportFileWriter:
     def write(self, stage_reports: StageReports, log_folder: str) -> None:
         for loader_report in stage_reports.by_loader:
             report = loader_report.report
-            folder = f"{log_folder}/reports/{loader_report.key}"
+            folder = f"{log_folder}/reports/{loader_report.folder}"
             path = unused_path(f"{folder}/{stage_reports.file_stem}", ".json")
             if self._saved_array_bytes < MAX_ARRAY_BYTES_PER_RUN:
                 report.save(path)

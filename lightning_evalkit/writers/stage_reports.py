@@ -7,6 +7,7 @@ from lightning_evalkit.report import Conditions, Report
 from lightning_evalkit.report.table_model import Table
 from lightning_evalkit.report.tables import condition_table, curve_tables, detailed_tables
 from lightning_evalkit.writers.names import segment
+from lightning_evalkit.writers.paths import file_names, key_to_path
 
 # For loggers that show long tables well.
 MAX_TABLE_ROWS = 1000
@@ -18,11 +19,13 @@ class LoaderReport:
 
     Attributes:
         key: The start of its tags and keys: `val`, or `val/<loader>` if the stage has several loaders.
+        folder: The key as a relative path. The two differ only where the key would be no good path.
         loader: The loader's name, if the stage has several loaders.
         report: The report.
     """
 
     key: str
+    folder: str
     loader: str | None
     report: Report
 
@@ -32,13 +35,15 @@ class LoggedTable:
     """A table, and where it goes.
 
     Attributes:
-        key: The key of its loader, or of the stage for the table that compares the loaders.
-        name: The rest of the table's key, such as `class_table` or `slice_table/site`.
+        key: Its tag or key, such as `val/class_table` or `val/noisy/slice_table/site`.
+        folder: The folder of its loader, or of the stage for the table that compares the loaders.
+        file_stem: Its path within an evaluation's folder, without an extension, such as `slice_table/site`.
         table: The table.
     """
 
     key: str
-    name: str
+    folder: str
+    file_stem: str
     table: Table
 
 
@@ -52,10 +57,20 @@ class StageReports:
     epoch: int | None
 
     @property
+    def stage_folder(self) -> str:
+        return key_to_path(self.stage)
+
+    @property
     def by_loader(self) -> list[LoaderReport]:
         if not isinstance(self.reports, Conditions):
-            return [LoaderReport(self.stage, None, self.reports)]
-        return [LoaderReport(f"{self.stage}/{segment(name)}", name, report) for name, report in self.reports.items()]
+            return [LoaderReport(self.stage, self.stage_folder, None, self.reports)]
+        folder_names = file_names(self.reports)
+        loader_reports = []
+        for name, report in self.reports.items():
+            key = f"{self.stage}/{segment(name)}"
+            folder = f"{self.stage_folder}/{folder_names[name]}"
+            loader_reports.append(LoaderReport(key, folder, name, report))
+        return loader_reports
 
     @property
     def file_stem(self) -> str:
@@ -70,14 +85,14 @@ class StageReports:
             tables = detailed_tables(loader_report.report, max_rows)
             if with_curves:
                 tables += curve_tables(loader_report.report)
+            group_file_names = file_names(loader_report.report.slices)
             for table in tables:
-                yield LoggedTable(loader_report.key, _table_name(table), table)
+                key = f"{loader_report.key}/{table.name}"
+                file_stem = table.name
+                if table.group is not None:
+                    key += f"/{segment(table.group)}"
+                    file_stem += f"/{group_file_names[table.group]}"
+                yield LoggedTable(key, loader_report.folder, file_stem, table)
         if isinstance(self.reports, Conditions) and len(self.reports) > 1:
             table = condition_table(self.reports, detailed=True)
-            yield LoggedTable(self.stage, table.name, table)
-
-
-def _table_name(table: Table) -> str:
-    if table.group is None:
-        return table.name
-    return f"{table.name}/{segment(table.group)}"
+            yield LoggedTable(f"{self.stage}/{table.name}", self.stage_folder, table.name, table)

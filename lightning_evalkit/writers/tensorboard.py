@@ -10,11 +10,12 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.pr_curve import metadata as pr_metadata
 
 from lightning_evalkit.dashboard.record import record_summary
-from lightning_evalkit.internals.event_file import add_summary, is_summary_writer
+from lightning_evalkit.internals.event_file import is_summary_writer
 from lightning_evalkit.report import Conditions, Curve, Report
 from lightning_evalkit.report.shown_classes import MAX_LISTED_CLASSES, classes_with_curves, logged_curve_limit
 from lightning_evalkit.report.text import printable
 from lightning_evalkit.writers.curve_types import ROC
+from lightning_evalkit.writers.event_files import write_summary
 from lightning_evalkit.writers.failures import Failures
 from lightning_evalkit.writers.figures.canvas import HEIGHT, WIDTH
 from lightning_evalkit.writers.figures.report_figures import draw_figures
@@ -77,8 +78,7 @@ def write_events(writer: Any, stage_reports: StageReports, prefix: str = "") -> 
                 summary.value.append(value)
         except Exception as error:
             errors.append(error)
-    add_summary(writer, summary, stage_reports.step)
-    writer.flush()
+    write_summary(writer, summary, stage_reports.step)
     if errors:
         raise errors[0]
 
@@ -105,7 +105,7 @@ def _images(stage_reports: StageReports, prefix: str) -> Iterator[Summary.Value]
 
 def _tables(stage_reports: StageReports, prefix: str) -> Iterator[Summary.Value]:
     for logged in stage_reports.tables(MAX_LISTED_CLASSES):
-        value = Summary.Value(tag=f"{prefix}{logged.key}/{logged.name}")
+        value = Summary.Value(tag=f"{prefix}{logged.key}")
         value.metadata.plugin_data.plugin_name = "text"
         value.tensor.dtype = types_pb2.DT_STRING
         value.tensor.string_val.append(table_markdown(logged.table).encode())

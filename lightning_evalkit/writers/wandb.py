@@ -1,10 +1,12 @@
 """Reports as the charts and tables of Weights & Biases."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from lightning_evalkit.internals.loggers import key_prefix
 from lightning_evalkit.report import Reliability, Report
 from lightning_evalkit.report.shown_classes import (
     MAX_MATRIX_CLASSES,
@@ -13,25 +15,50 @@ from lightning_evalkit.report.shown_classes import (
     title_suffix,
 )
 from lightning_evalkit.writers.curve_types import PRECISION_RECALL, ROC, CurveType
-from lightning_evalkit.writers.names import shorten_key
+from lightning_evalkit.writers.names import MIN_KEY_LENGTH, shorten_key
 from lightning_evalkit.writers.stage_reports import StageReports
 
 # W&B's charts show no more rows than this.
 _MAX_CHART_POINTS = 10_000
-# A table becomes an artifact that is named after the run and the key, in at most 128 characters.
 _MAX_KEY_LENGTH = 70
+
+# A table becomes an artifact that is named after the run's id and the table's key.
+_MAX_ARTIFACT_NAME_LENGTH = 128
+# W&B removes these characters from that name. If there are any, it adds a checksum.
+_REMOVED_FROM_ARTIFACT_NAME = re.compile(r"[^a-zA-Z0-9_.-]")
+_ARTIFACT_CHECKSUM_LENGTH = 7
 
 
 def write_wandb(logger: Any, stage_reports: StageReports) -> None:
     media = {}
     for logged in stage_reports.tables():
-        media[f"{logged.key}/{logged.name}"] = _wandb_table(logged.table.column_names, logged.table.rows())
+        key = _fit_key(logger, logged.key, suffix="")
+        media[key] = _wandb_table(logged.table.column_names, logged.table.rows())
     for loader_report in stage_reports.by_loader:
         for name, chart in _charts(loader_report.report, loader_report.key):
-            media[f"{loader_report.key}/{name}"] = chart
-    media = {shorten_key(key, _MAX_KEY_LENGTH): item for key, item in media.items()}
+            # W&B logs a chart's data as a table, with this suffix after the chart's key.
+            key = _fit_key(logger, f"{loader_report.key}/{name}", suffix="_table")
+            media[key] = chart
     # The logger adds its prefix and the step.
     logger.log_metrics(media, stage_reports.step)
+
+
+def _fit_key(logger: Any, key: str, suffix: str) -> str:
+    """The key, shortened until the name of its artifact is short enough for W&B."""
+    name_start = f"run-{logger.experiment.id}-{key_prefix(logger)}"
+    for max_length in range(_MAX_KEY_LENGTH, MIN_KEY_LENGTH - 1, -1):
+        short_key = shorten_key(key, max_length)
+        if _artifact_name_length(name_start + short_key + suffix) <= _MAX_ARTIFACT_NAME_LENGTH:
+            return short_key
+    raise ValueError(
+        f"W&B names each table after the run's id and the logger's prefix, in at most {_MAX_ARTIFACT_NAME_LENGTH} "
+        "characters, and these two leave no room. Give WandbLogger a shorter id or prefix"
+    )
+
+
+def _artifact_name_length(name: str) -> int:
+    cleaned = _REMOVED_FROM_ARTIFACT_NAME.sub("", name)
+    return len(name) if cleaned == name else len(cleaned) + _ARTIFACT_CHECKSUM_LENGTH
 
 
 def _charts(report: Report, key: str) -> Iterator[tuple[str, Any]]:

@@ -1,6 +1,7 @@
 """Each logger through a real Trainer, read back from its own store."""
 
 import json
+import threading
 from pathlib import Path
 
 import lightning.fabric.loggers
@@ -14,6 +15,8 @@ from torch.utils.data import DataLoader, TensorDataset
 from written import STRICT, csv_rows, evaluate, events, picture, sample
 
 from lightning_evalkit import EvalCallback, EvalWarning, Report
+from lightning_evalkit.writers import background
+from lightning_evalkit.writers.log_folder import choose_log_folder
 from lightning_evalkit.writers.names import ascii_key
 from lightning_evalkit.writers.publisher import Publisher
 
@@ -26,7 +29,7 @@ F1 = f1_score(TARGET, PREDS.argmax(1), average=None)
 STEPS = [1, 3]
 
 
-def fit(logger, folder, package=lightning.pytorch, loaders=None, **options):
+def fit(logger, folder, package=lightning.pytorch, loaders=None, callbacks=(), **options):
     class Model(package.LightningModule):
         def __init__(self):
             super().__init__()
@@ -45,7 +48,7 @@ def fit(logger, folder, package=lightning.pytorch, loaders=None, **options):
     trainer = package.Trainer(
         accelerator="cpu",
         logger=logger,
-        callbacks=[EvalCallback(class_names=NAMES, **options)],
+        callbacks=[*callbacks, EvalCallback(class_names=NAMES, **options)],
         max_epochs=2,
         default_root_dir=folder,
         enable_checkpointing=False,
@@ -65,7 +68,7 @@ def mlflow_logger(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def wandb_logger(tmp_path, monkeypatch):
+def wandb_logger(tmp_path, monkeypatch, request):
     for name in ("CACHE_DIR", "CONFIG_DIR", "DATA_DIR"):
         monkeypatch.setenv(f"WANDB_{name}", str(tmp_path / "wandb-home"))
     for name, value in {"MODE": "offline", "ERROR_REPORTING": "false", "CONSOLE": "off"}.items():
@@ -73,7 +76,7 @@ def wandb_logger(tmp_path, monkeypatch):
     import wandb
 
     settings = wandb.Settings(x_disable_stats=True, x_disable_meta=True, disable_git=True, silent=True)
-    yield loggers.WandbLogger(save_dir=tmp_path, offline=True, settings=settings)
+    yield loggers.WandbLogger(save_dir=tmp_path, offline=True, settings=settings, **getattr(request, "param", {}))
     wandb.finish()
     wandb.teardown()
 
@@ -170,6 +173,83 @@ def test_mlflow_keeps_two_evaluations_of_one_step(mlflow_logger):
 def test_wandb_alone_with_odd_loader_names(wandb_logger, tmp_path):
     fit(wandb_logger, tmp_path, loaders=["昼", "night" * 40], metrics=["f1", "auroc", "calibration_error"])
     check_wandb(wandb_logger, "val/昼")
+
+
+@pytest.mark.parametrize("has_finish_hooks", [True, False])
+def test_finishing_wandb_before_our_hooks_loses_no_chart(wandb_logger, tmp_path, monkeypatch, has_finish_hooks):
+    import wandb
+
+    release = threading.Event()
+
+    class Finish(lightning.pytorch.Callback):
+        def on_train_start(self, trainer, module):
+            background.current_queue().submit(lambda: release.wait(60))
+
+        def on_train_end(self, trainer, module):
+            threading.Timer(0.5, release.set).start()
+            wandb.finish()
+
+    run = wandb_logger.experiment
+    if not has_finish_hooks:
+        monkeypatch.delattr("wandb.sdk.wandb_run.TeardownHook")
+    folder = Path(run.dir)
+    fit(wandb_logger, tmp_path, callbacks=[Finish()])
+    assert len(list(folder.rglob("roc_curve_table_*.table.json"))) == len(STEPS)
+
+
+@pytest.mark.parametrize(
+    "wandb_logger", [{"id": "r" * 64, "prefix": "p" * 20}, {"id": "r" * 100}], indirect=True, ids=["prefix", "id"]
+)
+def test_wandb_with_a_long_run_id(wandb_logger, tmp_path):
+    fit(wandb_logger, tmp_path, loaders=["a", "night" * 8])
+    folder = Path(wandb_logger.experiment.dir)
+    columns = [json.loads(path.read_text())["columns"] for path in folder.rglob("*.table.json")]
+    # Two loaders in two epochs, each with a ROC and a precision-recall curve.
+    assert columns.count(["class", "x", "y"]) == 8
+    assert columns.count(["true", "predicted", "count"]) == 4
+
+
+@pytest.mark.parametrize("wandb_logger", [{"id": "r" * 64}], indirect=True)
+def test_wandb_keys_that_fit_stay_as_they_are(wandb_logger, tmp_path):
+    fit(wandb_logger, tmp_path, loaders=["a", "n" * 22])
+    check_wandb(wandb_logger, "val/" + "n" * 22)
+
+
+@pytest.mark.parametrize("wandb_logger", [{"id": "r" * 120}], indirect=True)
+def test_a_wandb_run_id_that_leaves_no_room_gets_advice(wandb_logger, tmp_path):
+    with pytest.warns(EvalWarning, match="shorter id"):
+        fit(wandb_logger, tmp_path)
+    assert wandb_logger.experiment.summary["val/f1"] == pytest.approx(F1.mean())
+
+
+class ServerLogger(loggers.Logger):
+    """As `CometLogger` without an offline folder: no `log_dir`, no `save_dir`, and a key as its version."""
+
+    name = None
+    version = "4f2a"
+
+    def log_metrics(self, metrics, step=None):
+        pass
+
+    def log_hyperparams(self, params):
+        pass
+
+
+def test_the_folder_for_reports_belongs_to_one_run(tmp_path, mlflow_logger):
+    server, sheet = ServerLogger(), loggers.CSVLogger(tmp_path)
+    offline = type("Offline", (ServerLogger,), {"save_dir": "comet", "name": "project"})()
+    assert choose_log_folder([], "root") is None
+    assert choose_log_folder([server], "root") == "root/lightning_logs/4f2a"
+    assert choose_log_folder([loggers.logger.DummyLogger()], "root") == "root/lightning_logs/DummyLogger"
+    assert choose_log_folder([server, mlflow_logger], "root") == f"root/lightning_logs/{mlflow_logger.run_id}"
+    assert choose_log_folder([mlflow_logger, offline], "root") == "comet/project/4f2a"
+    assert choose_log_folder([offline, sheet], "root") == sheet.log_dir
+
+
+def test_a_logger_without_a_folder_gets_report_files(tmp_path):
+    fit(ServerLogger(), tmp_path)
+    report = Report.load(tmp_path / "lightning_logs/4f2a/reports/val/epoch=1-step=3.json")
+    assert report["f1"] == pytest.approx(F1.mean())
 
 
 def test_all_together_with_several_loaders(wandb_logger, mlflow_logger, tmp_path):

@@ -67,7 +67,7 @@ def test_an_unwritable_folder_costs_one_warning(tmp_path):
 
 def test_publishing_waits_only_when_behind_and_copies_work_meanwhile(tmp_path):
     publisher, report, release = Publisher(), evaluate(*sample()), threading.Event()
-    background.submit(lambda: release.wait(30))
+    background.current_queue().submit(lambda: release.wait(30))
     try:
         publishers = [publisher, copy.deepcopy(publisher), pickle.loads(pickle.dumps(publisher))]
         for step, each in enumerate(publishers):
@@ -99,7 +99,7 @@ def publish(name):
     publisher.publish([SummaryWriter(folder)], report, stage="val", step=5, epoch=1, folder=folder)
 
 # Nothing is written until Python has begun to exit.
-background.submit(threading.main_thread().join)
+background.current_queue().submit(threading.main_thread().join)
 publish("parent")
 child = multiprocessing.get_context("fork").Process(target=publish, args=["child"])
 child.start()
