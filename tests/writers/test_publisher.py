@@ -11,7 +11,7 @@ from torch.utils.tensorboard import SummaryWriter
 from written import STRICT, evaluate, events, sample
 
 from lightning_evalkit import EvalWarning, Report
-from lightning_evalkit.writers import archive, background
+from lightning_evalkit.writers import background, report_files
 from lightning_evalkit.writers.publisher import Publisher
 
 pytestmark = STRICT
@@ -40,8 +40,8 @@ def test_reports_go_to_any_fsspec_url(tmp_path):
     fsspec.filesystem("memory").rm(folder, recursive=True)
 
 
-def test_past_the_limit_only_the_last_report_keeps_its_bulk(tmp_path, monkeypatch):
-    monkeypatch.setattr(archive, "MOST_BULK_BYTES", 1000)
+def test_past_the_limit_only_the_last_report_keeps_its_predictions(tmp_path, monkeypatch):
+    monkeypatch.setattr(report_files, "MAX_ARRAY_BYTES_PER_RUN", 1000)
     publisher, report = Publisher(), evaluate(*sample(), save_predictions=True)
     with pytest.warns(EvalWarning, match="leave them out") as caught:
         for step in range(4):
@@ -67,7 +67,7 @@ def test_an_unwritable_folder_costs_one_warning(tmp_path):
 
 def test_publishing_waits_only_when_behind_and_copies_work_meanwhile(tmp_path):
     publisher, report, release = Publisher(), evaluate(*sample()), threading.Event()
-    background.submit(lambda: release.wait(30))
+    background.current_queue().submit(lambda: release.wait(30))
     try:
         publishers = [publisher, copy.deepcopy(publisher), pickle.loads(pickle.dumps(publisher))]
         for step, each in enumerate(publishers):
@@ -99,7 +99,7 @@ def publish(name):
     publisher.publish([SummaryWriter(folder)], report, stage="val", step=5, epoch=1, folder=folder)
 
 # Nothing is written until Python has begun to exit.
-background.submit(threading.main_thread().join)
+background.current_queue().submit(threading.main_thread().join)
 publish("parent")
 child = multiprocessing.get_context("fork").Process(target=publish, args=["child"])
 child.start()
