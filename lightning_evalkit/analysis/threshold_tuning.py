@@ -36,7 +36,7 @@ class Tuning:
     notes: dict[str, str]
 
 
-class _Choice(NamedTuple):
+class _BestThreshold(NamedTuple):
     threshold: float
     # tp, fp, fn and tn at it.
     counts: np.ndarray
@@ -99,7 +99,7 @@ def _notes(goal: TuningGoal, skipped: list[str], unmet: list[str], extreme: list
     return notes
 
 
-def _best_threshold(goal: TuningGoal, table: RankTable, input_format: InputFormat) -> _Choice:
+def _best_threshold(goal: TuningGoal, table: RankTable, input_format: InputFormat) -> _BestThreshold:
     """Of equally good thresholds, the highest wins."""
     # Between two positives a lower threshold only adds false positives, so the positives' scores are the candidates.
     # One more candidate predicts no positive at all.
@@ -120,7 +120,7 @@ def _best_threshold(goal: TuningGoal, table: RankTable, input_format: InputForma
 
     threshold = _middle_of_gap(table, rows[best]) if best < len(rows) else np.inf
     counts = table.counts_at(tp[best, None], fp[best, None])
-    return _Choice(threshold, np.ravel([counts.tp, counts.fp, counts.fn, counts.tn]), not shortfall[best])
+    return _BestThreshold(threshold, np.ravel([counts.tp, counts.fp, counts.fn, counts.tn]), not shortfall[best])
 
 
 def _merit(goal: TuningGoal, candidates: Counts, input_format: InputFormat) -> np.ndarray:

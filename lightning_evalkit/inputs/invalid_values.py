@@ -23,14 +23,14 @@ ONLY_LABELS = "preds holds labels, not scores. Pass logits or probabilities inst
 class ValueRange(NamedTuple):
     """How many values there were, and the lowest and highest of them."""
 
-    size: Array
+    num_values: Array
     low: Array
     high: Array
 
     def plus(self, other: ValueRange) -> ValueRange:
-        size, low, high = (arrays.to_device_of(part, other.size) for part in self)
-        library = arrays.library(other.size)
-        return ValueRange(size + other.size, library.minimum(low, other.low), library.maximum(high, other.high))
+        size, low, high = (arrays.to_device_of(part, other.num_values) for part in self)
+        library = arrays.library(other.num_values)
+        return ValueRange(size + other.num_values, library.minimum(low, other.low), library.maximum(high, other.high))
 
     def to(self, device: torch.device) -> ValueRange:
         return ValueRange(*(arrays.to_device(part, device) for part in self))
@@ -71,7 +71,7 @@ class InvalidValueCounts:
         total = cls()
         for part in parts:
             for problem, found in part.to(arrays.CPU).problems.items():
-                if found.size:
+                if found.num_values:
                     total._add_range(problem, found)
         return total
 
@@ -86,7 +86,7 @@ class InvalidValueCounts:
         if input_format.declared_score_type:
             return (input_format.declared_score_type,)
         found = self.problems.get(NOT_PROBABILITY)
-        if found is not None and arrays.is_numpy(found.size) and found.size:
+        if found is not None and arrays.is_numpy(found.num_values) and found.num_values:
             return ("logits",)
         return ("probabilities", "logits")
 
@@ -105,7 +105,7 @@ class InvalidValueCounts:
 
 
 def _message(problem: str, found: ValueRange, task: Task) -> str:
-    size = int(found.size)
+    size = int(found.num_values)
     if problem == "nan":
         return f"preds has {counted(size, 'NaN score')}. The model may have diverged: check its inputs and loss."
     if problem == "infinite":

@@ -7,13 +7,12 @@ from typing import Any
 
 from lightning_evalkit.kfold.settings import hash_long_values
 from lightning_evalkit.kfold.validation import ValidationRule
-from lightning_evalkit.report.storage import locate, read_bytes, write_atomically
+from lightning_evalkit.report.limited_json import InvalidJsonError, JsonLimits, read_json
+from lightning_evalkit.report.storage import write_atomically
 
 FORMAT = "lightning-evalkit-cross-validation"
 VERSION = 2
-MAX_BYTES = 16 * 2**20
-MAX_VALUES = 1_000_000
-MAX_NESTING = 32
+LIMITS = JsonLimits(max_bytes=16 * 2**20, max_depth=32, max_values=1_000_000)
 
 
 @dataclass(frozen=True)
@@ -39,9 +38,11 @@ def write_manifest(path: str, manifest: Manifest) -> None:
 def read_manifest(path: str) -> Manifest | None:
     """The manifest in today's form, or None if there is no file. A damaged or newer one raises ValueError."""
     try:
-        document = _load_bounded_json(path)
+        document = read_json(path, LIMITS)
     except FileNotFoundError:
         return None
+    except InvalidJsonError as error:
+        raise _damaged(path, str(error)) from None
     version = _read_version(document, path)
     for section in ("settings", "training"):
         if not isinstance(document.get(section), dict):
@@ -56,31 +57,6 @@ def read_manifest(path: str) -> Manifest | None:
     except ValueError:
         raise _damaged(path, "it has no valid 'validation_rule'") from None
     return Manifest(document["settings"], document["training"], validation_rule)
-
-
-def _load_bounded_json(path: str) -> Any:
-    """Parse a JSON file that keeps within `MAX_BYTES`, `MAX_VALUES` and `MAX_NESTING`."""
-    file_system, location = locate(path)
-    if file_system.size(location) > MAX_BYTES:
-        raise _damaged(path, f"it is larger than the limit of {MAX_BYTES // 2**20} MiB")
-    content = read_bytes(path)
-    # Parsed, a small value takes many times its bytes. Each one follows a comma or an opening bracket.
-    if sum(content.count(mark) for mark in b",[{") > MAX_VALUES:
-        raise _damaged(path, f"it has more than the limit of {MAX_VALUES:,} values")
-    too_deep = f"it is nested deeper than the limit of {MAX_NESTING} levels"
-    try:
-        document = json.loads(content)
-    except RecursionError:
-        raise _damaged(path, too_deep) from None
-    except ValueError:
-        raise _damaged(path, "it is not valid JSON") from None
-    values = [document]
-    for _ in range(MAX_NESTING):
-        containers = (value for value in values if isinstance(value, dict | list))
-        values = [item for value in containers for item in (value.values() if isinstance(value, dict) else value)]
-    if any(isinstance(value, dict | list) for value in values):
-        raise _damaged(path, too_deep)
-    return document
 
 
 def _read_version(document: Any, path: str) -> int:

@@ -4,8 +4,8 @@ import sys
 
 from lightning.pytorch import Trainer
 
-from lightning_evalkit.internals.classes import is_a
 from lightning_evalkit.report import Conditions, Report
+from lightning_evalkit.writers.log_folder import choose_log_folder
 from lightning_evalkit.writers.publisher import Publisher
 
 
@@ -16,21 +16,8 @@ def publish_reports(
     if not trainer.loggers or trainer.fast_dev_run:  # type: ignore[attr-defined]
         return
     epoch = trainer.current_epoch if trainer.state.fn == "fit" else None
-    publisher.publish(trainer.loggers, reports, stage=stage_name, step=step, epoch=epoch, folder=_run_folder(trainer))
-
-
-def _run_folder(trainer: Trainer) -> str | None:
-    """`trainer.log_dir` will not do: it is a collective, and some loggers share it between runs."""
-    for logger in trainer.loggers:
-        if logger.log_dir:
-            return str(logger.log_dir)
-    for logger in trainer.loggers:
-        if logger.save_dir and not is_a(logger, "MLFlowLogger"):
-            return f"{logger.save_dir}/{logger.name}/{logger.version}"
-    for logger in trainer.loggers:
-        if is_a(logger, "MLFlowLogger"):
-            return f"{trainer.default_root_dir}/lightning_logs/{logger.version}"
-    return None
+    folder = choose_log_folder(trainer.loggers, trainer.default_root_dir)
+    publisher.publish(trainer.loggers, reports, stage=stage_name, step=step, epoch=epoch, folder=folder)
 
 
 def print_reports(reports: Report | Conditions | None, stage_name: str) -> None:

@@ -26,11 +26,6 @@ def exists(path: str | PathLike[str]) -> bool:
     return filesystem.exists(target)
 
 
-def read_bytes(path: str | PathLike[str]) -> bytes:
-    filesystem, target = locate(path)
-    return filesystem.cat_file(target)
-
-
 def write_atomically(path: str | PathLike[str], content: bytes) -> None:
     """Write a file so that readers find the old file or the new one, never a part. Missing folders are made."""
     filesystem, target = locate(path)

@@ -22,7 +22,7 @@ def state_devices(owner):
         seen.add(id(item))
         if isinstance(item, torch.Tensor):
             found.add(item.device.type)
-        elif getattr(item, "size", 0) > 100:
+        elif getattr(item, "size", 0) > 101:  # Past the size of the grid of thresholds.
             found.add("numpy")
         else:
             queue += gc.get_referents(item)

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from lightning_evalkit import AUROC, Accuracy, Evaluator, F1Score, Recall
+from lightning_evalkit.inputs import buffer
 from tests.reference import assert_exact, expected, feed, make_data
 
 t, nan, inf = torch.tensor, math.nan, math.inf
@@ -31,11 +32,11 @@ t, nan, inf = torch.tensor, math.nan, math.inf
         ([0.2, 0.8], [9, 9], {"ignore_index": 9}, "every target"),
     ],
 )
-def test_bad_values_are_counted(either_path, preds, target, options, message):
+def test_bad_values_are_counted(either_path, monkeypatch, preds, target, options, message):
+    monkeypatch.setattr(buffer, "BUFFER_SIZE", 2)  # Each row is checked by itself, and the counts must add up.
     evaluator = Evaluator(["accuracy"], **options)
     for row in range(len(target)):
         evaluator.update(t(preds)[row : row + 1], t(target)[row : row + 1])
-        evaluator.to("cpu")  # This empties the buffer, so that each row is checked by itself.
     with pytest.raises(ValueError, match=message):
         evaluator.compute()
 

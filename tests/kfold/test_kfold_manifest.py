@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from sklearn.metrics import brier_score_loss, log_loss
 
-from lightning_evalkit import AUROC, FBetaScore
+from lightning_evalkit import AUROC, FBetaScore, FunctionMetric
 from lightning_evalkit.kfold.folder import RunFolder
 from tests.kfold.models import Cost, Factory, Model, assert_exact, crash, metric_modules, run
 
@@ -44,14 +44,6 @@ def test_a_stored_run_with_metric_modules_is_found_and_resumes_only_with_the_sam
     assert Path(result.log_dir) == folder
     assert len(factory.models) == 2
     assert_exact(result.pooled)
-
-
-class FunctionMetric(Cost):
-    """Has the name and the attributes that the manifest reads."""
-
-    def __init__(self, fn, *, name="loss", higher_is_better=True, **options):
-        super().__init__(1, **options)
-        self.fn, self.name, self.higher_is_better = fn, name, higher_is_better
 
 
 def test_a_function_metric_resumes_only_with_the_same_function_and_arguments():
