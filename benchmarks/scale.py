@@ -1,6 +1,6 @@
 """Time and memory as the data grows, past max_score_bytes, and over many epochs; and the cost of intervals.
 
-python -m benchmarks.scale [growth] [folding] [segmentation] [epochs] [intervals]
+python -m benchmarks.scale [growth] [histograms] [segmentation] [epochs] [intervals]
 """
 
 import math
@@ -43,15 +43,15 @@ def growth():
         )
 
 
-def folding():
+def histograms():
     for name, workload in WORKLOADS.items():
         if "auroc" in workload.metrics:
             data = workload.data()
             exact = evaluate(workload, data, Evaluator())["auroc"]
-            folded = evaluate(workload, data, Evaluator(max_score_bytes=data[0].nbytes // 4)).results["auroc"]
-            error = abs(folded.value - exact)
-            print(f"{workload.title}: error {error:.1e}, guaranteed bound {folded.error_bound:.1e}")
-            assert error <= folded.error_bound + 1e-12, name
+            approximate = evaluate(workload, data, Evaluator(max_score_bytes=data[0].nbytes // 4)).results["auroc"]
+            error = abs(approximate.value - exact)
+            print(f"{workload.title}: error {error:.1e}, guaranteed bound {approximate.error_bound:.1e}")
+            assert error <= approximate.error_bound + 1e-12, name
 
 
 def segmentation():
@@ -91,6 +91,6 @@ def intervals():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    parts = {part.__name__: part for part in (segmentation, growth, folding, epochs, intervals)}
+    parts = {part.__name__: part for part in (segmentation, growth, histograms, epochs, intervals)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

@@ -35,7 +35,7 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(histograms, "ROWS_AT_ONCE", 4096)
 
 
-def folded(evaluator):
+def from_histograms(evaluator):
     with pytest.warns(EvalWarning, match="max_score_bytes") as caught:
         report = evaluator.compute()
     assert len(caught) == 1
@@ -53,7 +53,7 @@ def test_the_bound_holds_on_hard_distributions(monkeypatch, shape, cells):
     order = np.argsort(scores)  # so that no early batch shows the range
     for rows in np.array_split(order, 12):
         evaluator.update(scores[rows], target[rows])
-    report = folded(evaluator)
+    report = from_histograms(evaluator)
     for name, max_fpr in (("auroc", None), ("auroc_at_fpr_0.2", 0.2)):
         error = abs(report[name] - sk.roc_auc_score(target, rankdata(scores), max_fpr=max_fpr))
         assert error <= report.results[name].error_bound + 1e-12
@@ -64,7 +64,7 @@ def test_the_bound_is_reached_when_cells_hide_the_whole_order(monkeypatch):
     lower = 1 + np.arange(256) / 256
     evaluator = Evaluator(["auroc"], max_score_bytes=0)
     evaluator.update(np.r_[lower, lower + 1e-9], np.repeat([0, 1], 256))
-    report = folded(evaluator)
+    report = from_histograms(evaluator)
     assert (report["auroc"], report.results["auroc"].error_bound) == (0.5, 1 / 512)
 
 
@@ -72,7 +72,7 @@ def test_the_bound_is_reached_when_cells_hide_the_whole_order(monkeypatch):
 @pytest.mark.parametrize(("average", "weighted"), [("default", False), ("weighted", True), ("micro", False)])
 def test_every_task_stays_within_a_small_bound(either_path, task, average, weighted):
     data = make_data(task, size=SIZE, weighted=weighted, classes=3)
-    report = folded(feed(Evaluator(average=average, max_score_bytes=200_000), data, 10_000))
+    report = from_histograms(feed(Evaluator(average=average, max_score_bytes=200_000), data, 10_000))
     bound = report.results["auroc"].error_bound
     assert abs(report["auroc"] - expected("auroc", data, average)) <= bound < 1e-4
     assert_exact(report["f1"], expected("f1", data, average))
@@ -94,7 +94,7 @@ def test_count_metrics_store_no_scores(task):
 
 def test_one_against_one_cannot_be_folded():
     evaluator = feed(Evaluator(["auroc_ovo"], max_score_bytes=0), make_data("multiclass"))
-    assert np.isnan(folded(evaluator)["auroc_ovo"])
+    assert np.isnan(from_histograms(evaluator)["auroc_ovo"])
 
 
 def test_scores_that_prove_to_be_logits_after_a_fold():
@@ -110,7 +110,7 @@ def test_slices_and_intervals_past_the_limit():
     evaluator, site = Evaluator(intervals=0.95, max_score_bytes=100_000), np.arange(9000) % 2
     for rows in np.array_split(np.arange(9000), 6):
         evaluator.update(data.preds[rows], data.target[rows], ids=rows, groups={"site": site[rows]})
-    report = folded(evaluator)
+    report = from_histograms(evaluator)
     part = report.slice("site", 1)
     assert_exact(part["f1"], expected("f1", data[site == 1]))
     assert abs(part["auroc"] - expected("auroc", data[site == 1])) <= part.results["auroc"].error_bound + 1e-12
