@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from lightning_evalkit import old_pickles
+
 if TYPE_CHECKING:
     from lightning_evalkit.analysis.comparison import compare
     from lightning_evalkit.evaluator import Evaluator
@@ -55,6 +57,9 @@ __all__ = [  # noqa: F405
     "cross_validate",
     "write_tensorboard",
 ]
+
+
+old_pickles.install()
 
 
 def __getattr__(name: str) -> Any:

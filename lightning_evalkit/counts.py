@@ -42,6 +42,8 @@ class Counts:
         """The negative targets."""
         return self.tn + self.fp
 
+    rest = negatives  # Its name in the first release, which users' formulas may use.
+
     @property
     def predicted(self) -> np.ndarray:
         """The positive predictions."""

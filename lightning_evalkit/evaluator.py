@@ -28,6 +28,10 @@ class Evaluator:
     Args:
         metrics: Names such as "f1", or metric modules, in a list or in a dict by name. The default is accuracy,
             precision, recall, F1 and AUROC. A module only gives its settings, and its own state stays as it is.
+            The names are accuracy, balanced_accuracy, top_5_accuracy, exact_match, precision, recall, specificity,
+            f1, f2, jaccard, mcc, kappa, kappa_linear, kappa_quadratic, confusion_matrix, auroc, auroc_ovo,
+            auroc_at_fpr_0.1, average_precision, recall_at_precision_0.9, recall_at_fpr_0.01, log_loss, brier and
+            calibration_error. You can change the number in a name.
         task: "binary", "multiclass" or "multilabel". By default the shapes of the first batch tell it.
         num_classes: The number of classes. It is needed only if the predictions are class indices.
         num_labels: The number of labels. Setting it makes the task multilabel.

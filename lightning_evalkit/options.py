@@ -110,6 +110,10 @@ class Options:
             )
 
 
+class Analyses:
+    """Only pickles of the first release name this class. It held the options in RUN_OPTIONS."""
+
+
 def whole_number(name: str, value: Any, minimum: int | None = None) -> int | None:
     """`value` as an int, or None. `name` is the option's, for the error."""
     if value is None:

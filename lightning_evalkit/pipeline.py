@@ -35,11 +35,12 @@ from lightning_evalkit.inputs.checks import check_values
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.invalid_values import InvalidValueCounts
 from lightning_evalkit.inputs.reader import InputReader, RawBatch
-from lightning_evalkit.inputs.sanity_checks import FirstRowSums
+from lightning_evalkit.inputs.row_sum_checks import FirstRowSums
 from lightning_evalkit.messages import describe_error
 from lightning_evalkit.options import Options
 from lightning_evalkit.progress import progress
-from lightning_evalkit.states.accumulator import Accumulator
+from lightning_evalkit.report import codes
+from lightning_evalkit.states.accumulator import Accumulator, DatasetInfo
 from lightning_evalkit.states.plan import StatePlan
 from lightning_evalkit.states.slices import check_slice_count, distinct_values
 
@@ -65,6 +66,8 @@ class Pipeline:
         self._reader = InputReader(config.options, config.integers_are_scores)
         # Where the states are, once that is known.
         self.device: torch.device | None = None
+        # If so, a group with too many values costs its slices and a warning, and is no error.
+        self.drops_oversized_groups = False
         self.reset()
 
     def reset(self) -> None:
@@ -75,7 +78,12 @@ class Pipeline:
         self._first_rows: FirstRowSums | None = None
         self._accumulator: Accumulator | None = None
         # What went wrong on this rank. `sync` raises it on all ranks.
-        self.deferred_error: str | None = None
+        self._deferred_error: str | None = None
+
+    @property
+    def input_format(self) -> InputFormat | None:
+        """None until a batch has arrived."""
+        return None if self._accumulator is None else self._accumulator.input_format
 
     def update(
         self,
@@ -108,6 +116,7 @@ class Pipeline:
         self._class_axis = raw.layout.class_axis or self._class_axis
         if self._buffer.add(raw):
             return
+        # The buffer is full, so empty it and try again. A large batch does not go through it.
         self._drain_buffer()
         if not self._buffer.add(raw):
             with self._errors_deferred():
@@ -137,14 +146,13 @@ class Pipeline:
         if accumulator is None or not coverage.counts_rank(ranks.rank):
             accumulator = self._new_accumulator(counted[0].input_format)
         dataset = describe_dataset(counted, accumulator.plan, options.max_score_bytes)
-        notes = (
-            coverage.notes | repeats.notes | check_first_rows(counted, accumulator.plan, dataset.score_type, options)
-        )
+        notes = coverage.notes | repeats.notes | self._oversized_group_notes(dataset)
+        notes |= check_first_rows(counted, accumulator.plan, dataset.score_type, options)
 
         try:
             held = progress(accumulator.held, len(accumulator.held), "Counting samples")
             batches = repeats.drop(held, ranks.rank)
-            # Each sample is now there once, and none is counted yet: a step that reduces rows to a larger unit,
+            # Each held sample is now there once, and not counted yet. A step that reduces rows to a larger unit,
             # such as a patient, belongs here.
             local = accumulator.finish(batches, dataset)
         except Exception as error:
@@ -162,8 +170,8 @@ class Pipeline:
 
     def defer_error(self, text: str) -> None:
         """Keep an error for `sync` to raise on all ranks together."""
-        if self.deferred_error is None:
-            self.deferred_error = text
+        if self._deferred_error is None:
+            self._deferred_error = text
 
     def raise_or_defer(self, error: ValueError, ranks: Ranks) -> None:
         """With several ranks, to raise now would leave the others waiting for this one."""
@@ -209,13 +217,21 @@ class Pipeline:
                 )
             # The next batch most likely has this very object, which is quicker to compare.
             accumulator.input_format = input_format
-        if groups:
+        if groups and not self.drops_oversized_groups:
             # Values on a device are not read now. The sync checks them.
             on_cpu = {name: values for name, values in groups.items() if arrays.is_numpy(values)}
             seen = {name: self._group_values.get(name, set()) | distinct_values(on_cpu[name]) for name in on_cpu}
             check_slice_count(seen)
             self._group_values |= seen
         self._accumulator = accumulator
+
+    def _oversized_group_notes(self, dataset: DatasetInfo) -> dict[str, str]:
+        if not dataset.oversized_groups:
+            return {}
+        text = " ".join(dataset.oversized_groups.values())
+        if not self.drops_oversized_groups:
+            raise ValueError(text)
+        return {codes.TOO_MANY_SLICES: f"{text} Until then there are no slices for it. All other results are complete."}
 
     def _new_accumulator(self, input_format: InputFormat) -> Accumulator:
         return Accumulator(input_format, self._config.plan_states(input_format), self._config.options.max_score_bytes)
@@ -255,5 +271,6 @@ class Pipeline:
             if self._accumulator is not None:
                 data = DataSummary.collect(self._accumulator, self._invalid, self._first_rows)
         except Exception as error:
-            return RankSummary(self.deferred_error or f"The states could not be read: {describe_error(error)}")
-        return RankSummary(self.deferred_error, self._config.settings, record, data)
+            text = f"Collecting the metrics' data failed with {describe_error(error)}. Reset and evaluate again."
+            return RankSummary(self._deferred_error or text)
+        return RankSummary(self._deferred_error, self._config.settings, record, data)

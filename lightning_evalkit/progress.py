@@ -1,35 +1,59 @@
 """Progress bars for computations that turn out to take a while."""
 
-import math
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 
 QUIET_SECONDS = 2.0
-_show_after: ContextVar[float | None] = ContextVar("show_after", default=None)
+
+
+class _BarSettings(NamedTuple):
+    # None: only on a terminal or in a notebook.
+    show: bool | None
+    start_time: float
+
+
+_settings: ContextVar[_BarSettings | None] = ContextVar("progress_settings", default=None)
 
 
 @contextmanager
-def timed(show: bool = True) -> Iterator[None]:
-    """Count the quiet time from here, so that many short loops get a bar like one long loop."""
-    token = _show_after.set(time.monotonic() + QUIET_SECONDS if show else math.inf)
+def progress_bars(show: bool | None = None) -> Iterator[None]:
+    """Count the quiet time from here, so that many short loops get a bar like one long loop.
+
+    With `show=None` an enclosing block decides, and without one, bars appear on a terminal or in a notebook only.
+    """
+    enclosing = _settings.get()
+    if show is None and enclosing is not None:
+        show = enclosing.show
+    token = _settings.set(_BarSettings(show, time.monotonic()))
     try:
         yield
     finally:
-        _show_after.reset(token)
+        _settings.reset(token)
 
 
 def progress(steps: Iterable[T], total: int, title: str) -> Iterator[T]:
     """Yields the steps, with a bar once the quiet time is over."""
-    show_after = _show_after.get() or time.monotonic() + QUIET_SECONDS
+    show, start_time = _settings.get() or _BarSettings(None, time.monotonic())
+    if show is None:
+        show = _is_interactive()
     remaining = iter(steps)
     for done, step in enumerate(remaining, 1):
         yield step
-        if done < total and time.monotonic() >= show_after:
+        if show and done < total and time.monotonic() >= start_time + QUIET_SECONDS:
             from tqdm.auto import tqdm
 
             yield from tqdm(remaining, desc=title, initial=done, total=total, leave=False)
+
+
+def _is_interactive() -> bool:
+    ipython = sys.modules.get("IPython")
+    shell = None if ipython is None else ipython.get_ipython()
+    in_notebook = hasattr(shell, "kernel")
+    # stderr can be None, or any object that has `write`.
+    return in_notebook or (hasattr(sys.stderr, "isatty") and sys.stderr.isatty())

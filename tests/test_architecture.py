@@ -14,7 +14,18 @@ import lightning_evalkit
 PACKAGE = Path(lightning_evalkit.__file__).parent
 # Each part imports only from those before it.
 ORDER = [
-    *("messages", "internals", "report", "dashboard", "writers", "progress", "arrays", "counts", "options"),
+    *(
+        "old_pickles",
+        "messages",
+        "internals",
+        "report",
+        "dashboard",
+        "writers",
+        "progress",
+        "arrays",
+        "counts",
+        "options",
+    ),
     *("inputs", "states", "distributed", "pipeline", "metrics", "analysis", "evaluator", "lightning", "kfold"),
     *("cli", "__main__", "__init__"),
 ]

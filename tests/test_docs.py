@@ -38,6 +38,7 @@ def test_links(name):
 
 
 def test_every_page_name_and_metric_is_mentioned():
-    assert all(f"docs/{name}" in TEXTS["README.md"] for name in PAGES if name != "README.md")
-    assert all(f"`{name}" in TEXTS["api.md"] + TEXTS["metrics.md"] for name in lightning_evalkit.__all__)
-    assert all(f"`{name}`" in TEXTS["metrics.md"] for name in registry.names())
+    assert not [name for name in PAGES if name != "README.md" and f"docs/{name}" not in TEXTS["README.md"]]
+    assert not [name for name in lightning_evalkit.__all__ if f"`{name}" not in TEXTS["api.md"] + TEXTS["metrics.md"]]
+    assert not [name for name in registry.names() if f"`{name}`" not in TEXTS["metrics.md"]]
+    assert not [name for name in registry.names() if f" {name}" not in lightning_evalkit.Evaluator.__doc__]

@@ -21,9 +21,10 @@ from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.interval_methods import DELONG, WILSON, closed_form
 from lightning_evalkit.metrics.registry import Metrics, resolve_metrics
 from lightning_evalkit.options import Options
-from lightning_evalkit.progress import timed
+from lightning_evalkit.progress import progress_bars
 from lightning_evalkit.report import Report
-from lightning_evalkit.report.text import number, table
+from lightning_evalkit.report.table_model import format_score
+from lightning_evalkit.report.text import table
 from lightning_evalkit.states.base import Ranking
 from lightning_evalkit.states.counts import ClassCounts
 
@@ -41,6 +42,8 @@ class Difference:
         interval: The confidence interval of the difference, `(low, high)`.
         p_value: Two-sided: the chance of a difference this large if the models are equally good.
         method: "delong", "mcnemar" or "bootstrap". With "undefined", the interval and the p-value are NaN.
+
+    `compare` has an example.
     """
 
     a: float
@@ -58,7 +61,7 @@ class Comparison(dict[str, Difference]):
         rows = [["metric", "a", "b", "b - a", "interval", "p-value", "test"]]
         for name, change in self.items():
             low, high = change.interval
-            values = [number(change.a), number(change.b), f"{change.difference:+.4f}"]
+            values = [format_score(change.a), format_score(change.b), f"{change.difference:+.4f}"]
             rows.append([name, *values, f"{low:+.4f} to {high:+.4f}", f"{change.p_value:.3g}", change.method])
         return table(rows)
 
@@ -96,7 +99,7 @@ def compare(
     level = options.intervals or 0.95
     samples_a, samples_b = pair_samples(a, b)
     comparison = Comparison()
-    with timed(), np.errstate(all="ignore"):
+    with progress_bars(), np.errstate(all="ignore"):
         metrics_a, metrics_b = _metrics_to_compare(a, b, metrics)
         first = _Model(a, samples_a, metrics_a, options.seed)
         second = _Model(b, samples_b, metrics_b, options.seed)

@@ -17,7 +17,7 @@ from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.metrics.registry import Metrics, from_recipe
 from lightning_evalkit.options import RUN_OPTIONS, Options
-from lightning_evalkit.progress import timed
+from lightning_evalkit.progress import progress_bars
 from lightning_evalkit.report import Report
 
 
@@ -73,6 +73,6 @@ def states_from_predictions(
 
 def report_from_predictions(reports: Sequence[Report], metrics: Metrics, run_options: Options) -> Report:
     """One report of all the reports' predictions."""
-    with timed(), np.errstate(all="ignore"):
+    with progress_bars(), np.errstate(all="ignore"):
         samples = [saved_samples(report) for report in reports]
         return build_report(*states_from_predictions(reports, samples, metrics, run_options))

@@ -1,6 +1,6 @@
 """Adds confidence intervals to a report. metrics/interval_methods.py says which metric gets which."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -13,12 +13,13 @@ from lightning_evalkit.distributed.result import MergedState, SyncResult
 from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.inputs.tasks import Binary
 from lightning_evalkit.metrics.base import Metric
+from lightning_evalkit.metrics.function_metric import FunctionMetric
 from lightning_evalkit.metrics.interval_methods import DELONG, RESAMPLE_COUNTS, WILSON, interval_method, num_trials
 from lightning_evalkit.progress import progress
 from lightning_evalkit.report import Report, Result
 from lightning_evalkit.states.base import Ranking
 from lightning_evalkit.states.counts import ClassCounts
-from lightning_evalkit.states.slices import SliceKey, split_into_slices
+from lightning_evalkit.states.slices import SliceKey, groups_in, split_into_slices
 
 BOOTSTRAP = "bootstrap"
 _SAMPLES_NOT_KEPT = (
@@ -45,7 +46,9 @@ def add_intervals(
     parts: dict[SliceKey, tuple[Report, MergedState]] = {None: (report, synced.whole)}
     for (group, value), merged in synced.slices.items():
         parts[group, value] = report.slices[group][value], merged
-    with_samples = ((key, None) for key in parts) if synced.samples is None else split_into_slices(synced.samples)
+    with_samples: Iterable[tuple[SliceKey, Batch | None]] = [(key, None) for key in parts]
+    if synced.samples is not None:
+        with_samples = split_into_slices(synced.samples, groups_in(parts))
 
     for key, samples in progress(with_samples, len(parts), "Intervals"):
         if key not in parts:  # Nothing counts in this slice, so the report does not have it.
@@ -132,12 +135,17 @@ class _IntervalEstimator:
             return Interval(None, _SAMPLES_NOT_KEPT)
         num_blocks = affordable_blocks(metric, self._merged.input_format)
         if num_blocks is None:
-            return Interval(None, "its state is too large to resample at this many classes")
+            return Interval(None, "there are too many classes to resample it. Merge classes")
         if num_blocks not in self._bootstraps:
             self._bootstraps[num_blocks] = SampleBootstrap(
                 self._samples, self._merged, self._order, num_blocks, self._seed
             )
-        return self._from_replicates(result, self._bootstraps[num_blocks].replicates(metric))
+        replicates = self._bootstraps[num_blocks].replicates(metric)
+        interval = self._from_replicates(result, replicates)
+        # Such a function need not be a proportion, so `_widen_if_flat` cannot help it.
+        if isinstance(metric, FunctionMetric) and interval.bounds and np.ptp(interval.bounds) < 1e-12:
+            return Interval(None, "every resample gave the same value. Evaluate more samples")
+        return interval
 
     @cached_property
     def _order(self) -> np.ndarray:
@@ -147,7 +155,7 @@ class _IntervalEstimator:
     def _from_replicates(self, result: Result, replicates: np.ndarray) -> Interval:
         defined = statistics.defined_replicates(replicates)
         if defined is None:
-            return Interval(None, "too many resamples lack the rare class that it needs")
+            return Interval(None, "too many resamples lack the rare class that it needs. Evaluate more samples of it")
         return Interval(statistics.bootstrap_interval(result.value or 0, defined, self._level), BOOTSTRAP)
 
     def _widen_if_flat(self, interval: Interval) -> Interval:

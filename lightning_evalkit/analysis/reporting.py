@@ -10,21 +10,23 @@ import numpy as np
 from lightning_evalkit.analysis.curves import make_curves
 from lightning_evalkit.analysis.findings import find_findings
 from lightning_evalkit.analysis.intervals import add_intervals
-from lightning_evalkit.analysis.slices import mark_uninformative
 from lightning_evalkit.analysis.threshold_tuning import tune_thresholds
+from lightning_evalkit.analysis.uninformative_slices import mark_uninformative
 from lightning_evalkit.distributed.coverage import Tracker
 from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.distributed.result import MergedState, SyncResult
+from lightning_evalkit.inputs.invalid_values import UnusableScoresError
 from lightning_evalkit.inputs.tasks import Multilabel
 from lightning_evalkit.inputs.thresholds import Thresholds
-from lightning_evalkit.metrics.agreement import ConfusionMatrix, confusion_from_counts
 from lightning_evalkit.metrics.base import Metric, supported_metrics
 from lightning_evalkit.metrics.collection import MetricCollection
-from lightning_evalkit.metrics.planning import report_counts
+from lightning_evalkit.metrics.confusion_matrix import ConfusionMatrix, confusion_from_counts
 from lightning_evalkit.metrics.registry import to_recipe
+from lightning_evalkit.metrics.required_states import report_counts
 from lightning_evalkit.metrics.tuning_goal import TuningGoal
 from lightning_evalkit.metrics.value import MetricValue, histogram_note, undefined_notes
-from lightning_evalkit.progress import timed
+from lightning_evalkit.pipeline import Pipeline
+from lightning_evalkit.progress import progress_bars
 from lightning_evalkit.report import Confusion, Predictions, Reliability, Report, Result, codes
 from lightning_evalkit.states.base import Ranking
 from lightning_evalkit.states.counts import ClassCounts, ConfusionCounts
@@ -38,7 +40,7 @@ def compute_report(
 
     Every rank must call it. Warnings are left in the report's notes.
     """
-    with timed(show=ranks.rank == 0), np.errstate(all="ignore"):
+    with progress_bars(None if ranks.rank == 0 else False), np.errstate(all="ignore"):
         synced = collection.pipeline.sync(ranks, tracker)
         if synced is None:
             return None, None
@@ -46,6 +48,18 @@ def compute_report(
         if collection.tuning_goal is None:
             return report, None
         return report, _add_tuning(report, collection, collection.tuning_goal, synced.whole)
+
+
+def check_setup(collection: MetricCollection, pipeline: Pipeline) -> None:
+    """Raise what this rank's batches so far prove to be wrong with the data, the options or a metric's formula."""
+    with np.errstate(all="ignore"):
+        try:
+            synced = pipeline.sync(Ranks.alone())
+        except UnusableScoresError:
+            return
+        if synced is not None and not synced.whole.is_empty:
+            for metric in single_value_metrics(collection, synced.whole)[0].values():
+                metric.from_merged(synced.whole)
 
 
 def build_report(collection: MetricCollection, synced: SyncResult) -> Report:
@@ -67,6 +81,8 @@ def build_report(collection: MetricCollection, synced: SyncResult) -> Report:
     for (group, value), merged in synced.slices.items():
         slice_values = {name: metric.from_merged(merged) for name, metric in metrics.items()}
         report.slices.setdefault(group, {})[value] = _basic_report(merged, metrics, slice_values, counts_state)
+    for group in synced.oversized_groups:
+        report.slices[group] = {}  # Its worst slice is then NaN, and not a missing key.
     mark_uninformative(report, synced, metrics)
 
     report.flattened = synced.flattened
@@ -137,9 +153,9 @@ def _reliability(merged: MergedState) -> Reliability | None:
     """From the bins of the calibration error, if that was asked for."""
     for state, total in merged.states.items():
         if isinstance(state, CalibrationBins):
-            weight, stated, came_true = total.sum(1)
+            weight, probability_sum, positive_sum = total.sum(1)
             used = weight > 0
-            return Reliability(stated[used] / weight[used], came_true[used] / weight[used], weight[used])
+            return Reliability(probability_sum[used] / weight[used], positive_sum[used] / weight[used], weight[used])
     return None
 
 

@@ -13,8 +13,8 @@ from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.tasks import POSITIVE_CLASS, Binary, Multilabel
 from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.messages import listed
-from lightning_evalkit.metrics.planning import report_counts
 from lightning_evalkit.metrics.precision_recall_f1 import precision, recall, specificity
+from lightning_evalkit.metrics.required_states import report_counts
 from lightning_evalkit.metrics.tuning_goal import TuningGoal
 from lightning_evalkit.metrics.value import MetricValue
 from lightning_evalkit.report import codes

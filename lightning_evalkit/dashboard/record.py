@@ -21,7 +21,7 @@ from lightning_evalkit.dashboard.migrations import VERSION, migrate_content, mig
 from lightning_evalkit.report import Report
 from lightning_evalkit.report.field_types import Struct
 from lightning_evalkit.report.json_file import to_json
-from lightning_evalkit.report.limited_json import InvalidJsonError, JsonLimits, JsonTooLargeError, parse_json
+from lightning_evalkit.report.json_limits import InvalidJsonError, JsonLimits, JsonTooLargeError, parse_json
 from lightning_evalkit.report.view.content import view_content, view_header
 
 PLUGIN_NAME = "evalkit"

@@ -53,6 +53,8 @@ class SyncResult:
     whole: MergedState
     # By group name and value. Slices in which nothing counts are left out.
     slices: dict[tuple[str, str], MergedState]
+    # The groups that have too many values for slices.
+    oversized_groups: list[str]
     # Every sample, if something needs them and they fit in memory.
     samples: Batch | None
     mistakes: list[Mistake]

@@ -10,11 +10,11 @@ from lightning_evalkit.distributed.ranks import raise_on_all_ranks
 from lightning_evalkit.distributed.repeated_ids import RankIds
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.invalid_values import InvalidValueCounts
-from lightning_evalkit.inputs.sanity_checks import FirstRowSums, sanity_notes
+from lightning_evalkit.inputs.row_sum_checks import FirstRowSums, sanity_notes
 from lightning_evalkit.options import Options
 from lightning_evalkit.states.accumulator import Accumulator, DatasetInfo
 from lightning_evalkit.states.plan import StatePlan
-from lightning_evalkit.states.slices import check_slice_count, slice_keys
+from lightning_evalkit.states.slices import oversized_groups, slice_keys
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,12 +73,11 @@ def describe_dataset(ranks: Sequence[DataSummary], plan: StatePlan, max_score_by
     """From the summaries of the ranks that count. Raises if any of them saw invalid values."""
     input_format = ranks[0].input_format
     invalid = InvalidValueCounts.sum_on_cpu(rank.invalid for rank in ranks)
-    errors = invalid.errors(input_format)
-    if errors:
-        raise ValueError("\n".join(errors.values()))
+    invalid.raise_errors(input_format)
 
     group_values = {name: set().union(*(rank.group_values[name] for rank in ranks)) for name in input_format.groups}
-    check_slice_count(group_values)
+    oversized = oversized_groups(group_values)
+    sliced_values = {name: values for name, values in group_values.items() if name not in oversized}
 
     multi_row = any(rank.multi_row for rank in ranks)
     all_batches_held = all(rank.held_bytes is not None for rank in ranks)
@@ -86,7 +85,8 @@ def describe_dataset(ranks: Sequence[DataSummary], plan: StatePlan, max_score_by
     return DatasetInfo(
         input_format=input_format,
         score_type=invalid.score_type(input_format),
-        slice_keys=slice_keys(group_values),
+        slice_keys=slice_keys(sliced_values),
+        oversized_groups=oversized,
         num_scores=sum(rank.num_rows for rank in ranks) * input_format.task.num_ranked_classes,
         multi_row=multi_row,
         uses_histograms=any(rank.uses_histograms for rank in ranks),

@@ -23,7 +23,7 @@ from lightning_evalkit.states.mistakes import most_confident
 from lightning_evalkit.states.plan import StatePlan
 from lightning_evalkit.states.rank_tables import RankTableBuilder
 from lightning_evalkit.states.score_store import RankPositives
-from lightning_evalkit.states.slices import SliceKey, split_into_slices
+from lightning_evalkit.states.slices import SliceKey, groups_in, split_into_slices
 from lightning_evalkit.states.state_set import StateSet
 
 
@@ -71,6 +71,7 @@ def sync_states(
     return SyncResult(
         whole=merged[None],
         slices={key: part for key, part in merged.items() if key is not None and not part.is_empty},
+        oversized_groups=list(dataset.oversized_groups),
         samples=samples,
         mistakes=most_confident(mistake for payload in payloads for mistake in payload.mistakes),
         multi_row=dataset.multi_row,
@@ -210,6 +211,6 @@ def _add_all_predictions(merged: dict[SliceKey, MergedState], samples: Batch, pl
     states = [state for state in plan.states if isinstance(state, AllPredictions)]
     if not states:
         return
-    for key, part in split_into_slices(samples):
+    for key, part in split_into_slices(samples, groups_in(merged)):
         for state in states:
             merged[key].states[state] = part, merged[key].score_type

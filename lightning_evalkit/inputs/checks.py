@@ -12,7 +12,7 @@ from lightning_evalkit.inputs.invalid_values import NOT_PROBABILITY, InvalidValu
 from lightning_evalkit.inputs.reader import RawBatch
 from lightning_evalkit.inputs.tasks import Task
 
-# Published probabilities overshoot 1 by 1e-5.
+# Rounded probabilities can exceed 1 slightly. Published ones were seen to do so by 1e-5.
 PROBABILITY_TOLERANCE = 1e-4
 
 

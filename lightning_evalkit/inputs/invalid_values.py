@@ -20,6 +20,10 @@ NOT_PROBABILITY = "not a probability"
 ONLY_LABELS = "preds holds labels, not scores. Pass logits or probabilities instead of their argmax"
 
 
+class UnusableScoresError(ValueError):
+    """These scores cannot be evaluated, but the set-up may be right: other batches or weights can give good ones."""
+
+
 class ValueRange(NamedTuple):
     """How many values there were, and the lowest and highest of them."""
 
@@ -94,14 +98,17 @@ class InvalidValueCounts:
         """ "labels", "probabilities" or "logits", by all values so far. This waits for the device."""
         return self.sum_on_cpu([self]).possible_score_types(input_format)[0]
 
-    def errors(self, input_format: InputFormat) -> dict[str, str]:
-        """A message for each problem. Call it on the result of `sum_on_cpu`."""
+    def raise_errors(self, input_format: InputFormat) -> None:
+        """Raise if there was any problem. Call it on the result of `sum_on_cpu`."""
         if input_format.integer_scores and NOT_PROBABILITY not in self.problems:
-            return {"preds": f"There is nothing to rank: {ONLY_LABELS}."}
+            raise UnusableScoresError(f"There is nothing to rank: {ONLY_LABELS}.")
         problems = dict(sorted(self.problems.items()))
         if input_format.declared_score_type != "probabilities":
             problems.pop(NOT_PROBABILITY, None)
-        return {problem: _message(problem, found, input_format.task) for problem, found in problems.items()}
+        if not problems:
+            return
+        text = "\n".join(_message(problem, found, input_format.task) for problem, found in problems.items())
+        raise UnusableScoresError(text) if problems.keys() <= {"nan", "infinite"} else ValueError(text)
 
 
 def _message(problem: str, found: ValueRange, task: Task) -> str:

@@ -73,8 +73,9 @@ class InputReader:
         self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any, known_axis: int | None
     ) -> RawBatch | None:
         """None for an empty batch. `known_axis` is the class axis of earlier batches."""
-        only_tensors = weights is ids is groups is None and type(preds) is type(target) is torch.Tensor
-        if not only_tensors:
+        no_extras = weights is None and ids is None and groups is None
+        plain_tensors = type(preds) is torch.Tensor and type(target) is torch.Tensor
+        if not (no_extras and plain_tensors):
             return self._read_anything(preds, target, weights, ids, groups, known_axis)
 
         # The common case, which must cost microseconds.

@@ -38,7 +38,12 @@ class _ShapeRules:
             axes = self._axes_that_target_lacks()
             if axes:
                 return self._one_score_per_class(axes)
-        if _without_ones(self.preds) != _without_ones(self.target) or self.preds[0] != self.target[0]:
+        if self.preds[0] != self.target[0]:
+            raise self._error(
+                f", so they have {self.preds[0]} and {self.target[0]} samples. Take both from the same batch, with the "
+                "samples in dimension 0."
+            )
+        if _without_ones(self.preds) != _without_ones(self.target):
             raise self._error(
                 ". They need the same shape, or for a multiclass task one more dimension in preds, as in "
                 "(N, C) and (N,), (N, C, H, W) and (N, H, W), or (B, T, C) and (B, T). Are they swapped?"

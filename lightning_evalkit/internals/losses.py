@@ -16,7 +16,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 from torch._subclasses.functional_tensor import FunctionalTensor
 
-from lightning_evalkit.internals.step_tensors import copy_on_write
+from lightning_evalkit.internals.tensors import copy_on_write
 
 # The name in `torch.nn.functional` -> where the function that it calls lives. Each takes
 # `(scores, target, weight, ...)`.

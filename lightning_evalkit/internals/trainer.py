@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from lightning_evalkit.internals.classes import is_a
+from lightning_evalkit.internals.class_by_name import is_a
 
 
 def combined_loader(trainer: Any) -> Any:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from lightning_evalkit.kfold.settings import hash_long_values
+from lightning_evalkit.kfold.run_description import hash_long_values
 from lightning_evalkit.kfold.validation import ValidationRule
-from lightning_evalkit.report.limited_json import InvalidJsonError, JsonLimits, read_json
-from lightning_evalkit.report.storage import write_atomically
+from lightning_evalkit.report.file_io import write_atomically
+from lightning_evalkit.report.json_limits import InvalidJsonError, JsonLimits, read_json
 
 FORMAT = "lightning-evalkit-cross-validation"
 VERSION = 2
@@ -17,7 +17,7 @@ LIMITS = JsonLimits(max_bytes=16 * 2**20, max_depth=32, max_values=1_000_000)
 
 @dataclass(frozen=True)
 class Manifest:
-    """The descriptions that `settings.py` makes of a run, and how the run chooses validation sets."""
+    """The descriptions that `run_description.py` makes of a run, and how the run chooses validation sets."""
 
     settings: dict[str, Any]
     training: dict[str, Any]

@@ -8,7 +8,8 @@ import numpy as np
 
 from lightning_evalkit.messages import counted
 from lightning_evalkit.report import Report
-from lightning_evalkit.report.text import number, table
+from lightning_evalkit.report.table_model import format_score
+from lightning_evalkit.report.text import table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,7 +74,7 @@ class CrossValidation:
         names = [name for name, value in self.mean.items() if isinstance(value, float)]
 
         def row(title: str, samples: str, values: Mapping[str, Any]) -> list[str]:
-            return [title, samples, *(number(values.get(name)) for name in names)]
+            return [title, samples, *(format_score(values.get(name)) for name in names)]
 
         rows = [[counted(len(self.folds), "fold"), "samples", *names]]
         for fold, report in enumerate(self.folds):

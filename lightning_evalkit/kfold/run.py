@@ -11,7 +11,7 @@ from lightning_evalkit.kfold.folder import RunFolder
 from lightning_evalkit.kfold.labels import read_groups, read_labels
 from lightning_evalkit.kfold.pooling import pooled_report
 from lightning_evalkit.kfold.result import CrossValidation
-from lightning_evalkit.kfold.settings import describe_settings
+from lightning_evalkit.kfold.run_description import describe_settings
 from lightning_evalkit.kfold.split import Folds, make_folds
 from lightning_evalkit.kfold.training import FoldRunner
 from lightning_evalkit.lightning.folds import is_rank_zero
@@ -121,8 +121,8 @@ def cross_validate(
 def _progress_bars(trainer_arguments: Mapping[str, Any]) -> AbstractContextManager[None]:
     """Hide the progress bars of the steps around the folds if the user has turned off the Trainer's."""
     if trainer_arguments.get("enable_progress_bar") is False:
-        return progress.timed(show=False)
-    return progress.timed()
+        return progress.progress_bars(show=False)
+    return progress.progress_bars()
 
 
 def _split_dataset(arguments: Arguments, stratify: Any, groups: Any) -> Folds:

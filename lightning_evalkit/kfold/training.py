@@ -9,13 +9,14 @@ from torch.utils.data import DataLoader, Subset
 from lightning_evalkit.kfold import checks
 from lightning_evalkit.kfold.arguments import Arguments
 from lightning_evalkit.kfold.folder import RunFolder
-from lightning_evalkit.kfold.settings import describe_training
+from lightning_evalkit.kfold.run_description import describe_training
 from lightning_evalkit.kfold.split import Folds
 from lightning_evalkit.kfold.validation import ValidationRule, split_validation
 from lightning_evalkit.lightning.folds import FoldTrainer, is_rank_zero, overrides, seeded
 from lightning_evalkit.messages import counted, warn
 from lightning_evalkit.report import Report
-from lightning_evalkit.report.text import number, printable
+from lightning_evalkit.report.table_model import format_score
+from lightning_evalkit.report.text import printable
 
 
 class FoldRunner:
@@ -124,4 +125,4 @@ def _print_on_rank_zero(text: str) -> None:
 def _summary(report: Report) -> str:
     """The metrics that are single numbers, on one line."""
     values = {name: result.value for name, result in report.results.items() if result.value is not None}
-    return ", ".join(f"{name} {number(value)}" for name, value in values.items())
+    return ", ".join(f"{name} {format_score(value)}" for name, value in values.items())

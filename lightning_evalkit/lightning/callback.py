@@ -8,7 +8,7 @@ from torch import nn
 
 from lightning_evalkit.internals import trainer as trainer_internals
 from lightning_evalkit.lightning import setup_checks
-from lightning_evalkit.lightning.bases import Callback
+from lightning_evalkit.lightning.callback_base import Callback
 from lightning_evalkit.lightning.callback_options import TEST_CONFIDENCE, CallbackOptions
 from lightning_evalkit.lightning.report_output import print_reports
 from lightning_evalkit.lightning.results import LatestResults, ReportsByStage
@@ -110,7 +110,7 @@ class EvalCallback(Callback):
         intervals_in_test_only = intervals == "test"
         if intervals_in_test_only:
             intervals = TEST_CONFIDENCE
-        evaluation = Options.from_arguments(locals())
+        evaluation = Options.from_arguments(locals())  # Those that `Evaluator` has too, by their names.
         self._options = CallbackOptions(
             metrics=resolve_metrics(metrics),  # type: ignore[arg-type]
             evaluation=evaluation,
@@ -127,7 +127,7 @@ class EvalCallback(Callback):
         self._results = LatestResults()
         self._spawn_folder = SpawnFolder()
         self._publisher = Publisher()
-        # These two belong to the current call of `fit`, `validate` or `test`.
+        # These belong to the current call of `fit`, `validate` or `test`.
         self._stages: dict[str, Stage] = {}
         self._sanity_error: str | None = None
         self._checkpoint_step: int | None = None
@@ -188,10 +188,10 @@ class EvalCallback(Callback):
         if stage == "fit":
             self._results.thresholds.end_fit(trainer.global_step)
         stages = self._stages
-        for ending in stages.values():
-            ending.discard_pass()
-            if not ending.has_begun and trainer_internals.skipped_evaluation(trainer):
-                self._evaluate_without_batches(trainer, pl_module, ending)
+        for eval_stage in stages.values():
+            eval_stage.discard_pass()
+            if not eval_stage.has_begun and trainer_internals.skipped_evaluation(trainer):
+                self._evaluate_without_batches(trainer, pl_module, eval_stage)
         self._stages = {}
         self._publisher.close()
         if "test" in stages and trainer.is_global_zero and trainer.test_loop.verbose:
@@ -288,6 +288,8 @@ class EvalCallback(Callback):
         stage = self._stages.get("train")
         if stage is not None and stage.is_running:
             stage.after_step(trainer, outputs, batch, batch_idx, 0)
+            if trainer.world_size > 1:
+                stage.check_first_training_step()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """With `train=True`, compute, log and write the epoch's report."""
@@ -314,7 +316,8 @@ class EvalCallback(Callback):
             for other in trainer.callbacks  # type: ignore[attr-defined]
             if isinstance(other, EvalCallback) and other._options.key_root(stage.name) == key_root
         ]
-        suffix = f"-{same_prefix.index(self) + 1}" if self in same_prefix[1:] else ""
+        position = same_prefix.index(self) if self in same_prefix else 0
+        suffix = f"-{position + 1}" if position else ""
         stage.publish(trainer, self._publisher, suffix)
         stage.emit_warnings()
 

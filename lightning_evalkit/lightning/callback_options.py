@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lightning_evalkit.inputs.thresholds import DEFAULT_THRESHOLD
 from lightning_evalkit.lightning.predictions.loss import check_loss_option
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.options import Options
-from lightning_evalkit.writers.names import segment
+from lightning_evalkit.writers.names import key_part
 
 # What `intervals="test"` stands for.
 TEST_CONFIDENCE = 0.95
@@ -62,7 +63,7 @@ class CallbackOptions:
 
     def key_root(self, stage: str) -> str:
         """What the stage's keys start with: `val`, or `<prefix>/val`."""
-        prefix_parts = [segment(part) for part in self.prefix.split("/") if part]
+        prefix_parts = [key_part(part) for part in self.prefix.split("/") if part]
         return "/".join([*prefix_parts, stage])
 
     def given(self) -> dict[str, Any]:
@@ -86,6 +87,9 @@ class CallbackOptions:
         if stage == "train":
             changes["intervals"] = None
             changes["save_predictions"] = False
+            if self.tunes_threshold and self.evaluation.threshold is None:
+                # A threshold makes two logits a binary task, as they are in the validation and the test.
+                changes["threshold"] = DEFAULT_THRESHOLD
         return self.evaluation.updated(**changes)
 
 

@@ -8,19 +8,20 @@ from lightning.pytorch import Trainer
 
 from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.internals import trainer as trainer_internals
-from lightning_evalkit.internals.classes import is_a
+from lightning_evalkit.internals.class_by_name import is_a
 from lightning_evalkit.lightning.callback_options import CallbackOptions
 from lightning_evalkit.lightning.loaders import UNNAMED_LOADER
 from lightning_evalkit.messages import listed
-from lightning_evalkit.report import Report
-from lightning_evalkit.writers.names import ascii_key, segment
-from lightning_evalkit.writers.scalars import scalars
+from lightning_evalkit.writers.names import ascii_key, key_part
 
 # `self.log` takes up to a millisecond a key. With more keys than this, the per-class ones go around it.
 MAX_KEYS_THROUGH_LOG = 100
 # A spawned process deadlocks when its results pass 64 KB, which is about 250 keys.
 MAX_KEYS_FROM_SPAWN = 150
 _USE_PREFIX = 'Rename the other key, or give the callback a prefix, as in EvalCallback(prefix="eval").'
+
+# By loader name, and then by the end of the key, such as `f1`.
+ValuesByLoader = Mapping[str, Mapping[str, float]]
 
 
 class KeyedValues(NamedTuple):
@@ -43,9 +44,9 @@ class KeyLogger:
         # The values that Lightning does not send to the loggers for us.
         self._unwritten: dict[str, float] = {}
 
-    def log(self, trainer: Trainer, reports: Mapping[str, Report], keys_of_others: set[str], can_log: bool) -> None:
-        """Log the reports, which are by loader name. Call it on every rank. `can_log`: whether `self.log` works now."""
-        values, bar_keys, self.unknown_bar_names = self._keyed_values(trainer, reports)
+    def log(self, trainer: Trainer, by_loader: ValuesByLoader, keys_of_others: set[str], can_log: bool) -> None:
+        """Call it on every rank. `can_log`: whether `self.log` works now."""
+        values, bar_keys, self.unknown_bar_names = self._keyed_values(trainer, by_loader)
         conflict = _conflict_error(values, keys_of_others)
         if conflict:
             raise ValueError(conflict)
@@ -62,7 +63,7 @@ class KeyLogger:
         # so there we write to the loggers ourselves.
         by_epoch = self._options.x_axis == "epoch"
         writes_directly = by_epoch and trainer.state.fn == "fit"
-        to_logger = False if writes_directly else None
+        to_logger = False if writes_directly else None  # None is Lightning's default.
         for key in logged_keys:
             _module_log(trainer, key, remaining.pop(key), prog_bar=key in bar_keys, logger=to_logger)
         if "step" not in keys_of_others:
@@ -93,12 +94,12 @@ class KeyLogger:
 
     def may_conflict(self, keys_of_others: set[str]) -> bool:
         """A quick test that needs no report, and that is False for most modules."""
-        names = ["threshold", "_tuned", *map(segment, self._options.metrics)]
+        names = ["threshold", "_tuned", *map(key_part, self._options.metrics)]
         return any(name in key or ascii_key(name) in key for name in names for key in keys_of_others)
 
-    def find_conflict(self, trainer: Trainer, reports: Mapping[str, Report], keys_of_others: set[str]) -> str | None:
+    def find_conflict(self, trainer: Trainer, by_loader: ValuesByLoader, keys_of_others: set[str]) -> str | None:
         """The error that `log` would raise."""
-        return _conflict_error(self._keyed_values(trainer, reports).values, keys_of_others)
+        return _conflict_error(self._keyed_values(trainer, by_loader).values, keys_of_others)
 
     def trim_for_parent(self, trainer: Trainer) -> None:
         """Shorten the `callback_metrics` that a spawned process sends to its parent. Per-class keys go first."""
@@ -114,21 +115,21 @@ class KeyLogger:
         if "twice in" in text and any(f"self.log({key}," in text for key in self.values):
             error.args = (f"{text}. EvalCallback logs this key as well. {_USE_PREFIX}",)
 
-    def _keyed_values(self, trainer: Trainer, reports: Mapping[str, Report]) -> KeyedValues:
+    def _keyed_values(self, trainer: Trainer, by_loader: ValuesByLoader) -> KeyedValues:
         needs_ascii = any(is_a(logger, "MLFlowLogger") for logger in trainer.loggers)
         prog_bar = self._options.prog_bar
         bar_names = [] if isinstance(prog_bar, bool) else list(prog_bar)
         values: dict[str, float] = {}
         bar_keys: set[str] = set()
         found_names: set[str] = set()
-        for loader_name, report in reports.items():
-            start = self.root if loader_name == UNNAMED_LOADER else f"{self.root}/{segment(loader_name)}"
-            for name, value in scalars(report, per_class=self._options.per_class).items():
+        for loader_name, loader_values in by_loader.items():
+            start = self.root if loader_name == UNNAMED_LOADER else f"{self.root}/{key_part(loader_name)}"
+            for name, value in loader_values.items():
                 key = f"{start}/{name}"
                 if needs_ascii:
                     key = ascii_key(key)
                 values[key] = value
-                matches = {wanted for wanted in bar_names if name in (wanted, segment(wanted))}
+                matches = {wanted for wanted in bar_names if name in (wanted, key_part(wanted))}
                 found_names |= matches
                 if matches or (prog_bar is True and "/" not in name):
                     bar_keys.add(key)

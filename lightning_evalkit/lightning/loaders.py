@@ -8,7 +8,7 @@ from lightning.pytorch import Trainer
 from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.distributed.sampling import CombinedLoaderTracker, LoaderTracker
 from lightning_evalkit.internals import trainer as trainer_internals
-from lightning_evalkit.internals.classes import is_a
+from lightning_evalkit.internals.class_by_name import is_a
 
 Tracker = LoaderTracker | CombinedLoaderTracker
 # The name of a stage's only loader, which does not appear in the keys.

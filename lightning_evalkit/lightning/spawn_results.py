@@ -12,7 +12,7 @@ from typing import Any
 
 from lightning_evalkit.lightning.results import LatestResults, ReportsByStage
 from lightning_evalkit.report import Conditions, Report
-from lightning_evalkit.report.storage import write_atomically
+from lightning_evalkit.report.file_io import write_atomically
 
 
 class SpawnFolder:

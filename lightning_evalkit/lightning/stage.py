@@ -1,27 +1,32 @@
 """A stage (train, val or test) and its passes over the loaders: begin, add each step, compute, log, write."""
 
+import math
 from typing import Any
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import rank_zero_info
 
-from lightning_evalkit.distributed.ranks import Ranks
+from lightning_evalkit.distributed.ranks import Ranks, raise_on_all_ranks
 from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.internals import trainer as trainer_internals
 from lightning_evalkit.lightning import loaders
 from lightning_evalkit.lightning.callback_options import CallbackOptions
+from lightning_evalkit.lightning.failed_pass import expected_nans, failure_warning
 from lightning_evalkit.lightning.key_logging import KeyLogger
-from lightning_evalkit.lightning.loader_state import LoaderState
+from lightning_evalkit.lightning.loader_state import LoaderState, LoaderStatus, describe_failure
 from lightning_evalkit.lightning.loaders import UNNAMED_LOADER
 from lightning_evalkit.lightning.predictions.loss import LossCapture
 from lightning_evalkit.lightning.predictions.source import PredictionSource
 from lightning_evalkit.lightning.report_output import publish_reports
 from lightning_evalkit.lightning.results import LatestResults
+from lightning_evalkit.lightning.weight_sample import WeightSample, sample_weights
 from lightning_evalkit.messages import listed, warn
+from lightning_evalkit.progress import progress_bars
 from lightning_evalkit.report import Conditions, Report, codes
 from lightning_evalkit.writers.publisher import Publisher
+from lightning_evalkit.writers.scalars import scalars
 
-_NO_SAMPLES = "No rank had a sample to count, so nothing is logged. Check that the loader is not empty."
+_NO_SAMPLES = "No sample was evaluated, so nothing is logged. Check that the loader is not empty."
 
 
 class Stage:
@@ -33,6 +38,7 @@ class Stage:
         # Those of the last pass in this run.
         self.reports: Report | Conditions | None = None
         self.has_begun = False
+        self._first_step_is_checked = False
         self._options = options
         self._results = results
         self._loss_capture = LossCapture(options.loss)
@@ -41,12 +47,16 @@ class Stage:
         # Each message is given once a run: (loader name, topic).
         self._reported: set[tuple[str, str]] = set()
         self._pending_warnings: list[str] = []
+        # By loader name: the last values that were logged. A pass that fails logs NaN under the same keys.
+        self._last_values: dict[str, dict[str, float]] = {}
         # The rest belongs to the current pass.
         self._loaders: list[LoaderState] = []
         self._ranks = Ranks.alone()
         self._step_takes_iterator = False
         self._watches_loss = False
         self._stale_threshold_warning: str | None = None
+        self._weights: WeightSample | None = None
+        self._shows_progress = False
 
     @property
     def is_running(self) -> bool:
@@ -61,6 +71,9 @@ class Stage:
             self._stale_threshold_warning = tuned.check_for_test(trainer)
         self._ranks = loaders.data_parallel_ranks(trainer)
         self._step_takes_iterator = trainer_internals.step_takes_iterator(trainer)
+        self._weights = None
+        bar = trainer.progress_bar_callback
+        self._shows_progress = bar is not None and getattr(bar, "is_enabled", True) and trainer.is_global_zero
         self._loaders = []
         for name, tracker in loaders.make_trackers(trainer, self._ranks).items():
             if name not in self._sources:
@@ -73,6 +86,9 @@ class Stage:
                 tracker=tracker,
                 thresholds=tuned.for_loader(name) if applies_tuned else None,
                 defers_errors=trainer.world_size > 1,
+                fitting=trainer.state.fn == "fit",
+                sanity_checking=trainer.sanity_checking,
+                none_skips_batch=self.name == "train" and trainer.lightning_module.automatic_optimization,
             )
             self._loaders.append(state)
 
@@ -95,14 +111,17 @@ class Stage:
             return
         if self._step_takes_iterator and batch_idx != loader.tracker.position:
             loader.tracker.lose_track("a step takes several batches from dataloader_iter")
+        if self._weights is None:
+            self._look_at_weights(trainer)
         source = loader.source
         try:
-            loader.update(outputs, batch)
+            with progress_bars(self._shows_progress):
+                loader.update(outputs, batch)
         finally:  # The warning may explain an error.
             if source.warning and trainer.world_size == 1:
                 self._warn_once(trainer, loader.name, "loss", source.warning)
                 self.emit_warnings()
-        if source.description and self._is_first_message(loader.name, "description"):
+        if source.description and self._mark_reported(loader.name, "description"):
             rank_zero_info(self._message(loader.name, source.description))
 
     def stop_watching_loss(self) -> None:
@@ -119,13 +138,26 @@ class Stage:
         keys_of_others = set(self.key_logger.keys_of_others(trainer))
         self.discard_pass()
         for loader in states:
-            if loader.error:
-                return loader.error
+            error = loader.end_sanity_check()
+            if error is not None:
+                return error
         if not self.key_logger.may_conflict(keys_of_others):
             return None
         previews = {loader.name: loader.preview() for loader in states}
-        reports = {name: report for name, report in previews.items() if report is not None}
-        return self.key_logger.find_conflict(trainer, reports, keys_of_others)
+        values = {name: self._scalars(report) for name, report in previews.items() if report is not None}
+        return self.key_logger.find_conflict(trainer, values, keys_of_others)
+
+    def check_first_training_step(self) -> None:
+        """Raise a wrong set-up on all ranks now, and not after a whole epoch. Only the first call is a collective."""
+        if self._first_step_is_checked:
+            return
+        self._first_step_is_checked = True
+        # A step that has only skipped its batch proves nothing yet.
+        errors = [loader.error for loader in self._loaders if loader.setup_is_wrong]
+        try:
+            raise_on_all_ranks(self._ranks.gather(next(iter(errors), None)))
+        except ValueError as error:
+            raise ValueError(self._message(UNNAMED_LOADER, str(error))) from None
 
     def finish_pass(self, trainer: Trainer, can_log: bool = True) -> None:
         """Compute the reports and log their values. Every rank makes the same collectives and raises the same errors.
@@ -136,30 +168,35 @@ class Stage:
         self._loaders = []
         self.reports = None
         self._results.reports.pop(self.name, None)
-        keys_of_others, source_warnings = self._gather_from_ranks(trainer, states)
+        keys_of_others, statuses = self._gather_from_ranks(trainer, states)
         batch_limits = trainer_internals.batch_limits(trainer)
         reports: dict[str, Report] = {}
+        values: dict[str, dict[str, float]] = {}
         tuned: dict[str, Thresholds] = {}
-        for loader, source_warning, batch_limit in zip(states, source_warnings, batch_limits, strict=False):
-            if source_warning:
-                self._warn_once(trainer, loader.name, "loss", source_warning)
+        for loader, status, batch_limit in zip(states, statuses, batch_limits, strict=False):
+            if status.warning:
+                self._warn_once(trainer, loader.name, "loss", status.warning)
             if loader.tracker.position >= batch_limit and loaders.has_batch_limit(trainer, self.name):
                 loader.tracker.stop_short()
             try:
-                report, thresholds = loader.compute(self._ranks)
-            except ValueError as error:
-                text = f"{error} {source_warning}".rstrip()
-                raise ValueError(self._message(loader.name, text)) from None
+                with progress_bars(self._shows_progress):
+                    report, thresholds = loader.compute(self._ranks)
+            except Exception as error:
+                values[loader.name] = self._handle_failure(trainer, loader, status, error)
+                continue
             if report is None:
                 self._warn_once(trainer, loader.name, "empty", _NO_SAMPLES)
                 continue
             self._warn_of_notes(trainer, loader.name, report)
             reports[loader.name] = report
+            values[loader.name] = self._last_values[loader.name] = self._scalars(report)
             if thresholds is not None:
                 tuned[loader.name] = thresholds
-        if self.name == "val" and self._options.tunes_threshold:
-            self._results.thresholds.set_from_validation(trainer, tuned)
-        self.key_logger.log(trainer, reports, keys_of_others, can_log)
+        # After a failure the earlier thresholds stay, and a test warns that they belong to other weights.
+        all_evaluated = values.keys() == reports.keys()
+        if self.name == "val" and self._options.tunes_threshold and all_evaluated:
+            self._results.thresholds.set_from_validation(trainer, tuned, self._weights or {})
+        self.key_logger.log(trainer, values, keys_of_others, can_log)
         if reports:
             self._warn_of_unknown_bar_names(trainer)
             self.reports = reports[UNNAMED_LOADER] if UNNAMED_LOADER in reports else Conditions(reports)
@@ -167,11 +204,12 @@ class Stage:
 
     def publish(self, trainer: Trainer, publisher: Publisher, suffix: str) -> None:
         """Write curves, tables and files, at the same step as the logged values. `suffix` ends their stage's name."""
-        if self.reports is None or not trainer.is_global_zero:
+        if not trainer.is_global_zero:
             return
         step = trainer.current_epoch if self._options.x_axis == "epoch" else trainer_internals.logger_step(trainer)
         self.key_logger.write_remaining(trainer, step)
-        publish_reports(trainer, publisher, self.reports, self.key_logger.root + suffix, step)
+        if self.reports is not None:
+            publish_reports(trainer, publisher, self.reports, self.key_logger.root + suffix, step)
 
     def emit_warnings(self) -> None:
         """Never call this before one of the pass's collectives: a warning turned into an error stops rank 0 alone."""
@@ -180,24 +218,51 @@ class Stage:
         for text in texts:
             warn(text)
 
-    def _gather_from_ranks(self, trainer: Trainer, states: list[LoaderState]) -> tuple[set[str], list[str]]:
-        """A collective. The keys that others logged on any rank, and each loader's first warning on any rank, or ""."""
+    def _scalars(self, report: Report) -> dict[str, float]:
+        return scalars(report, per_class=self._options.per_class)
+
+    def _look_at_weights(self, trainer: Trainer) -> None:
+        """During a step, because a callback may swap in averaged weights for the length of the pass."""
+        self._weights = {}
+        if not self._options.tunes_threshold:
+            return
+        if self.name == "val":
+            self._weights = sample_weights(trainer.lightning_module)
+        elif self.name == "test" and self._stale_threshold_warning is None:
+            self._stale_threshold_warning = self._results.thresholds.check_weights(trainer)
+
+    def _handle_failure(
+        self, trainer: Trainer, loader: LoaderState, status: LoaderStatus, error: Exception
+    ) -> dict[str, float]:
+        """Raise, unless a fit can go on. Then warn, and return the NaNs to log."""
+        cause = f"{describe_failure(error)} {status.warning}".rstrip()
+        if not loader.fitting or status.setup_is_wrong:
+            if not isinstance(error, ValueError):
+                raise error
+            raise ValueError(self._message(loader.name, cause)) from None
+        self._warn_once(trainer, loader.name, *failure_warning(cause))
+        if loader.name in self._last_values:
+            return dict.fromkeys(self._last_values[loader.name], math.nan)
+        return expected_nans(self._options, self.name, status.input_format)
+
+    def _gather_from_ranks(self, trainer: Trainer, states: list[LoaderState]) -> tuple[set[str], list[LoaderStatus]]:
+        """A collective. The keys that others logged on any rank, and each loader's status over all ranks."""
         names = [loader.name for loader in states]
         keys = self.key_logger.keys_of_others(trainer)
-        warnings = [loader.source.warning for loader in states]
-        names_by_rank, keys_by_rank, warnings_by_rank = zip(*self._ranks.gather((names, keys, warnings)), strict=True)
+        statuses = [loader.status() for loader in states]
+        gathered = self._ranks.gather((names, keys, statuses))
+        names_by_rank, keys_by_rank, statuses_by_rank = zip(*gathered, strict=True)
         if any(other != names for other in names_by_rank):
             shown = [other if len(other) > 1 else "one loader" for other in names_by_rank]
             raise ValueError(
                 f"The ranks have different {self.name} loaders, so their results cannot be combined: "
                 f"{listed(shown)}. Give every rank the same loaders, in the same order."
             )
-        warnings_by_loader = zip(*warnings_by_rank, strict=True)
-        first_warnings = [next(filter(None, texts), "") for texts in warnings_by_loader]
-        return set().union(*keys_by_rank), first_warnings
+        by_loader = zip(*statuses_by_rank, strict=True)
+        return set().union(*keys_by_rank), [LoaderStatus.combine(of_ranks) for of_ranks in by_loader]
 
     def _warn_of_notes(self, trainer: Trainer, loader_name: str, report: Report) -> None:
-        """A stale threshold becomes a note first."""
+        """Add the note about an outdated threshold, then warn about each note."""
         if self._stale_threshold_warning:
             report.notes[codes.STALE_THRESHOLD] = self._stale_threshold_warning
         for code, text in report.notes.items():
@@ -216,10 +281,11 @@ class Stage:
 
     def _warn_once(self, trainer: Trainer, loader_name: str, topic: str, text: str) -> None:
         """Queue a warning for `emit_warnings`."""
-        if self._is_first_message(loader_name, topic) and trainer.is_global_zero:
+        if self._mark_reported(loader_name, topic) and trainer.is_global_zero:
             self._pending_warnings.append(self._message(loader_name, text))
 
-    def _is_first_message(self, loader_name: str, topic: str) -> bool:
+    def _mark_reported(self, loader_name: str, topic: str) -> bool:
+        """Returns whether this is the first time."""
         is_first = (loader_name, topic) not in self._reported
         self._reported.add((loader_name, topic))
         return is_first

@@ -6,9 +6,10 @@ from lightning.pytorch import Trainer
 
 from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.lightning.setup_checks import overrides
+from lightning_evalkit.lightning.weight_sample import WeightSample, weights_differ
 
 # Of the state in a checkpoint.
-VERSION = 1
+VERSION = 2
 
 
 class TunedThresholds:
@@ -19,6 +20,7 @@ class TunedThresholds:
         # The weights are those of this checkpoint, or of this step of a fit.
         self._checkpoint_path: str | None = None
         self._step: int | None = None
+        self._weights: WeightSample = {}
         # Set when the weights have changed since.
         self._stale_warning: str | None = None
         self._restored_in_this_run = False
@@ -33,11 +35,12 @@ class TunedThresholds:
         if fitting:
             self._set({})
 
-    def set_from_validation(self, trainer: Trainer, by_loader: dict[str, Thresholds]) -> None:
+    def set_from_validation(self, trainer: Trainer, by_loader: dict[str, Thresholds], weights: WeightSample) -> None:
         if trainer.state.fn == "fit":
             self._set(by_loader, step=trainer.global_step)
         else:
             self._set(by_loader, checkpoint_path=_checkpoint_path(trainer))
+        self._weights = weights
 
     def end_fit(self, step: int) -> None:
         """Notice training steps after the last validation."""
@@ -61,6 +64,15 @@ class TunedThresholds:
             f"tuned on test data. {fix}, or remove tune_threshold."
         )
 
+    def check_weights(self, trainer: Trainer) -> str | None:
+        """A warning if the model's weights are not those that the thresholds were tuned for."""
+        if not weights_differ(self._weights, trainer.lightning_module):
+            return None
+        return (
+            "The model's weights have changed since the threshold was tuned, as they do after weight averaging (SWA), "
+            "so the threshold belongs to other weights. Call trainer.validate() with these weights before the test."
+        )
+
     def state_dict(self) -> dict[str, Any]:
         """Only primitives, so that `weights_only=True` loads it."""
         if not self._by_loader:
@@ -69,20 +81,23 @@ class TunedThresholds:
             name: {"probabilities": list(map(float, probabilities)), "logits": list(map(float, logits))}
             for name, (probabilities, logits) in self._by_loader.items()
         }
-        return {"version": VERSION, "step": self._step, "thresholds": stored}
+        return {"version": VERSION, "step": self._step, "thresholds": stored, "weights": self._weights}
 
     def load_state_dict(self, state: dict[str, Any], checkpoint_step: int | None = None) -> None:
         """`checkpoint_step` is the step at which the checkpoint with this `state` was saved."""
+        if state.get("version") == 1:  # It has no sample of the weights.
+            state = {**state, "version": 2, "weights": {}}
         if state.get("version") != VERSION:
             raise ValueError(
                 f"The checkpoint's tuned thresholds have format version {state.get('version')!r}, but this "
-                f"release of lightning-evalkit reads only version {VERSION}. Upgrade lightning-evalkit."
+                f"release of lightning-evalkit reads versions up to {VERSION}. Upgrade lightning-evalkit."
             )
         by_loader = {
             name: Thresholds(tuple(stored["probabilities"]), tuple(stored["logits"]))
             for name, stored in state["thresholds"].items()
         }
         self._set(by_loader, step=state["step"])
+        self._weights = state["weights"]
         self._restored_in_this_run = True
         if None not in (checkpoint_step, self._step) and checkpoint_step != self._step:
             self._stale_warning = (
@@ -121,6 +136,7 @@ class TunedThresholds:
         self._by_loader = by_loader
         self._checkpoint_path = checkpoint_path
         self._step = step
+        self._weights = {}
         self._stale_warning = None
 
 
@@ -136,7 +152,7 @@ def _why_missing(trainer: Trainer, checkpoint_path: str | None) -> tuple[str, st
             "prefix, or with save_weights_only=True)"
         )
         return cause, "Call trainer.validate() with the same ckpt_path first"
-    cause = "no validation has run with this callback"
+    cause = "no validation has run with this callback, or none could be evaluated"
     fix = "Call trainer.validate() first"
     if overrides(trainer.lightning_module, "configure_callbacks"):
         cause += " (if configure_callbacks() constructs it, each fit, validate and test gets a new one)"

@@ -1,13 +1,14 @@
 """The metrics. Each class has its name, its direction, the states that it needs and its formula in one place."""
 
-from lightning_evalkit.metrics.accuracy import Accuracy
-from lightning_evalkit.metrics.agreement import MCC, BalancedAccuracy, CohenKappa, ConfusionMatrix, ExactMatch
+from lightning_evalkit.metrics.accuracy import Accuracy, BalancedAccuracy, ExactMatch
 from lightning_evalkit.metrics.auroc import AUROC
+from lightning_evalkit.metrics.confusion_matrix import ConfusionMatrix
 from lightning_evalkit.metrics.count_metric import CountMetric
-from lightning_evalkit.metrics.curve_metrics import AveragePrecision, RecallAtFPR, RecallAtPrecision
 from lightning_evalkit.metrics.function_metric import FunctionMetric
+from lightning_evalkit.metrics.mcc_and_kappa import MCC, CohenKappa
+from lightning_evalkit.metrics.precision_recall_curve import AveragePrecision, RecallAtFPR, RecallAtPrecision
 from lightning_evalkit.metrics.precision_recall_f1 import F1Score, FBetaScore, Jaccard, Precision, Recall, Specificity
-from lightning_evalkit.metrics.probabilities import BrierScore, CalibrationError, LogLoss, MeanMetric
+from lightning_evalkit.metrics.probability_metrics import BrierScore, CalibrationError, LogLoss, MeanMetric
 
 __all__ = [
     "AUROC",

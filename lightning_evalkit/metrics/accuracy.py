@@ -1,4 +1,4 @@
-"""Accuracy and top-k accuracy."""
+"""Accuracy, top-k accuracy, balanced accuracy and exact match."""
 
 from dataclasses import replace
 from typing import Any
@@ -10,11 +10,12 @@ from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.tasks import Multilabel, Task
 from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.metrics.base import Metric
-from lightning_evalkit.metrics.count_metric import CountMetric
+from lightning_evalkit.metrics.count_metric import AllClassesMetric, CountMetric
+from lightning_evalkit.metrics.precision_recall_f1 import recall
 from lightning_evalkit.metrics.value import MetricValue
 from lightning_evalkit.options import DEFAULT, Options, whole_number
 from lightning_evalkit.states.base import State
-from lightning_evalkit.states.counts import TopKCounts
+from lightning_evalkit.states.counts import ExactMatchCounts, TopKCounts
 
 
 class Accuracy(CountMetric):
@@ -25,7 +26,8 @@ class Accuracy(CountMetric):
 
     Args:
         task: "binary", "multiclass" or "multilabel". By default the shapes tell it.
-        top_k: For a multiclass task, a row is right if its class is among this many highest scores.
+        top_k: For a multiclass task, a row is right if its class is among this many highest scores. Of tied
+            classes the predicted one comes first, and then, as in scikit-learn, those with a higher index.
         threshold: The probability from which a score is positive. The default is 0.5.
         average: Left out, all rows count alike. "macro", "weighted" or None give the accuracy of each class. The
             `average` of an `Evaluator` or `EvalCallback` does not apply to this metric.
@@ -33,9 +35,9 @@ class Accuracy(CountMetric):
 
     Example:
         >>> from lightning_evalkit import Accuracy
-        >>> Accuracy()([[0.7, 0.2, 0.1], [0.5, 0.3, 0.2]], [0, 1]).item()
+        >>> Accuracy()(preds=[[0.7, 0.2, 0.1], [0.5, 0.3, 0.2]], target=[0, 1]).item()
         0.5
-        >>> Accuracy(top_k=2)([[0.7, 0.2, 0.1], [0.5, 0.3, 0.2]], [0, 1]).item()
+        >>> Accuracy(top_k=2)(preds=[[0.7, 0.2, 0.1], [0.5, 0.3, 0.2]], target=[0, 1]).item()
         1.0
     """
 
@@ -83,3 +85,51 @@ class Accuracy(CountMetric):
             raise ValueError(f"{start} the task is {task}. Use the plain accuracy.")
         if self.top_k > num_classes:
             raise ValueError(f"{start} there are {num_classes}. Lower top_k.")
+
+
+class BalancedAccuracy(AllClassesMetric):
+    """Balanced accuracy: the mean recall of the classes that occur. Its name is "balanced_accuracy".
+
+    For a binary task it is (sensitivity + specificity) / 2. For a multilabel task it is averaged over the labels.
+
+    Args:
+        task: "binary", "multiclass" or "multilabel". By default the shapes tell it.
+        threshold: The probability from which a score is positive. The default is 0.5.
+        **options: The other options of all metrics, such as `num_classes` and `ignore_index`. `__init__` lists them.
+
+    Example:
+        >>> from lightning_evalkit import BalancedAccuracy
+        >>> BalancedAccuracy()(preds=[0.1, 0.2, 0.3, 0.4], target=[0, 0, 0, 1]).item()
+        0.5
+    """
+
+    name = "balanced_accuracy"
+
+    def formula(self, counts: Counts) -> np.ndarray:
+        return np.nansum(recall(counts), -1) / (counts.support > 0).sum(-1)
+
+
+class ExactMatch(Metric):
+    """Exact match, or subset accuracy: samples with every label, token or pixel right / all samples.
+
+    Its name is "exact_match". For a multilabel task it is scikit-learn's `accuracy_score`.
+
+    Args:
+        task: "binary", "multiclass" or "multilabel". By default the shapes tell it.
+        threshold: The probability from which a score is positive. The default is 0.5.
+        **options: The other options of all metrics, such as `num_classes` and `ignore_index`. `__init__` lists them.
+
+    Example:
+        >>> from lightning_evalkit import ExactMatch
+        >>> ExactMatch()(preds=[[0.9, 0.8], [0.9, 0.1]], target=[[1, 1], [1, 1]]).item()
+        0.5
+    """
+
+    name = "exact_match"
+
+    def required_states(self, input_format: InputFormat) -> tuple[State, ...]:
+        return (ExactMatchCounts(self.thresholds_for(input_format)),)
+
+    def from_states(self, input_format: InputFormat, *states: Any) -> MetricValue:
+        right, total = np.moveaxis(states[0], -1, 0)
+        return MetricValue(right / total)

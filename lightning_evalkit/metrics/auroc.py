@@ -33,7 +33,7 @@ class AUROC(RankingMetric):
 
     Example:
         >>> from lightning_evalkit import AUROC
-        >>> AUROC()([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1]).item()
+        >>> AUROC()(preds=[0.1, 0.4, 0.35, 0.8], target=[0, 0, 1, 1]).item()
         0.75
     """
 

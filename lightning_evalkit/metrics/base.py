@@ -18,7 +18,7 @@ from lightning_evalkit.distributed.result import NO_SAMPLES, MergedState
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.tasks import Task
 from lightning_evalkit.inputs.thresholds import Thresholds
-from lightning_evalkit.internals.module import MovableModule
+from lightning_evalkit.internals.movable_module import MovableModule
 from lightning_evalkit.messages import warn
 from lightning_evalkit.metrics.value import MetricValue, histogram_note, undefined_notes
 from lightning_evalkit.options import DEFAULT, MAX_SCORE_BYTES, SCORING_OPTIONS, Options
@@ -89,7 +89,7 @@ class Metric(MovableModule):
                 come from histograms, with a warning.
         """
         super().__init__()
-        self.options = Options.from_arguments(locals())
+        self.options = Options.from_arguments(locals())  # Takes the arguments above by their names.
         self.name = self.name or type(self).__name__.lower()
         self.tuned_thresholds: Thresholds | None = None
         self._standalone_use: _Standalone | None = None
@@ -209,6 +209,9 @@ class Metric(MovableModule):
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self.constructor_arguments().items())
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(_from_first_release(state) if "_analyses" in state else state)
+
     def _state_device(self) -> torch.device:
         pipeline = self._own_pipeline()
         pipeline.flush()
@@ -224,7 +227,7 @@ class Metric(MovableModule):
         # Made on first use, when a subclass has set its arguments.
         if self._standalone_use is None:
             metric = self.with_defaults(Options())
-            settings = metric_settings({self.name: metric})
+            settings = metric_settings({self.name: metric}) | {"max_score_bytes": repr(self.options.max_score_bytes)}
             config = PipelineConfig(self.options, metric._plan_states, settings, self.only_ranks_scores)
             self._standalone_use = _Standalone(metric, Pipeline(config))
         return self._standalone_use
@@ -282,7 +285,7 @@ def supported_metrics(
         else:
             names_by_reason.setdefault(reason, []).append(name)
     notes = {
-        codes.missing_metric(names[0]): f"There is no {' or '.join(names)}: {reason}."
+        codes.missing_metric(names[0]): f"Cannot compute {' or '.join(names)}: {reason}."
         for reason, names in names_by_reason.items()
     }
     if not supported:
@@ -307,6 +310,21 @@ def metric_settings(metrics: Mapping[str, Metric]) -> dict[str, str]:
         scoring = {option: value for option, value in metric.options.given().items() if option in SCORING_OPTIONS}
         settings[f"the options of {name}"] = f"{type(metric).__name__}({metric.own_arguments() | scoring})"
     return settings
+
+
+def _from_first_release(state: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of a metric that it pickled, in today's form."""
+    state = dict(state)
+    state["options"] = replace(state["options"], max_score_bytes=state.pop("_analyses").max_score_bytes)
+    tuned = state.pop("_tuned")
+    state["tuned_thresholds"] = None if tuned is None else Thresholds(*tuned.pickled_arguments)
+    state["_standalone_use"] = None
+    if getattr(state.pop("_accumulator"), "layout", None) is not None:
+        warn(
+            f"The metric {state['name']} was pickled by an older release of lightning-evalkit, and is loaded without "
+            "the batches that it held. Update it again before you call compute()."
+        )
+    return state
 
 
 def _to_tensor(result: MetricValue, device: torch.device | None) -> Tensor:

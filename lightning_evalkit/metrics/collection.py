@@ -7,11 +7,12 @@ from dataclasses import replace
 from functools import partial
 
 from lightning_evalkit.inputs.thresholds import DEFAULT_THRESHOLD, Thresholds
-from lightning_evalkit.metrics.agreement import ConfusionMatrix, ExactMatch
+from lightning_evalkit.metrics.accuracy import ExactMatch
 from lightning_evalkit.metrics.base import Metric, metric_settings
+from lightning_evalkit.metrics.confusion_matrix import ConfusionMatrix
 from lightning_evalkit.metrics.count_metric import CountMetric
-from lightning_evalkit.metrics.planning import plan_report_states
 from lightning_evalkit.metrics.registry import Metrics, resolve_metrics
+from lightning_evalkit.metrics.required_states import plan_report_states
 from lightning_evalkit.metrics.tuning_goal import TuningGoal
 from lightning_evalkit.options import DATA_OPTIONS, MAX_SCORE_BYTES, RUN_OPTIONS, Options
 from lightning_evalkit.pipeline import Pipeline, PipelineConfig
@@ -73,4 +74,7 @@ def _report_thresholds(metrics: Mapping[str, Metric], options: Options) -> Thres
     if not deciding:
         deciding = [metric for metric in metrics.values() if isinstance(metric, CountMetric | ExactMatch)]
     values = {metric.options.threshold for metric in deciding if metric.tuned_thresholds is None}
-    return Thresholds.at(values.pop() if len(values) == 1 else options.threshold)
+    if len(values) != 1:
+        return Thresholds.at(options.threshold)
+    (shared,) = values
+    return Thresholds.at(shared)

@@ -1,4 +1,4 @@
-"""The base of metrics that have a value for each class, from its true and false positives and negatives."""
+"""The bases of metrics that come from true and false positives and negatives."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from lightning_evalkit.counts import Counts
 from lightning_evalkit.inputs.format import InputFormat
-from lightning_evalkit.inputs.tasks import POSITIVE_CLASS
+from lightning_evalkit.inputs.tasks import POSITIVE_CLASS, Multilabel
 from lightning_evalkit.metrics.averaging import average_classes, fill_zero_division
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.value import MetricValue, Undefined
@@ -35,7 +35,7 @@ class CountMetric(Metric):
         ...     higher_is_better = False
         ...     def formula(self, counts):
         ...         return counts.fn / (counts.fn + counts.tp)
-        >>> MissRate()([0.9, 0.8, 0.7, 0.1], [1, 1, 1, 1]).item()
+        >>> MissRate()(preds=[0.9, 0.8, 0.7, 0.1], target=[1, 1, 1, 1]).item()
         0.25
     """
 
@@ -79,3 +79,21 @@ class CountMetric(Metric):
             in_average = np.array([False, True]) if average == POSITIVE_CLASS else included
             warn_about = warn_about & in_average
         return MetricValue(value, per_class, average, Undefined(codes.ZERO_DIVISION, warn_about))
+
+
+class AllClassesMetric(CountMetric):
+    """`formula` reduces the class axis. Each label of a multilabel task is a binary task, and they are averaged."""
+
+    def from_states(self, input_format: InputFormat, *states: Any) -> MetricValue:
+        counts = states[0]
+        task = input_format.task
+        if not isinstance(task, Multilabel):
+            return self._single_value(self.formula(counts))
+        return self._averaged(self._formula_by_label, input_format, counts, task.present_classes(counts))
+
+    def _formula_by_label(self, counts: Counts) -> np.ndarray:
+        return self.formula(counts.as_binary_tasks())
+
+    def _single_value(self, value: np.ndarray) -> MetricValue:
+        value, warn_about = fill_zero_division(value, self.options.zero_division)
+        return MetricValue(value, undefined=Undefined(codes.ZERO_DIVISION, warn_about))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lightning_evalkit import arrays
 from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.tasks import Multilabel, Task
@@ -31,9 +32,11 @@ class FunctionMetric(Metric):
             With two classes both are `(N,)`, and the probability is that of class 1. With more classes they are
             `(N,)` and `(N, C)`. For a multilabel task both are `(N, C)`. Logits are turned into probabilities, and
             ignored rows are left out. If there are weights, `fn` also gets them as `sample_weight`. If it raises,
-            the value is NaN, with a warning.
+            the value is NaN, with a warning. The target comes first, as in scikit-learn. A function of labels,
+            such as `f1_score`, needs a wrapper that applies a threshold or argmax.
         name: What it is logged and reported as. By default, the function's name.
-        higher_is_better: Set it to False for a loss or an error rate.
+        higher_is_better: Set it to False for a loss or an error rate. By default it follows scikit-learn's
+            convention: False if the function's name ends in "loss" or "error", and otherwise True.
         **options: The options of all metrics that describe the data, such as `task` and `ignore_index`.
 
     Example:
@@ -41,12 +44,12 @@ class FunctionMetric(Metric):
         >>> def worst_error(target, probabilities):
         ...     return abs(target - probabilities).max()
         >>> metric = FunctionMetric(worst_error, higher_is_better=False)
-        >>> metric([0.9, 0.25, 0.5], [1, 1, 0]).item()
+        >>> metric(preds=[0.9, 0.25, 0.5], target=[1, 1, 0]).item()
         0.75
     """
 
     def __init__(
-        self, fn: Callable[..., Any], *, name: str | None = None, higher_is_better: bool = True, **options: Any
+        self, fn: Callable[..., Any], *, name: str | None = None, higher_is_better: bool | None = None, **options: Any
     ) -> None:
         super().__init__(**options)
         if not callable(fn):
@@ -62,10 +65,12 @@ class FunctionMetric(Metric):
                     f"{option} has no effect on a FunctionMetric. If the function takes it, pass "
                     f"functools.partial(fn, {option}=...)."
                 )
-        if not isinstance(higher_is_better, bool):
+        if not isinstance(higher_is_better, bool | None):
             raise ValueError(f"higher_is_better={higher_is_better!r} must be True or False.")
         self.fn = fn
         self.name = _name_of(fn) if name is None else name
+        if higher_is_better is None:
+            higher_is_better = not _name_of(fn).endswith(("loss", "error"))
         self.higher_is_better = higher_is_better
         if not isinstance(self.name, str) or self.name in ("", "<lambda>"):
             raise ValueError('This FunctionMetric needs a name to be logged under. Pass name="my_metric".')
@@ -83,7 +88,7 @@ class FunctionMetric(Metric):
         valid = batch.valid_mask().reshape(batch.num_rows, -1)
         rows = valid.all(1)
         if (valid.any(1) != rows).any():
-            return _no_value("ignore_index hides only some labels of a row, which its arguments cannot express")
+            return _no_value("it cannot ignore single labels of a sample, so remove ignore_index")
 
         target, probabilities = _scikit_learn_arrays(batch, input_format.task, score_type)
         extra = {} if batch.weights is None else {"sample_weight": batch.weights[rows].astype(float)}
@@ -92,10 +97,15 @@ class FunctionMetric(Metric):
             result = self.fn(target[rows], probabilities[rows], **extra)
             if np.ndim(result):
                 return _no_value(f"its function returned shape {tuple(np.shape(result))}")
-            return MetricValue(np.array(float(result)))
+            value = np.array(float(result))
         except Exception as error:
             # A slice or a resample can lack a class, and one metric must not cost the others their values.
             return _no_value(f"its function raised {describe_error(error)}")
+        saturated = score_type == "logits" and _is_sure_and_wrong(target[rows], probabilities[rows])
+        return MetricValue(value, undefined=Undefined(codes.SATURATED, np.array(saturated)))
+
+    def extra_repr(self) -> str:
+        return ", ".join(filter(None, [f"name={self.name!r}", super().extra_repr()]))
 
 
 def _scikit_learn_arrays(batch: Batch, task: Task, score_type: str) -> tuple[np.ndarray, np.ndarray]:
@@ -104,6 +114,14 @@ def _scikit_learn_arrays(batch: Batch, task: Task, score_type: str) -> tuple[np.
     if task.num_classes == 2 and not isinstance(task, Multilabel):
         return target.ravel(), probabilities[:, -1]
     return target, probabilities
+
+
+def _is_sure_and_wrong(target: np.ndarray, probabilities: np.ndarray) -> bool:
+    """Whether a wrong class has a probability of exactly 1, or the right one exactly 0."""
+    if target.shape == probabilities.shape:
+        return bool((probabilities == 1 - target).any())
+    of_truth = arrays.gather(probabilities, target)
+    return bool(((of_truth == 0) | ((probabilities.max(1) == 1) & (of_truth < 1))).any())
 
 
 def _no_value(reason: str) -> MetricValue:

@@ -1,12 +1,14 @@
 """Which confidence interval each metric gets. Any metric can be bootstrapped; a few built-in ones have a formula."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
+import numpy as np
+
+from lightning_evalkit.counts import Counts
 from lightning_evalkit.distributed.result import MergedState
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.tasks import POSITIVE_CLASS, Binary, Multilabel
-from lightning_evalkit.metrics.accuracy import Accuracy
-from lightning_evalkit.metrics.agreement import ExactMatch
+from lightning_evalkit.metrics.accuracy import Accuracy, ExactMatch
 from lightning_evalkit.metrics.auroc import AUROC
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.precision_recall_f1 import Precision, Recall, Specificity
@@ -19,8 +21,15 @@ DELONG = "delong"
 RESAMPLE_COUNTS = "counts"
 RESAMPLE_SAMPLES = "samples"
 
-# The metrics that are a proportion of rows, and the attribute of `Counts` that is their denominator.
-_DENOMINATORS = {Precision: "predicted", Recall: "support", Specificity: "negatives", Accuracy: "support"}
+# The metrics that are a proportion of rows, with their denominator.
+_DENOMINATORS: dict[type[Metric], Callable[[Counts], np.ndarray]] = {
+    Precision: lambda counts: counts.predicted,
+    Recall: lambda counts: counts.support,
+    Specificity: lambda counts: counts.negatives,
+    Accuracy: lambda counts: counts.support,
+}
+# Those whose micro average counts each row once. In the others a row is a negative of several classes.
+_ONE_TRIAL_PER_ROW = (Precision, Recall, Accuracy)
 
 
 def interval_method(metric: Metric, input_format: InputFormat, multi_row: bool, available: Collection[State]) -> str:
@@ -45,13 +54,11 @@ def closed_form(metric: Metric, input_format: InputFormat, multi_row: bool) -> s
         return None
     if isinstance(metric, AUROC):
         return DELONG if isinstance(task, Binary) and metric.max_fpr is None else None
-    denominator = _denominator(metric)
-    if denominator is None:
+    if not isinstance(metric, tuple(_DENOMINATORS)):
         return None
     average = metric.average_for(task)
-    # A row is a negative of several classes, and has several labels.
-    each_row_counts_once = average == "micro" and denominator != "negatives" and not isinstance(task, Multilabel)
-    return WILSON if average == POSITIVE_CLASS or each_row_counts_once else None
+    one_trial_per_row = isinstance(metric, _ONE_TRIAL_PER_ROW) and not isinstance(task, Multilabel)
+    return WILSON if average == POSITIVE_CLASS or (average == "micro" and one_trial_per_row) else None
 
 
 def num_trials(metric: Metric, merged: MergedState) -> float:
@@ -60,11 +67,8 @@ def num_trials(metric: Metric, merged: MergedState) -> float:
     state = merged.states[metric.required_states(input_format)[0]]
     if isinstance(metric, ExactMatch):
         return float(state[1])
-    by_class = getattr(state, str(_denominator(metric)))
+    denominator = next(function for kind, function in _DENOMINATORS.items() if isinstance(metric, kind))
+    by_class = denominator(state)
     if metric.average_for(input_format.task) == POSITIVE_CLASS:
         return float(by_class[-1])
     return float(by_class[input_format.counted_classes()].sum())
-
-
-def _denominator(metric: Metric) -> str | None:
-    return next((name for metric_class, name in _DENOMINATORS.items() if isinstance(metric, metric_class)), None)

@@ -23,7 +23,7 @@ class Precision(CountMetric):
 
     Example:
         >>> from lightning_evalkit import Precision
-        >>> Precision()([0.9, 0.8, 0.1], [1, 0, 1]).item()
+        >>> Precision()(preds=[0.9, 0.8, 0.1], target=[1, 0, 1]).item()
         0.5
     """
 
@@ -50,7 +50,7 @@ class Recall(CountMetric):
 
     Example:
         >>> from lightning_evalkit import Recall
-        >>> Recall()([0.9, 0.8, 0.1], [1, 0, 1]).item()
+        >>> Recall()(preds=[0.9, 0.8, 0.1], target=[1, 0, 1]).item()
         0.5
     """
 
@@ -77,7 +77,7 @@ class Specificity(CountMetric):
 
     Example:
         >>> from lightning_evalkit import Specificity
-        >>> Specificity()([0.9, 0.8, 0.1], [1, 0, 0]).item()
+        >>> Specificity()(preds=[0.9, 0.8, 0.1], target=[1, 0, 0]).item()
         0.5
     """
 
@@ -106,7 +106,9 @@ class F1Score(CountMetric):
 
     Example:
         >>> from lightning_evalkit import F1Score
-        >>> F1Score()([0.9, 0.8, 0.1], [1, 1, 1]).item()
+        >>> f1 = F1Score()
+        >>> f1.update(preds=[0.9, 0.8, 0.1], target=[1, 1, 1])  # for each batch
+        >>> f1.compute().item()
         0.8
     """
 
@@ -130,7 +132,7 @@ class FBetaScore(CountMetric):
 
     Example:
         >>> from lightning_evalkit import FBetaScore
-        >>> FBetaScore(beta=2)([0.9, 0.8, 0.7, 0.6], [1, 0, 0, 0]).item()
+        >>> FBetaScore(beta=2)(preds=[0.9, 0.8, 0.7, 0.6], target=[1, 0, 0, 0]).item()
         0.625
     """
 
@@ -148,6 +150,7 @@ class FBetaScore(CountMetric):
 
 
 def f_beta(counts: Counts, beta: float) -> np.ndarray:
+    """`support` is tp + fn, and `predicted` is tp + fp."""
     return (1 + beta**2) * counts.tp / (beta**2 * counts.support + counts.predicted)
 
 
@@ -166,7 +169,7 @@ class Jaccard(CountMetric):
 
     Example:
         >>> from lightning_evalkit import Jaccard
-        >>> Jaccard()([0.9, 0.8, 0.7, 0.1], [1, 1, 0, 1]).item()
+        >>> Jaccard()(preds=[0.9, 0.8, 0.7, 0.1], target=[1, 1, 0, 1]).item()
         0.5
     """
 

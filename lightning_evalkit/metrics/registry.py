@@ -10,14 +10,30 @@ from typing import Any
 import numpy as np
 
 from lightning_evalkit.inputs.thresholds import Thresholds
-from lightning_evalkit.metrics import accuracy, agreement, auroc, curve_metrics, precision_recall_f1, probabilities
+from lightning_evalkit.metrics import (
+    accuracy,
+    auroc,
+    confusion_matrix,
+    mcc_and_kappa,
+    precision_recall_curve,
+    precision_recall_f1,
+    probability_metrics,
+)
 from lightning_evalkit.metrics.base import Metric
 
 Metrics = Sequence[str | Metric] | Mapping[str, str | Metric]
 DEFAULT_METRICS = ("accuracy", "precision", "recall", "f1", "auroc")
 
 # Every metric class in these modules is built in, and can be asked for by its `name`.
-_MODULES = (accuracy, agreement, auroc, curve_metrics, precision_recall_f1, probabilities)
+_MODULES = (
+    accuracy,
+    auroc,
+    confusion_matrix,
+    mcc_and_kappa,
+    precision_recall_curve,
+    precision_recall_f1,
+    probability_metrics,
+)
 _BUILT_IN: dict[str, type[Metric]] = {
     class_name: value
     for module in _MODULES
@@ -27,16 +43,16 @@ _BUILT_IN: dict[str, type[Metric]] = {
 _BY_NAME: dict[str, Callable[[], Metric]] = {
     **{metric_class.name: metric_class for metric_class in _BUILT_IN.values() if metric_class.name},
     "auroc_ovo": partial(auroc.AUROC, multi_class="ovo"),
-    "kappa_linear": partial(agreement.CohenKappa, weighting="linear"),
-    "kappa_quadratic": partial(agreement.CohenKappa, weighting="quadratic"),
+    "kappa_linear": partial(mcc_and_kappa.CohenKappa, weighting="linear"),
+    "kappa_quadratic": partial(mcc_and_kappa.CohenKappa, weighting="quadratic"),
 }
 # An example of the name, with the class and the argument that its number sets.
 _BY_NAME_WITH_NUMBER: dict[str, tuple[Callable[..., Metric], str]] = {
     "f2": (precision_recall_f1.FBetaScore, "beta"),
     "top_5_accuracy": (accuracy.Accuracy, "top_k"),
     "auroc_at_fpr_0.1": (auroc.AUROC, "max_fpr"),
-    "recall_at_precision_0.9": (curve_metrics.RecallAtPrecision, "min_precision"),
-    "recall_at_fpr_0.01": (curve_metrics.RecallAtFPR, "max_fpr"),
+    "recall_at_precision_0.9": (precision_recall_curve.RecallAtPrecision, "min_precision"),
+    "recall_at_fpr_0.01": (precision_recall_curve.RecallAtFPR, "max_fpr"),
 }
 _NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e-\d+)?")
 

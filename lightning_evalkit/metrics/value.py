@@ -11,13 +11,16 @@ from lightning_evalkit.messages import listed
 from lightning_evalkit.report import codes
 
 _EXPLANATIONS = {
-    codes.ZERO_DIVISION: "{} is 0/0 and counts as 0: the class is never predicted or never occurs. "
+    codes.ZERO_DIVISION: "{} is 0/0 and counts as 0. That happens when a class is in none or in all of the "
+    "predictions or targets. "
     "Set zero_division to 0, 1 or float('nan') to choose the value.",
-    codes.ONE_SIDED_CLASS: "{} is undefined and left out of averages: ranking needs a positive and a negative target. "
-    "Evaluate on data that has both.",
+    codes.ONE_SIDED_CLASS: "{} is NaN and left out of averages, because the class is in none or in all of "
+    "the targets. Evaluate on data that has both positives and negatives.",
     codes.HISTOGRAMS: "{} is undefined, as it cannot be computed from histograms. Raise max_score_bytes.",
+    codes.SATURATED: "{} may be inexact: some logits are so large that the function got a probability of exactly 0 "
+    "or 1 for a wrong answer, which makes ties. The built-in metrics work on the logits, so use one if you can.",
     codes.FUNCTION_FAILED: "There is no value for {}, so it is NaN. A FunctionMetric needs a function that takes "
-    "(target, probabilities) and returns one number.",
+    "(target, probabilities) and returns one number. If it needs labels, let it apply a threshold or argmax first.",
 }
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from lightning_evalkit.report.curves import GRID, Curve, Reliability
 from lightning_evalkit.report.data import ReportData
 from lightning_evalkit.report.field_types import SchemaError
-from lightning_evalkit.report.parts import Confusion, Predictions
+from lightning_evalkit.report.records import Confusion, Predictions
 from lightning_evalkit.report.tasks import TASK_DISPLAYS
 
 # No evaluation makes a larger confusion matrix, and `Report.confusion_matrix` needs memory for every cell.

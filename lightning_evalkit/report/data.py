@@ -10,7 +10,7 @@ import numpy as np
 
 from lightning_evalkit.messages import listed
 from lightning_evalkit.report.curves import Curve, Reliability
-from lightning_evalkit.report.parts import Confusion, Mistake, Predictions, Result
+from lightning_evalkit.report.records import Confusion, Mistake, Predictions, Result
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -97,8 +97,8 @@ class ReportData(Mapping[str, Any]):
     def confusion_matrix(self) -> np.ndarray | None:
         """The confusion matrix, with true classes in rows and predicted classes in columns.
 
-        For a multilabel task its shape is `[labels, 2, 2]`. It is None with more than 1,024 classes, or with more
-        than 4,096 if `"confusion_matrix"` is one of the metrics.
+        For a multilabel task its shape is `[labels, 2, 2]`. With more than 1,024 classes it is None. To raise
+        that limit to 4,096, add `"confusion_matrix"` to the metrics.
 
         Example:
             >>> from lightning_evalkit import Evaluator

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 from lightning_evalkit.report.consistency import check_consistency
 from lightning_evalkit.report.data import ReportData
-from lightning_evalkit.report.limited_json import InvalidJsonError, JsonLimits, JsonTooLargeError, read_json
+from lightning_evalkit.report.file_io import write_atomically
+from lightning_evalkit.report.json_limits import InvalidJsonError, JsonLimits, JsonTooLargeError, read_json
 from lightning_evalkit.report.migrations import VERSION, migrate
 from lightning_evalkit.report.schema import report_schema
-from lightning_evalkit.report.storage import write_atomically
 
 FORMAT = "lightning-evalkit-report"
 # Saved predictions can take gigabytes.

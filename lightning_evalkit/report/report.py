@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from os import PathLike
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lightning_evalkit.report.data import ReportData
 from lightning_evalkit.report.dataframe import to_dataframe
+from lightning_evalkit.report.file_io import write_atomically
 from lightning_evalkit.report.json_file import load_report, save_report
-from lightning_evalkit.report.storage import write_atomically
+from lightning_evalkit.report.migrations import code_of_version_1_finding
 from lightning_evalkit.report.text import report_text
 from lightning_evalkit.report.view.page import html_page
 
@@ -66,6 +67,11 @@ class Report(ReportData):
         >>> report.task, report.num_samples
         ('binary', 4)
     """
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "finding_codes" not in state:  # The first release pickled it.
+            self.finding_codes = [code_of_version_1_finding(sentence) for sentence in self.findings]
 
     def __repr__(self) -> str:
         return report_text(self)

@@ -2,7 +2,7 @@
 
 To add a field:
 
-1. Add it to its class, in `data.py` or `parts.py`.
+1. Add it to its class, in `data.py` or `records.py`.
 2. Add one line here, with a default if old files can do without the field.
 3. Add a function to `MIGRATIONS` in `migrations.py`. That raises the format's version.
 4. Save a small sample of the new version in `tests/core/stored/`.
@@ -30,7 +30,7 @@ from lightning_evalkit.report.field_types import (
     Scalar,
     Struct,
 )
-from lightning_evalkit.report.parts import Confusion, Mistake, Predictions, Result
+from lightning_evalkit.report.records import Confusion, Mistake, Predictions, Result
 from lightning_evalkit.report.tasks import TASK_DISPLAYS
 
 TASK = Choice(*TASK_DISPLAYS)

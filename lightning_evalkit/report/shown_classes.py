@@ -3,7 +3,7 @@
 import numpy as np
 
 from lightning_evalkit.report.data import ReportData
-from lightning_evalkit.report.parts import Confusion
+from lightning_evalkit.report.records import Confusion
 from lightning_evalkit.report.tasks import TASK_DISPLAYS
 
 # The number of classes that a person can still read as one list.

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from lightning_evalkit.report.data import ReportData, metric_drop, per_class_values, scalar_results
-from lightning_evalkit.report.parts import Result
+from lightning_evalkit.report.records import Result
 from lightning_evalkit.report.shown_classes import (
     MAX_LISTED_CLASSES,
     classes_with_curves,

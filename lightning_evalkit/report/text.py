@@ -5,11 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from lightning_evalkit.messages import counted
 from lightning_evalkit.report.data import ReportData
-from lightning_evalkit.report.table_model import Table, format_score
+from lightning_evalkit.report.table_model import Table
 from lightning_evalkit.report.tables import summary_tables
 from lightning_evalkit.report.tasks import TASK_DISPLAYS
-
-number = format_score
 
 
 def report_text(report: ReportData) -> str:

@@ -16,7 +16,7 @@ from lightning_evalkit.report import Mistake
 from lightning_evalkit.states.mistakes import find_mistakes, most_confident
 from lightning_evalkit.states.plan import StatePlan
 from lightning_evalkit.states.score_store import ScoreStore
-from lightning_evalkit.states.slices import SliceKey, distinct_values, split_into_slices
+from lightning_evalkit.states.slices import MAX_SLICES, SliceKey, distinct_values, groups_in, split_into_slices
 from lightning_evalkit.states.state_set import StateSet
 
 # Wider scores are not held just to say how confident the mistakes were.
@@ -31,6 +31,8 @@ class DatasetInfo:
     score_type: str
     # The whole dataset, then every slice that any rank has.
     slice_keys: list[SliceKey]
+    # The groups that get no slices because they have too many values, each with a message.
+    oversized_groups: dict[str, str]
     num_scores: int
     # Whether any sample has several rows.
     multi_row: bool
@@ -69,6 +71,8 @@ class Accumulator:
         self.multi_row = False
         self._max_score_bytes = max_score_bytes
         self._state_sets: dict[SliceKey, StateSet] = {}
+        # Of the batches in the states. A group's set stops growing once it is too large for slices.
+        self._counted_group_values: dict[str, set[str]] = {name: set() for name in input_format.groups}
 
     @property
     def holds_all_batches(self) -> bool:
@@ -91,10 +95,11 @@ class Accumulator:
     def finish(self, batches: Iterable[Batch], dataset: DatasetInfo) -> RankStates:
         """A copy of the states with `batches` added, which are the held ones without repeats, on the CPU."""
         state_sets = {key: states.copy(for_update=bool(self.held)) for key, states in self._state_sets.items()}
+        groups = groups_in(dataset.slice_keys)
         kept = []
         mistakes: list[Mistake] = []
         for batch in batches:
-            self._update(state_sets, batch, (dataset.score_type,))
+            self._update(state_sets, batch, groups, (dataset.score_type,))
             if dataset.gathers_samples:
                 kept.append(batch)
             if dataset.all_batches_held:
@@ -111,9 +116,7 @@ class Accumulator:
 
     def group_values(self) -> dict[str, set[str]]:
         """The distinct values of each group. This waits for the device."""
-        values: dict[str, set[str]] = {name: set() for name in self.input_format.groups}
-        for name, value in filter(None, self._state_sets):
-            values[name].add(value)
+        values = {name: set(counted) for name, counted in self._counted_group_values.items()}
         for batch in self.held:
             for name, group in batch.groups.items():
                 values[name] |= distinct_values(arrays.to_numpy(group))
@@ -141,17 +144,30 @@ class Accumulator:
         return lists_mistakes or self.plan.save_predictions or any(state.needs_scores for state in self.plan.states)
 
     def _count(self, batch: Batch, invalid: InvalidValueCounts) -> None:
-        self._update(self._state_sets, batch, invalid.possible_score_types(self.input_format))
+        groups: set[str] = set()
+        if batch.groups:
+            batch = batch.to(arrays.CPU)
+            groups = self._groups_to_slice(batch)
+        self._update(self._state_sets, batch, groups, invalid.possible_score_types(self.input_format))
         stores = self._score_stores()
         if sum(store.nbytes for store in stores) > self._max_score_bytes:
             score_type = invalid.score_type(self.input_format)
             for store in stores:
                 store.to_histogram(score_type)
 
-    def _update(self, state_sets: dict[SliceKey, StateSet], batch: Batch, score_types: tuple[str, ...]) -> None:
-        if batch.groups:
-            batch = batch.to(arrays.CPU)
-        for key, part in split_into_slices(batch):
+    def _groups_to_slice(self, batch: Batch) -> set[str]:
+        """Those that do not have too many values, with this batch's. The others' slices are freed."""
+        for name, values in self._counted_group_values.items():
+            if len(values) <= MAX_SLICES:
+                values |= distinct_values(batch.groups[name])
+        groups = {name for name, values in self._counted_group_values.items() if len(values) <= MAX_SLICES}
+        self._state_sets = {key: states for key, states in self._state_sets.items() if key is None or key[0] in groups}
+        return groups
+
+    def _update(
+        self, state_sets: dict[SliceKey, StateSet], batch: Batch, groups: set[str], score_types: tuple[str, ...]
+    ) -> None:
+        for key, part in split_into_slices(batch, groups):
             if key not in state_sets:
                 state_sets[key] = self._new_state_set(key)
             state_sets[key].update(part, score_types)

@@ -70,12 +70,15 @@ class TopKCounts(ClassCounts):
     def predict(self, batch: Batch, input_format: InputFormat, score_type: str) -> Array:
         num_classes = input_format.task.num_classes
         target = batch.target
+        predicted: Array = batch.predicted
         true_score = arrays.gather(batch.scores, target)[:, None]
-        # scikit-learn gives a tie to the higher class.
-        wins_tie = arrays.arange(num_classes, target) > target[:, None]
+        # scikit-learn gives a tie to the higher class. But the predicted class always comes first, as in accuracy.
+        classes = arrays.arange(num_classes, target)
+        wins_tie = (classes > target[:, None]) | (classes == predicted[:, None])
         is_ahead = (batch.scores > true_score) | ((batch.scores == true_score) & wins_tie)
+        in_top_k = (is_ahead.sum(1) < self.k) | (predicted == target)
         any_other_class = (target + 1) % num_classes
-        return arrays.library(target).where(is_ahead.sum(1) < self.k, target, any_other_class)
+        return arrays.library(target).where(in_top_k, target, any_other_class)
 
 
 @dataclass(frozen=True)

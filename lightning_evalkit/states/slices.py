@@ -1,6 +1,6 @@
 """Splits samples by their groups. A slice is the samples that have one value in one group."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from collections.abc import Set as AbstractSet
 
 import numpy as np
@@ -16,13 +16,20 @@ def distinct_values(values: np.ndarray) -> set[str]:
     return set(map(str, set(values.tolist())))
 
 
+def oversized_groups(values_by_group: Mapping[str, AbstractSet[str]]) -> dict[str, str]:
+    """For each group that has too many distinct values, a message that says so."""
+    return {
+        name: f"groups[{name!r}] has at least {len(values):,} distinct values, and at most {MAX_SLICES} slices are "
+        "supported. Merge or bin its values. If they name single samples, pass them as ids."
+        for name, values in values_by_group.items()
+        if len(values) > MAX_SLICES
+    }
+
+
 def check_slice_count(values_by_group: Mapping[str, AbstractSet[str]]) -> None:
-    for name, values in values_by_group.items():
-        if len(values) > MAX_SLICES:
-            raise ValueError(
-                f"groups[{name!r}] has {len(values):,} distinct values so far, and at most {MAX_SLICES} slices are "
-                "supported. Merge or bin its values. If they name single samples, pass them as ids."
-            )
+    messages = oversized_groups(values_by_group)
+    if messages:
+        raise ValueError(" ".join(messages.values()))
 
 
 def slice_keys(values_by_group: Mapping[str, AbstractSet[str]]) -> list[SliceKey]:
@@ -38,11 +45,16 @@ def _numbers_first(text: str) -> tuple[int, int, str]:
     return (0, int(text), text) if is_integer else (1, 0, text)
 
 
-def split_into_slices(batch: Batch) -> Iterator[tuple[SliceKey, Batch]]:
-    """The batch itself, then each of its slices. With groups it must be on the CPU."""
+def groups_in(keys: Iterable[SliceKey]) -> set[str]:
+    return {key[0] for key in keys if key is not None}
+
+
+def split_into_slices(batch: Batch, groups: AbstractSet[str]) -> Iterator[tuple[SliceKey, Batch]]:
+    """The batch itself, then each of its slices in these groups. With groups it must be on the CPU."""
     yield None, batch
     for name, group in batch.groups.items():
+        if name not in groups:
+            continue
         values, value_of_sample = np.unique(group, return_inverse=True)
-        check_slice_count({name: set(values.tolist())})
         for index, value in enumerate(values.tolist()):
             yield (name, str(value)), batch.take(np.flatnonzero(value_of_sample == index))

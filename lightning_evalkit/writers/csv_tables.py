@@ -5,10 +5,10 @@ import io
 import re
 from typing import Any
 
-from lightning_evalkit.report.storage import write_atomically
+from lightning_evalkit.report.file_io import write_atomically
 from lightning_evalkit.report.table_model import Table
+from lightning_evalkit.writers.epoch_reports import StageReports
 from lightning_evalkit.writers.paths import unused_path
-from lightning_evalkit.writers.stage_reports import StageReports
 
 # Spreadsheets run text as a formula if it starts with one of these signs, or with its full-width form.
 # Apostrophes may come first, so that an escaped name never equals another name.

@@ -12,7 +12,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 
 from lightning_evalkit.internals.event_file import append_event, encode_record, event_folder
-from lightning_evalkit.report.storage import write_atomically
+from lightning_evalkit.report.file_io import write_atomically
 
 # If the system limits the size of files, we add to the writer's file only while that stays below this share.
 _MAX_SHARE_OF_SIZE_LIMIT = 0.01

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lightning_evalkit.internals.classes import is_a
-from lightning_evalkit.writers.names import segment
+from lightning_evalkit.internals.class_by_name import is_a
+from lightning_evalkit.writers.names import key_part
 
 
 def choose_log_folder(loggers: Sequence[Any], default_root_dir: str) -> str | None:
@@ -25,4 +25,4 @@ def choose_log_folder(loggers: Sequence[Any], default_root_dir: str) -> str | No
     # No logger has a folder. That is usual for those that send everything to a server, such as Comet's.
     logger = mlflow_loggers[0] if mlflow_loggers else loggers[0]
     run_name = type(logger).__name__ if logger.version in (None, "") else str(logger.version)
-    return f"{default_root_dir}/lightning_logs/{segment(run_name)}"
+    return f"{default_root_dir}/lightning_logs/{key_part(run_name)}"

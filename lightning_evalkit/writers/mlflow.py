@@ -9,9 +9,9 @@ from typing import Any
 
 from lightning_evalkit.writers.csv_tables import table_csv
 from lightning_evalkit.writers.curve_types import PRECISION_RECALL, ROC
+from lightning_evalkit.writers.epoch_reports import StageReports
 from lightning_evalkit.writers.figures.report_figures import draw_figures
 from lightning_evalkit.writers.paths import unused_path
-from lightning_evalkit.writers.stage_reports import StageReports
 
 _ROOT_FOLDER = "evalkit"
 

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from functools import lru_cache
 
-# Several segments must fit into the 250 characters of an MLflow key and the 255 bytes of a file name.
+# Several parts must fit into the 250 characters of an MLflow key and the 255 bytes of a file name.
 _MAX_SEGMENT_BYTES = 80
 _HASH_DIGITS = 10
 MIN_KEY_LENGTH = _HASH_DIGITS + 2
@@ -13,7 +13,7 @@ _ENDS_WITH_HASH = re.compile(rf"\.[0-9a-f]{{{_HASH_DIGITS}}}$")
 
 
 @lru_cache(maxsize=4096)
-def segment(name: str) -> str:
+def key_part(name: str) -> str:
     """A name as one part of a key, between two slashes. Different names give different parts.
 
     A name made of letters, digits, `_`, `-` and inner spaces and dots stays as it is. Any other name becomes its
@@ -37,10 +37,10 @@ def ascii_key(key: str) -> str:
 
     That logger deletes all other letters, which can make two keys equal or leave one that MLflow refuses.
     """
-    return "/".join(_ascii_segment(part) for part in key.split("/"))
+    return "/".join(_ascii_part(part) for part in key.split("/"))
 
 
-def _ascii_segment(part: str) -> str:
+def _ascii_part(part: str) -> str:
     if part.isascii():
         return part
     readable = part.encode("ascii", "ignore").decode().strip(". ")

@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable
 
-from lightning_evalkit.report.storage import exists
-from lightning_evalkit.writers.names import segment, with_hash
+from lightning_evalkit.report.file_io import exists
+from lightning_evalkit.writers.names import key_part, with_hash
 
 # Windows keeps these names for devices, in any case and with any extension.
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|(com|lpt)[0-9¹²³]) *(\..*)?", re.IGNORECASE)
@@ -14,12 +14,12 @@ _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|(com|lpt)[0-9¹²³]) *(\..*)?",
 def file_names(names: Iterable[str]) -> dict[str, str]:
     """For each of a user's names, the name of its file or folder. All of them go into the same folder.
 
-    That is the name's `segment`. It gets a hash if macOS or Windows would take it for one of the earlier names.
+    That is the name's `key_part`. It gets a hash if macOS or Windows would take it for one of the earlier names.
     """
     result = {}
     taken = set()
     for name in names:
-        file_name = _avoid_device_name(segment(name))
+        file_name = _avoid_device_name(key_part(name))
         while _ignoring_case(file_name) in taken:
             file_name = with_hash(file_name, name)
         taken.add(_ignoring_case(file_name))
@@ -28,7 +28,7 @@ def file_names(names: Iterable[str]) -> dict[str, str]:
 
 
 def key_to_path(key: str) -> str:
-    """The relative path for a key that is made of segments, such as `aux/val`."""
+    """The relative path for a key that is made of parts, such as `aux/val`."""
     return "/".join(_avoid_device_name(part) for part in key.split("/"))
 
 

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
-from lightning_evalkit.internals.classes import is_a
+from lightning_evalkit.internals.class_by_name import is_a
 from lightning_evalkit.internals.event_file import open_event_file
 from lightning_evalkit.internals.loggers import call_before_wandb_finish, key_prefix
 from lightning_evalkit.report import Conditions, Report
 from lightning_evalkit.writers import background
 from lightning_evalkit.writers.csv_tables import write_csv_tables
+from lightning_evalkit.writers.epoch_reports import StageReports
 from lightning_evalkit.writers.failures import Failures
 from lightning_evalkit.writers.mlflow import MlflowWriter
 from lightning_evalkit.writers.report_files import ReportFileWriter
-from lightning_evalkit.writers.stage_reports import StageReports
 from lightning_evalkit.writers.tensorboard import write_events
 from lightning_evalkit.writers.wandb import write_wandb
 

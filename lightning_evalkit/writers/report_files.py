@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from lightning_evalkit.messages import warn
 from lightning_evalkit.report import Report, codes
+from lightning_evalkit.writers.epoch_reports import StageReports
 from lightning_evalkit.writers.paths import unused_path
-from lightning_evalkit.writers.stage_reports import StageReports
 
 # Predictions and curves can take hundreds of megabytes in each epoch. The rest of a report is small.
 MAX_ARRAY_BYTES_PER_RUN = 512 * 2**20

@@ -3,25 +3,34 @@
 import math
 
 from lightning_evalkit.report import Report
-from lightning_evalkit.writers.names import segment
+from lightning_evalkit.writers.names import key_part
+
+THRESHOLD_KEY = "threshold"
 
 
 def scalars(report: Report, *, per_class: bool = False) -> dict[str, float]:
     """The values by key, without the stage: `f1`, `f1_per_class/<class>`, `worst_<group>/f1` and `threshold`."""
     values: dict[str, float] = {}
     for name, result in report.results.items():
-        key = segment(name)
         if result.value is not None:
-            values[key] = float(result.value)
+            values[key_part(name)] = float(result.value)
             for group in report.slices:
-                values[f"worst_{segment(group)}/{key}"] = _worst_slice_value(report, group, name)
+                values[worst_slice_key(group, name)] = _worst_slice_value(report, group, name)
         if result.per_class is not None and (per_class or result.value is None):
-            # Not `f1/<class>`, because MLflow's file store cannot hold `f1` both as a file and as a folder.
             for class_name, value in report.per_class(name).items():
-                values[f"{key}_per_class/{segment(class_name)}"] = float(value)
+                values[per_class_key(name, class_name)] = float(value)
     if isinstance(report.tuned_threshold, int | float):
-        values["threshold"] = float(report.tuned_threshold)
+        values[THRESHOLD_KEY] = float(report.tuned_threshold)
     return values
+
+
+def worst_slice_key(group: str, metric: str) -> str:
+    return f"worst_{key_part(group)}/{key_part(metric)}"
+
+
+def per_class_key(metric: str, class_name: str) -> str:
+    # Not `f1/<class>`, because MLflow's file store cannot hold `f1` both as a file and as a folder.
+    return f"{key_part(metric)}_per_class/{key_part(class_name)}"
 
 
 def _worst_slice_value(report: Report, group: str, metric: str) -> float:

@@ -15,14 +15,14 @@ from lightning_evalkit.report import Conditions, Curve, Report
 from lightning_evalkit.report.shown_classes import MAX_LISTED_CLASSES, classes_with_curves, logged_curve_limit
 from lightning_evalkit.report.text import printable
 from lightning_evalkit.writers.curve_types import ROC
+from lightning_evalkit.writers.epoch_reports import StageReports
 from lightning_evalkit.writers.event_files import write_summary
 from lightning_evalkit.writers.failures import Failures
 from lightning_evalkit.writers.figures.canvas import HEIGHT, WIDTH
 from lightning_evalkit.writers.figures.report_figures import draw_figures
 from lightning_evalkit.writers.markdown import table_markdown
-from lightning_evalkit.writers.names import segment
+from lightning_evalkit.writers.names import key_part
 from lightning_evalkit.writers.scalars import scalars
-from lightning_evalkit.writers.stage_reports import StageReports
 
 _RGB = 3
 
@@ -120,7 +120,7 @@ def _pr_curves(stage_reports: StageReports, prefix: str) -> Iterator[Summary.Val
             rows = _pr_curve_rows(report.curves[class_name])
             title = f"{loader_report.key}/pr_curve/{printable(class_name)}"
             value = Summary.Value(
-                tag=f"{prefix}{loader_report.key}/pr_curve/{segment(class_name)}",
+                tag=f"{prefix}{loader_report.key}/pr_curve/{key_part(class_name)}",
                 metadata=pr_metadata.create_summary_metadata(title, "", rows.shape[1]),
             )
             value.tensor.dtype = types_pb2.DT_FLOAT

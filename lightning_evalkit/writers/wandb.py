@@ -15,8 +15,8 @@ from lightning_evalkit.report.shown_classes import (
     title_suffix,
 )
 from lightning_evalkit.writers.curve_types import PRECISION_RECALL, ROC, CurveType
+from lightning_evalkit.writers.epoch_reports import StageReports
 from lightning_evalkit.writers.names import MIN_KEY_LENGTH, shorten_key
-from lightning_evalkit.writers.stage_reports import StageReports
 
 # W&B's charts show no more rows than this.
 _MAX_CHART_POINTS = 10_000

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -65,12 +67,23 @@ def test_a_class_whose_samples_weigh_nothing_stays_in_the_macro_average():
     assert_exact(evaluator.compute()["f1"], wanted)
 
 
+def test_top_k_never_falls_and_starts_at_the_accuracy(either_path):
+    for scores in itertools.product([0.0, 1], repeat=4):
+        preds = torch.tensor([scores])
+        hits = np.array([[Accuracy(top_k=k)(preds, torch.tensor([c])) for k in range(1, 5)] for c in range(4)])
+        assert (np.diff(hits) >= 0).all()
+        assert hits[:, 0].argmax() == np.argmax(scores)
+        assert hits.sum(0).tolist() == [1, 2, 3, 4]
+
+
 @pytest.mark.parametrize("k", [2, 3])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_top_k_with_ties(either_path, k, weighted):
     data = make_data("multiclass", classes=5, weighted=weighted)
     data.preds = data.preds.round()
-    wanted = sk.top_k_accuracy_score(data.target, data.preds, k=k, sample_weight=data.weights)
+    # The predicted class comes first. scikit-learn's own order decides all other ties.
+    predicted_first = data.preds + np.eye(5)[data.predicted()]
+    wanted = sk.top_k_accuracy_score(data.target, predicted_first, k=k, sample_weight=data.weights)
     assert_exact(feed(Accuracy(top_k=k), data).compute(), wanted)
 
 

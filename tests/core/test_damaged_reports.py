@@ -11,7 +11,7 @@ import pytest
 
 from lightning_evalkit import Evaluator, Report
 from lightning_evalkit.report import json_file
-from lightning_evalkit.report.limited_json import InvalidJsonError, JsonLimits, parse_json
+from lightning_evalkit.report.json_limits import InvalidJsonError, JsonLimits, parse_json
 from lightning_evalkit.report.tables import curve_tables, detailed_tables
 from tests.fuzzing import damaged_copies
 

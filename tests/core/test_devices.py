@@ -56,7 +56,7 @@ def test_updates_work_on_meta_where_reading_a_value_fails(monkeypatch, task, ext
     evaluator = update_everything(task, "meta", extras)()
     assert state_devices(evaluator) == {"meta"}
     # An update that had failed would have left its own error.
-    with pytest.raises(ValueError, match=r"^The states could not be read.*meta"):
+    with pytest.raises(ValueError, match=r"^Collecting the metrics' data failed.*meta"):
         evaluator.compute()
 
 

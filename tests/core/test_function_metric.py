@@ -83,7 +83,7 @@ def test_a_function_cannot_change_what_others_see():
     [
         (sk.f1_score, "binary", {}, "f1_score .its function raised ValueError"),
         (partial(sk.roc_auc_score, average=None), "multilabel", {}, r"returned shape \(4,\)"),
-        (sk.roc_auc_score, "multilabel", {"ignore_index": 0}, "only some labels of a row"),
+        (sk.roc_auc_score, "multilabel", {"ignore_index": 0}, "cannot ignore single labels"),
     ],
 )
 def test_a_function_without_a_value_costs_only_that_value(function, task, options, message):
@@ -93,10 +93,33 @@ def test_a_function_without_a_value_costs_only_that_value(function, task, option
     assert np.isnan(report["f1_score"]) and report["recall"] > 0
 
 
+def test_saturated_logits_get_a_warning():
+    for logits in ([40.0, 50, 60, 70], [[0, 40.0, 0], [0, 50, 0], [0, 60, 0], [0, 70, 0]]):
+        metric = FunctionMetric(lambda target, probabilities: probabilities.max(), name="top")
+        metric.update(logits, [0, 0, 1, 1])
+        with pytest.warns(EvalWarning, match="top may be inexact"):
+            metric.compute()
+
+
+def test_the_direction_follows_scikit_learns_names():
+    functions = [sk.log_loss, partial(sk.coverage_error), sk.roc_auc_score]
+    assert [FunctionMetric(function).higher_is_better for function in functions] == [False, False, True]
+
+
+def test_a_failure_in_a_slice_names_its_cause_and_a_flat_value_gets_no_interval():
+    evaluator = Evaluator([FunctionMetric(lambda target, _: target[150] * 0, name="bug")], intervals=0.95)
+    evaluator.update(*make_data("binary").tensors(), groups={"site": np.arange(200) % 2})
+    with pytest.warns(EvalWarning, match="In the slice site = 0.*IndexError"):
+        report = evaluator.compute()
+    assert list(report.notes) == ["function failed"]
+    with pytest.raises(ValueError, match="same value"):
+        report.interval("bug")
+
+
 def test_labels_give_no_value_and_weights_are_never_dropped():
     evaluator = Evaluator(["accuracy", FunctionMetric(brier)])
     evaluator.update([0, 1], [0, 1])
-    with pytest.warns(EvalWarning, match="no brier: preds holds labels"):
+    with pytest.warns(EvalWarning, match="Cannot compute brier: preds holds labels"):
         assert list(evaluator.compute()) == ["accuracy"]
     with pytest.raises(ValueError, match="sample_weight"):
         FunctionMetric(brier).update([0.1, 0.9], [0, 1], [1.0, 2.0])

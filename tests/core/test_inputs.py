@@ -121,7 +121,7 @@ def test_an_absent_class_costs_one_warning():
 def test_auroc_of_one_class_is_nan():
     metric = AUROC()
     metric.update(t([0.2, 0.9]), t([1, 1]))
-    assert one_warning(metric, "undefined").isnan()
+    assert one_warning(metric, "is NaN").isnan()
 
 
 def test_zero_division():
@@ -263,7 +263,7 @@ def test_squeezed_empty_and_mixed_batches(any_block):
 def test_labels_give_count_metrics_and_one_warning():
     evaluator = Evaluator(num_classes=3)
     evaluator.update(t([0, 1, 2, 2]), t([0, 1, 2, 1]))
-    report = one_warning(evaluator, "no auroc: preds holds labels")
+    report = one_warning(evaluator, "Cannot compute auroc: preds holds labels")
     assert (list(report), report.scores) == (["accuracy", "precision", "recall", "f1"], "labels")
 
 

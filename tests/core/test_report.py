@@ -1,6 +1,8 @@
 import dataclasses
 import json
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import fsspec
 import numpy as np
@@ -145,10 +147,17 @@ def test_conditions_show_the_drop_in_each_metrics_direction():
         assert f"{drop:.4f}" in str(conditions).splitlines()[2]
 
 
-def test_a_long_compute_shows_progress(monkeypatch, capsys):
+def test_a_long_compute_shows_progress_on_a_terminal_or_in_a_notebook_only(monkeypatch, capsys):
     evaluator = feed(Evaluator(intervals=0.95), make_data("multiclass"))
-    evaluator.compute()
-    assert capsys.readouterr().err == ""
-    monkeypatch.setattr("lightning_evalkit.progress.QUIET_SECONDS", 0)
-    evaluator.compute()
-    assert "Bootstrap" in capsys.readouterr().err
+
+    def shows_a_bar(quiet_seconds, terminal):
+        monkeypatch.setattr("lightning_evalkit.progress.QUIET_SECONDS", quiet_seconds)
+        monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+        evaluator.compute()
+        return capsys.readouterr().err != ""
+
+    assert not shows_a_bar(1000, terminal=True)
+    assert not shows_a_bar(0, terminal=False)
+    assert shows_a_bar(0, terminal=True)
+    monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: SimpleNamespace(kernel=1)))
+    assert shows_a_bar(0, terminal=False)

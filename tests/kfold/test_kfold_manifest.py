@@ -46,6 +46,16 @@ def test_a_stored_run_with_metric_modules_is_found_and_resumes_only_with_the_sam
     assert_exact(result.pooled)
 
 
+def test_two_closures_or_lambdas_are_different_functions():
+    def above(threshold):
+        return FunctionMetric(lambda target, probabilities: (probabilities > threshold).mean(), name="share")
+
+    crash(1, log_dir="cv", metrics=[above(0.5)])
+    with pytest.raises(ValueError, match="metrics was"):
+        run(log_dir="cv", metrics=[above(0.9)])
+    assert len(run(log_dir="cv", metrics=[above(0.5)]).folds) == 3
+
+
 def test_a_function_metric_resumes_only_with_the_same_function_and_arguments():
     function = partial(log_loss, normalize=True)
     crash(1, log_dir="cv", metrics=[FunctionMetric(function)])
@@ -53,7 +63,7 @@ def test_a_function_metric_resumes_only_with_the_same_function_and_arguments():
         FunctionMetric(partial(log_loss, normalize=False)),
         FunctionMetric(brier_score_loss),
         FunctionMetric(function, name="other"),
-        FunctionMetric(function, higher_is_better=False),
+        FunctionMetric(function, higher_is_better=True),
     ]
     for metric in changed:
         with pytest.raises(ValueError, match="metrics was"):

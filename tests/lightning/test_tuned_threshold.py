@@ -1,9 +1,12 @@
 """A threshold is tuned on validation, travels in the checkpoint and is applied by the test."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import ModelCheckpoint, StochasticWeightAveraging
 from sklearn import metrics
 from torch.utils.data import TensorDataset
 
@@ -85,11 +88,55 @@ def test_the_state_is_versioned_and_loads_with_weights_only(tmp_path):
     callback = tuning()
     _, path = fit(tmp_path, callback)
     checkpoint = torch.load(path, weights_only=True)
-    assert checkpoint["callbacks"][callback.state_key]["version"] == 1
-    checkpoint["callbacks"][callback.state_key]["version"] = 2
+    assert checkpoint["callbacks"][callback.state_key]["version"] == 2
+    checkpoint["callbacks"][callback.state_key]["version"] = 3
     torch.save(checkpoint, path)
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         score_checkpoint(path)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_version_of_the_state_opens(tmp_path, version):
+    fitted, path = trainer(), tmp_path / "old.ckpt"
+    fitted.fit(Drifting(), loader(), loader(VAL))
+    fitted.save_checkpoint(path)
+    stored = json.loads(Path(__file__).with_name(f"callback-state-v{version}.json").read_text())
+    torch.save({**torch.load(path), "callbacks": stored}, path)
+    with our_warnings() as warnings:
+        check(score_checkpoint(path))
+    assert not warnings
+
+
+def warnings_of_a_test(fitted, model, **options):
+    with our_warnings() as warnings:
+        fitted.test(model, loader(TEST), verbose=False, **options)
+    return [text for text in warnings if "other weights" in text]
+
+
+def test_weight_averaging_makes_the_threshold_stale(tmp_path):
+    fitted, model = trainer(tuning(), StochasticWeightAveraging(0.01, swa_epoch_start=1), max_epochs=4), Echo()
+    fitted.fit(model, loader(), loader(VAL))
+    fitted.save_checkpoint(path := tmp_path / "averaged.ckpt")
+    assert len(warnings_of_a_test(fitted, model)) == 1
+    assert len(warnings_of_a_test(trainer(tuning()), Echo(), ckpt_path=path)) == 1
+    fitted.validate(model, loader(VAL), verbose=False)
+    assert not warnings_of_a_test(fitted, model)
+
+
+def test_another_precision_is_no_change_of_weights_but_another_model_is():
+    fitted, model = trainer(tuning()), Echo()
+    fitted.fit(model, loader(), loader(VAL))
+    assert not warnings_of_a_test(fitted, model)
+    assert not warnings_of_a_test(fitted, model.bfloat16())
+    assert len(warnings_of_a_test(fitted, Echo())) == 1
+
+
+def test_averaged_weights_that_were_validated_are_not_stale():
+    averaging = pytest.importorskip("lightning.pytorch.callbacks.weight_averaging")
+    for order in (1, -1):
+        fitted, model = trainer(*[tuning(), averaging.WeightAveraging()][::order], max_epochs=2), Echo()
+        fitted.fit(model, loader(), loader(VAL))
+        assert not warnings_of_a_test(fitted, model)
 
 
 def test_a_resumed_fit_keeps_tuning(tmp_path):

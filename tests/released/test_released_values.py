@@ -23,11 +23,19 @@ def differences(now, then, where):
         yield f"{where}: {now} was {then}"
 
 
+def was_corrected(seed, change):
+    """Where more than two classes tied for the highest score, top-2 accuracy could miss the predicted class."""
+    preds = cases.Case(seed).preds
+    return "top_2_accuracy" in change and ((preds == preds.max(-1, keepdims=True)).sum(-1) > 2).any()
+
+
 @pytest.mark.parametrize("world_size", cases.SEEDS)
 def test_values(world_size):
     for results in run_ranks(cases.run_cases, world_size, timeout=400):
         assert len(results) == sum(map(len, cases.SEEDS[world_size]))
-        assert not [text for seed in results for text in differences(results[seed], RECORDED[seed], f"seed {seed}")]
+        for seed, result in results.items():
+            changes = differences(result, RECORDED[seed], f"seed {seed}")
+            assert not [text for text in changes if not was_corrected(int(seed), text)]
 
 
 def test_arguments():

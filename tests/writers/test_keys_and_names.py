@@ -9,13 +9,13 @@ from mlflow.utils.validation import _validate_metric_name
 from sklearn.metrics import f1_score
 from written import ODD_NAMES, evaluate, sample
 
-from lightning_evalkit.writers.names import ascii_key, segment
+from lightning_evalkit.writers.names import ascii_key, key_part
 from lightning_evalkit.writers.scalars import scalars
 
 
 @pytest.mark.parametrize("name", ["cat", "_bg_", "0", "f0.5", "t-shirt", "sea lion", "猫", "кошка", "बिल्ली"])
 def test_ordinary_names_stay(name):
-    assert segment(name) == name
+    assert key_part(name) == name
 
 
 @settings(max_examples=200, deadline=None, derandomize=True)
@@ -24,7 +24,7 @@ def test_ordinary_names_stay(name):
 @example("..")
 @example("猫" * 500)
 def test_any_name_gives_one_valid_segment(name):
-    part = segment(name)
+    part = key_part(name)
     assert part == part.strip(". ") != ""
     assert len(part.encode()) < 100
     assert not re.search(r'[/\\<>:"|?*\x00-\x1f]', part)
@@ -35,14 +35,14 @@ def test_any_name_gives_one_valid_segment(name):
 
 def test_distinct_names_stay_distinct():
     names = [*ODD_NAMES, "", " ", ".", "_", "a_b", "a|b", "a ", "a", "x" * 300, "x" * 301]
-    names += [segment(name) for name in names if segment(name) != name]
-    assert len({ascii_key(segment(name)) for name in names}) == len(names)
+    names += [key_part(name) for name in names if key_part(name) != name]
+    assert len({ascii_key(key_part(name)) for name in names}) == len(names)
 
 
 def test_per_class_keys_come_on_request_or_without_an_average():
     preds, target = sample()
     options = {"metrics": ["f1"], "class_names": ["cat", "dog", "a/b"]}
-    keys = ["f1_per_class/cat", "f1_per_class/dog", f"f1_per_class/{segment('a/b')}"]
+    keys = ["f1_per_class/cat", "f1_per_class/dog", f"f1_per_class/{key_part('a/b')}"]
     by_class = dict(zip(keys, f1_score(target, preds.argmax(1), average=None), strict=True))
     macro = {"f1": f1_score(target, preds.argmax(1), average="macro")}
     report = evaluate(preds, target, **options)

@@ -10,7 +10,7 @@ from written import ODD_NAMES, STRICT, evaluate, events, picture, sample, shown_
 from lightning_evalkit import EvalWarning, write_tensorboard
 from lightning_evalkit.report import Conditions
 from lightning_evalkit.writers import tensorboard
-from lightning_evalkit.writers.names import segment
+from lightning_evalkit.writers.names import key_part
 
 pytestmark = STRICT
 
@@ -58,7 +58,7 @@ def test_names_stay_text(write):
     found = write(evaluate(preds, target, class_names=ODD_NAMES, groups={"a/<i>": sites}))
     spelled = [name.replace("\n", "\\n") for name in ODD_NAMES]
     assert [row["class"] for row in shown_rows(found["class_table"])] == spelled
-    assert {row["slice"] for row in shown_rows(found[f"slice_table/{segment('a/<i>')}"])} == set(spelled)
+    assert {row["slice"] for row in shown_rows(found[f"slice_table/{key_part('a/<i>')}"])} == set(spelled)
     assert [tag.count("/") for tag in found if tag.startswith("pr_curve/")] == [1] * len(ODD_NAMES)
 
 
@@ -83,7 +83,7 @@ def test_loaders_get_their_own_tags_and_one_table(write):
     options = {"metrics": ["accuracy"], "num_classes": 3}
     reports = {"clean": evaluate(target, target, **options), "a/b": evaluate(target.clamp(0, 1), target, **options)}
     found = write(Conditions(reports))
-    assert found[f"{segment('a/b')}/accuracy"].simple_value == 0.5
+    assert found[f"{key_part('a/b')}/accuracy"].simple_value == 0.5
     assert [list(row.values()) for row in shown_rows(found["condition_table"])] == [
         ["clean", "4", "1.0000", ""],
         ["a/b", "4", "0.5000", "0.5000"],

@@ -36,7 +36,11 @@ class Multiclass(Task):
 
     def label_advice(self, argument: str, low: float, high: float) -> tuple[str, list[str]]:
         rule = f"With {self.num_classes} classes the labels are 0 to {self.num_classes - 1}."
-        fixes = ["correct num_classes, counting from 0"] if high >= self.num_classes else []
+        fixes = []
+        if low == high == self.num_classes:
+            fixes.append("if your labels start at 1, subtract 1")
+        if high >= self.num_classes:
+            fixes.append("raise num_classes, or the number of the model's outputs")
         return rule, fixes
 
     def inspect_scores(self, scores: Array) -> tuple[Array | None, dict[str, Array]]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_evalkit.internals.step_tensors import nested_values
+from lightning_evalkit.internals.tensors import nested_values
 
 
 def tensors_in(batch: Any) -> list[Tensor]:

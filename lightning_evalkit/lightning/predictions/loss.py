@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from lightning_evalkit.internals.losses import ENDPOINTS, SOFTMAX_LOSSES, LossCall, LossRecording
-from lightning_evalkit.internals.step_tensors import write_count
+from lightning_evalkit.internals.tensors import write_count
 from lightning_evalkit.lightning.predictions.batch_tensors import is_readable
-from lightning_evalkit.lightning.predictions.loss_score_check import LossScoreCheck
+from lightning_evalkit.lightning.predictions.loss_input_check import LossScoreCheck
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
 from lightning_evalkit.messages import counted, listed
 

@@ -30,6 +30,8 @@ class PredictionSource:
         self._has_found_predictions = False
         self._has_used_loss = False
         self._num_empty_steps = 0
+        # Whether a fit has checked this loader's set-up, in its sanity check or at the first step.
+        self.setup_is_checked = False
         # Whether the next step's loss has to be watched.
         self.needs_loss = extract is None
         # What the first step's loss showed about the predictions that the step returned.
@@ -51,7 +53,7 @@ class PredictionSource:
             self.needs_loss = self._has_used_loss
         elif self.needs_loss:
             step = self._read_loss(outputs)
-        elif not _is_empty(result):
+        elif not is_empty(result):
             raise ValueError(self._wrong_result_error(result))
         if step is None:
             return None, {}
@@ -77,7 +79,7 @@ class PredictionSource:
             if not self._has_found_predictions:
                 self.no_predictions_error = text
                 self._num_empty_steps += 1
-            skipped_batch = isinstance(error, NoLossError) and _is_empty(outputs)
+            skipped_batch = isinstance(error, NoLossError) and is_empty(outputs)
             if skipped_batch and self._num_empty_steps <= MAX_EMPTY_STEPS:
                 return None
             raise ValueError(text) from None
@@ -95,7 +97,7 @@ class PredictionSource:
         )
 
 
-def _is_empty(outputs: Any) -> bool:
+def is_empty(outputs: Any) -> bool:
     """Lightning turns a training step's None into an empty dict."""
     return outputs is None or (type(outputs) is dict and not outputs)
 

@@ -10,7 +10,7 @@ import numpy as np
 from lightning_evalkit.report import codes
 from lightning_evalkit.report.curves import Reliability
 from lightning_evalkit.report.data import ReportData, scalar_results
-from lightning_evalkit.report.parts import Confusion, Mistake, Result
+from lightning_evalkit.report.records import Confusion, Mistake, Result
 from lightning_evalkit.report.shown_classes import weakest_classes
 from lightning_evalkit.report.tasks import TASK_DISPLAYS
 from lightning_evalkit.report.view.curve_points import OperatingPoint, curve_points

@@ -27,7 +27,7 @@ class AveragePrecision(RankingMetric):
 
     Example:
         >>> from lightning_evalkit import AveragePrecision
-        >>> AveragePrecision()([0.9, 0.8, 0.7, 0.6], [1, 0, 0, 1]).item()
+        >>> AveragePrecision()(preds=[0.9, 0.8, 0.7, 0.6], target=[1, 0, 0, 1]).item()
         0.75
     """
 
@@ -61,7 +61,7 @@ class RecallAtPrecision(RankingMetric):
 
     Example:
         >>> from lightning_evalkit import RecallAtPrecision
-        >>> RecallAtPrecision(min_precision=0.9)([0.9, 0.8, 0.7, 0.6], [1, 0, 0, 1]).item()
+        >>> RecallAtPrecision(min_precision=0.9)(preds=[0.9, 0.8, 0.7, 0.6], target=[1, 0, 0, 1]).item()
         0.5
     """
 
@@ -91,7 +91,7 @@ class RecallAtFPR(RankingMetric):
 
     Example:
         >>> from lightning_evalkit import RecallAtFPR
-        >>> RecallAtFPR(max_fpr=0.1)([0.9, 0.8, 0.7, 0.6], [1, 0, 0, 1]).item()
+        >>> RecallAtFPR(max_fpr=0.1)(preds=[0.9, 0.8, 0.7, 0.6], target=[1, 0, 0, 1]).item()
         0.5
     """
 

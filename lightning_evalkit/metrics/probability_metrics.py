@@ -34,7 +34,7 @@ class MeanMetric(Metric):
         ...     name = "confidence"
         ...     def per_row(self, probabilities, target):
         ...         return probabilities.amax(dim=1)
-        >>> Confidence()([[0.5, 0.25, 0.25], [0.0, 1.0, 0.0]], [0, 1]).item()
+        >>> Confidence()(preds=[[0.5, 0.25, 0.25], [0.0, 1.0, 0.0]], target=[0, 1]).item()
         0.75
     """
 
@@ -75,7 +75,7 @@ class LogLoss(MeanMetric):
 
     Example:
         >>> from lightning_evalkit import LogLoss
-        >>> round(LogLoss()([0.5, 0.5], [0, 1]).item(), 4)
+        >>> round(LogLoss()(preds=[0.5, 0.5], target=[0, 1]).item(), 4)
         0.6931
     """
 
@@ -111,7 +111,7 @@ class BrierScore(MeanMetric):
 
     Example:
         >>> from lightning_evalkit import BrierScore
-        >>> BrierScore()([0.5, 1.0], [0, 1]).item()
+        >>> BrierScore()(preds=[0.5, 1.0], target=[0, 1]).item()
         0.125
     """
 
@@ -141,7 +141,7 @@ class CalibrationError(Metric):
 
     Example:
         >>> from lightning_evalkit import CalibrationError
-        >>> CalibrationError()([0.75, 0.75], [0, 1]).item()
+        >>> CalibrationError()(preds=[0.75, 0.75], target=[0, 1]).item()
         0.25
     """
 
@@ -158,8 +158,8 @@ class CalibrationError(Metric):
 
     def from_states(self, input_format: InputFormat, *states: Any) -> MetricValue:
         # Each is `[..., labels, bins]`.
-        weight, stated, came_true = np.moveaxis(states[0], -3, 0)
-        gaps = stated - came_true
+        weight, probability_sum, positive_sum = np.moveaxis(states[0], -3, 0)
+        gaps = probability_sum - positive_sum
         per_label = np.abs(gaps).sum(-1) / weight.sum(-1)
         if not isinstance(input_format.task, Multilabel):
             return MetricValue(per_label[..., 0])
@@ -169,5 +169,5 @@ class CalibrationError(Metric):
         elif average == "micro":
             value = np.abs(gaps.sum(-2)).sum(-1) / weight.sum((-2, -1))
         else:
-            value = average_classes(per_label, average, came_true.sum(-1), included=weight.sum(-1) > 0)
+            value = average_classes(per_label, average, positive_sum.sum(-1), included=weight.sum(-1) > 0)
         return MetricValue(value, per_label, average)

@@ -11,7 +11,8 @@ from lightning_evalkit.distributed.result import MergedState, SyncResult
 from lightning_evalkit.messages import listed
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.count_metric import CountMetric
-from lightning_evalkit.metrics.curve_metrics import AveragePrecision
+from lightning_evalkit.metrics.function_metric import FunctionMetric
+from lightning_evalkit.metrics.precision_recall_curve import AveragePrecision
 from lightning_evalkit.options import Options
 from lightning_evalkit.report import Report, codes
 from lightning_evalkit.states.base import Ranking
@@ -22,12 +23,18 @@ def mark_uninformative(report: Report, synced: SyncResult, metrics: Mapping[str,
     affected_slices: dict[str, None] = {}
     affected_metrics: dict[str, None] = {}
     for (group, value), merged in synced.slices.items():
-        results = report.slices[group][value].results
+        part = report.slices[group][value]
+        results = part.results
+        if codes.FUNCTION_FAILED in part.notes:
+            text = f"In the slice {group} = {value}: {part.notes[codes.FUNCTION_FAILED]}"
+            report.notes.setdefault(codes.FUNCTION_FAILED, text)
         for name, result in results.items():
             if result.value is None:
                 continue
             if math.isnan(result.value) or _undefined_for_a_perfect_model(metrics[name], merged):
                 results[name] = replace(result, informative=False)
+                if isinstance(metrics[name], FunctionMetric) and codes.FUNCTION_FAILED in part.notes:
+                    continue  # That note has the real reason.
                 affected_slices[f"{group} = {value}"] = None
                 affected_metrics[name] = None
     if affected_slices:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_evalkit.report.storage import locate
+from lightning_evalkit.report.file_io import locate
 
 # A longer file is read only if it starts like a JSON object.
 _FIRST_READ_BYTES = 2**20

@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from lightning_evalkit.internals.classes import is_a
 from lightning_evalkit.kfold.arguments import Arguments
 from lightning_evalkit.kfold.fingerprint import fingerprint
 from lightning_evalkit.kfold.split import Folds
 from lightning_evalkit.metrics.base import Metric
+from lightning_evalkit.metrics.function_metric import FunctionMetric
 from lightning_evalkit.options import Options
 
 # Trainer and DataLoader arguments that do not affect the results, so a resumed run may change them.
@@ -115,15 +115,25 @@ def _metric_to_json(metric: Metric, depth: int) -> dict[str, Any]:
     subclass_arguments = {
         name: value for name, value in _stored_arguments(metric).items() if not isinstance(value, Options)
     }
-    function = subclass_arguments.get("fn")
-    # Elsewhere a partial is stored as its class name alone, and older manifests must still match.
-    if is_a(metric, "FunctionMetric") and isinstance(function, partial):
-        subclass_arguments["fn"] = [function.func, function.args, function.keywords]
+    # Elsewhere a function is stored as its name alone, and older manifests must still match.
+    if isinstance(metric, FunctionMetric):
+        subclass_arguments["fn"] = _function_parts(metric.fn)
     return {
         "class": type(metric).__name__,
         **_to_json(metric.constructor_arguments()),
         **_to_json(subclass_arguments, depth),
     }
+
+
+def _function_parts(function: Any) -> list[Any]:
+    """The function with the numbers that it uses, which tell two lambdas or two closures apart."""
+    if isinstance(function, partial):
+        return [*_function_parts(function.func), function.args, function.keywords]
+    if not inspect.isfunction(function):
+        return [function]
+    values = [*function.__code__.co_consts, *(function.__defaults__ or ())]
+    values += inspect.getclosurevars(function).nonlocals.values()
+    return [function, *(value for value in values if isinstance(value, int | float))]
 
 
 def _stored_arguments(instance: Any) -> dict[str, Any]:

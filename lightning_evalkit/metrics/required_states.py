@@ -35,11 +35,13 @@ def plan_report_states(
         if task.num_classes <= _SLICE_CONFUSION_CLASSES:
             slice_states.append(ConfusionCounts())
     if options.tune_threshold:
-        if not input_format.needs_threshold:
+        if not task.uses_threshold:
             raise ValueError(
-                "tune_threshold needs the scores of a binary or multilabel task, but the predictions are "
-                f"{input_format}. Leave it out, or pass logits or probabilities."
+                "tune_threshold is for binary or multilabel tasks. A multiclass task predicts the class with the "
+                "highest score, so it has no threshold. Remove tune_threshold."
             )
+        if not input_format.has_scores:
+            raise ValueError("tune_threshold needs scores, but preds holds labels. Pass logits or probabilities.")
         states.append(Ranking())
     if task.uses_threshold and len(thresholds.logits) not in (1, task.num_ranked_classes):
         raise ValueError(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from lightning_evalkit.report import Conditions, Report
 from lightning_evalkit.report.table_model import Table
 from lightning_evalkit.report.tables import condition_table, curve_tables, detailed_tables
-from lightning_evalkit.writers.names import segment
+from lightning_evalkit.writers.names import key_part
 from lightning_evalkit.writers.paths import file_names, key_to_path
 
 # For loggers that show long tables well.
@@ -67,7 +67,7 @@ class StageReports:
         folder_names = file_names(self.reports)
         loader_reports = []
         for name, report in self.reports.items():
-            key = f"{self.stage}/{segment(name)}"
+            key = f"{self.stage}/{key_part(name)}"
             folder = f"{self.stage_folder}/{folder_names[name]}"
             loader_reports.append(LoaderReport(key, folder, name, report))
         return loader_reports
@@ -90,7 +90,7 @@ class StageReports:
                 key = f"{loader_report.key}/{table.name}"
                 file_stem = table.name
                 if table.group is not None:
-                    key += f"/{segment(table.group)}"
+                    key += f"/{key_part(table.group)}"
                     file_stem += f"/{group_file_names[table.group]}"
                 yield LoggedTable(key, loader_report.folder, file_stem, table)
         if isinstance(self.reports, Conditions) and len(self.reports) > 1:
