@@ -117,9 +117,10 @@ class Pipeline:
         if self._buffer.add(raw):
             return
         # The buffer is full, so empty it and try again. A large batch does not go through it.
-        self._drain_buffer()
-        if not self._buffer.add(raw):
-            with self._errors_deferred():
+        with self._errors_deferred():
+            if not self._buffer.is_empty:
+                self._check_and_accumulate(self._buffer.take())
+            if not self._buffer.add(raw):
                 self._check_and_accumulate(raw)
 
     def sync(self, ranks: Ranks, tracker: Tracker | None = None) -> SyncResult | None:
@@ -162,11 +163,11 @@ class Pipeline:
 
     def add_saved(self, batch: Batch, input_format: InputFormat) -> None:
         """Add the saved predictions of a report, which were read and checked before."""
-        self._accept(input_format, batch.groups)
+        accumulator = self._accept(input_format, batch.groups)
         num_scores = batch.num_rows * max(input_format.score_columns, 1)
         samples_at_once = max(1, _SAVED_SCORES_AT_ONCE * batch.num_samples // num_scores)
         for part in batch.split([*range(0, batch.num_samples, samples_at_once), batch.num_samples]):
-            self._accumulate(part)
+            accumulator.add(part, self._invalid)
 
     def defer_error(self, text: str) -> None:
         """Keep an error for `sync` to raise on all ranks together."""
@@ -181,7 +182,9 @@ class Pipeline:
 
     def flush(self) -> None:
         """Move the buffered batches into the states, and free the buffer."""
-        self._drain_buffer()
+        if not self._buffer.is_empty:
+            with self._errors_deferred():
+                self._check_and_accumulate(self._buffer.take())
         self._buffer = BatchBuffer()
 
     def move(self, device: torch.device) -> None:
@@ -205,7 +208,7 @@ class Pipeline:
         self.flush()
         return vars(self)
 
-    def _accept(self, input_format: InputFormat, groups: dict[str, arrays.Array]) -> None:
+    def _accept(self, input_format: InputFormat, groups: dict[str, arrays.Array]) -> Accumulator:
         """Raise unless a batch fits the earlier ones. The first batch decides which states are kept."""
         accumulator = self._accumulator or self._new_accumulator(input_format)
         if input_format is not accumulator.input_format:
@@ -224,6 +227,7 @@ class Pipeline:
             check_slice_count(seen)
             self._group_values |= seen
         self._accumulator = accumulator
+        return accumulator
 
     def _oversized_group_notes(self, dataset: DatasetInfo) -> dict[str, str]:
         if not dataset.oversized_groups:
@@ -236,11 +240,6 @@ class Pipeline:
     def _new_accumulator(self, input_format: InputFormat) -> Accumulator:
         return Accumulator(input_format, self._config.plan_states(input_format), self._config.options.max_score_bytes)
 
-    def _drain_buffer(self) -> None:
-        if not self._buffer.is_empty:
-            with self._errors_deferred():
-                self._check_and_accumulate(self._buffer.take())
-
     @contextmanager
     def _errors_deferred(self) -> Iterator[None]:
         try:
@@ -252,16 +251,13 @@ class Pipeline:
                 raise
 
     def _check_and_accumulate(self, raw: RawBatch) -> None:
+        assert self._accumulator is not None
         with np.errstate(all="ignore"):
             batch = check_values(raw, self._invalid)
             if self._first_rows is None:
                 self._first_rows = FirstRowSums.from_batch(batch, raw.layout.input_format)
-            self._accumulate(batch)
-
-    def _accumulate(self, batch: Batch) -> None:
-        assert self._accumulator is not None
-        self.device = arrays.device_of(batch.target)
-        self._accumulator.add(batch, self._invalid)
+            self.device = arrays.device_of(batch.target)
+            self._accumulator.add(batch, self._invalid)
 
     def _summarize(self, tracker: Tracker | None) -> RankSummary:
         """Never raises: an error must reach the other ranks."""

@@ -99,14 +99,15 @@ class Accumulator:
         kept = []
         mistakes: list[Mistake] = []
         for batch in batches:
-            self._update(state_sets, batch, groups, (dataset.score_type,))
+            for key, part in split_into_slices(batch, groups):
+                self._state_set_in(state_sets, key).update(part, (dataset.score_type,))
             if dataset.gathers_samples:
                 kept.append(batch)
             if dataset.all_batches_held:
                 found = find_mistakes(batch, self.input_format, dataset.score_type, self.plan.mistake_thresholds)
                 mistakes = most_confident(mistakes + found)
 
-        finished = [state_sets.get(key) or self._new_state_set(key) for key in dataset.slice_keys]
+        finished = [self._state_set_in(state_sets, key) for key in dataset.slice_keys]
         for states in finished:
             if states.score_store is not None:
                 states.score_store.finalize(dataset.score_type)
@@ -148,7 +149,9 @@ class Accumulator:
         if batch.groups:
             batch = batch.to(arrays.CPU)
             groups = self._groups_to_slice(batch)
-        self._update(self._state_sets, batch, groups, invalid.possible_score_types(self.input_format))
+        score_types = invalid.possible_score_types(self.input_format)
+        for key, part in split_into_slices(batch, groups):
+            self._state_set_in(self._state_sets, key).update(part, score_types)
         stores = self._score_stores()
         if sum(store.nbytes for store in stores) > self._max_score_bytes:
             score_type = invalid.score_type(self.input_format)
@@ -164,16 +167,11 @@ class Accumulator:
         self._state_sets = {key: states for key, states in self._state_sets.items() if key is None or key[0] in groups}
         return groups
 
-    def _update(
-        self, state_sets: dict[SliceKey, StateSet], batch: Batch, groups: set[str], score_types: tuple[str, ...]
-    ) -> None:
-        for key, part in split_into_slices(batch, groups):
-            if key not in state_sets:
-                state_sets[key] = self._new_state_set(key)
-            state_sets[key].update(part, score_types)
-
-    def _new_state_set(self, key: SliceKey) -> StateSet:
-        return StateSet(self.input_format, self.plan.states if key is None else self.plan.slice_states)
+    def _state_set_in(self, state_sets: dict[SliceKey, StateSet], key: SliceKey) -> StateSet:
+        """It is added if it is not there yet."""
+        if key not in state_sets:
+            state_sets[key] = StateSet(self.input_format, self.plan.states if key is None else self.plan.slice_states)
+        return state_sets[key]
 
     def _score_stores(self) -> list[ScoreStore]:
         return [states.score_store for states in self._state_sets.values() if states.score_store is not None]

@@ -114,7 +114,7 @@ class Multiclass(Task):
 def _unsaturated_softmax(logits: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     tensor = torch.from_numpy(np.ascontiguousarray(logits))
     scores = tensor.softmax(1).numpy()
-    confident = np.flatnonzero(arrays.gather(scores, predicted) > _NEAR_ONE)
+    confident = np.flatnonzero(scores[np.arange(len(scores)), predicted] > _NEAR_ONE)
     # Written with `not`, so that a NaN in an ignored row does not hide the small values.
     if not scores.min() >= _NEAR_ZERO:
         np.copyto(scores, tensor.log_softmax(1).numpy(), where=scores < _NEAR_ZERO)

@@ -36,7 +36,7 @@ class CpuScoreStore(ScoreStore):
         # A block keeps one of the two columns, so it could not be remade if the scores proved to be logits.
         needs_both_columns = len(score_types) > 1 and self._format.is_two_column_binary
         if arrays.is_numpy(batch.target) and not needs_both_columns:
-            self._blocks.append(self._make_block(batch, score_types[0]))
+            self._blocks.append(ScoreBlock.from_batch(batch, self._format.task, score_types[0], self._pool))
             self.nbytes += self._blocks[-1].nbytes
         else:
             rows = Batch(batch.target, batch.scores, batch.predicted, batch.valid, batch.weights)
@@ -67,11 +67,11 @@ class CpuScoreStore(ScoreStore):
             )
         for index, block in enumerate(self._blocks):
             if block.score_type != score_type and self._format.ranking_depends_on_score_type:
-                self._blocks[index] = self._make_block(block.to_batch(), score_type)
+                self._blocks[index] = ScoreBlock.from_batch(block.to_batch(), self._format.task, score_type, self._pool)
         num_pending = len(self._pending)
         for _ in progress(range(num_pending), num_pending, "Collecting scores"):
             batch = self._pending.pop().to(arrays.CPU)
-            self._blocks.append(self._make_block(batch, score_type))
+            self._blocks.append(ScoreBlock.from_batch(batch, self._format.task, score_type, self._pool))
 
     def positives(self) -> RankPositives:
         if self._histograms is None:
@@ -115,9 +115,6 @@ class CpuScoreStore(ScoreStore):
     def move(self, device: torch.device) -> None:
         # The blocks are already where the end of the pass needs them.
         self._pending = [batch.to(device) for batch in self._pending]
-
-    def _make_block(self, batch: Batch, score_type: str) -> ScoreBlock:
-        return ScoreBlock.from_batch(batch, self._format.task, score_type, self._pool)
 
     def _histograms_are_wrong_for(self, score_type: str) -> bool:
         return bool(self._histogram_score_types - {score_type}) and self._format.ranking_depends_on_score_type
