@@ -179,7 +179,10 @@ class EvalCallback(Callback):
         self._spawn_folder.receive_into(self._results)
         self._results.thresholds.begin_run(fitting=stage == "fit")
         self._sanity_error = None
-        self._stages = {name: Stage(name, self._options, self._results) for name in self._options.stages_in(stage)}
+        self._stages = {
+            name: Stage(name, self._options, self._results, trainer.is_global_zero)
+            for name in self._options.stages_in(stage)
+        }
         if stage == "fit" and not self._options.train and trainer.is_global_zero:
             setup_checks.warn_without_validation_step(pl_module)
 
@@ -319,7 +322,7 @@ class EvalCallback(Callback):
         position = same_prefix.index(self) if self in same_prefix else 0
         suffix = f"-{position + 1}" if position else ""
         stage.publish(trainer, self._publisher, suffix)
-        stage.emit_warnings()
+        stage.messages.emit_warnings()
 
     def _evaluate_without_batches(self, trainer: Trainer, pl_module: LightningModule, stage: Stage) -> None:
         """Lightning called no hook on this rank, and the other ranks wait for it at the end of their pass."""

@@ -5,6 +5,7 @@ import re
 
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.lightning.callback_options import CallbackOptions
+from lightning_evalkit.metrics.base import supported_metrics
 from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.metrics.confusion_matrix import ConfusionMatrix
 from lightning_evalkit.writers.names import key_part
@@ -17,7 +18,10 @@ def expected_nans(options: CallbackOptions, stage: str, input_format: InputForma
     A key too many does no harm, but a checkpoint or scheduler raises if the key that it monitors is missing.
     """
     collection = MetricCollection(options.metrics, options.for_stage(stage, inferred={}))
-    metrics = {name: metric for name, metric in collection.metrics.items() if not isinstance(metric, ConfusionMatrix)}
+    metrics = collection.metrics
+    if input_format is not None:
+        metrics, _ = supported_metrics(metrics, input_format)
+    metrics = {name: metric for name, metric in metrics.items() if not isinstance(metric, ConfusionMatrix)}
     keys = []
     if collection.tuning_goal is not None:
         metrics |= {f"{name}_tuned": metric for name, metric in collection.tuning_goal.metrics.items()}

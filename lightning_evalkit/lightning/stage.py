@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 from lightning.pytorch import Trainer
-from lightning.pytorch.utilities import rank_zero_info
 
 from lightning_evalkit.distributed.ranks import Ranks, raise_on_all_ranks
 from lightning_evalkit.inputs.thresholds import Thresholds
@@ -19,8 +18,9 @@ from lightning_evalkit.lightning.predictions.loss import LossCapture
 from lightning_evalkit.lightning.predictions.source import PredictionSource
 from lightning_evalkit.lightning.report_output import publish_reports
 from lightning_evalkit.lightning.results import LatestResults
+from lightning_evalkit.lightning.stage_messages import StageMessages
 from lightning_evalkit.lightning.weight_sample import WeightSample, sample_weights
-from lightning_evalkit.messages import listed, warn
+from lightning_evalkit.messages import listed
 from lightning_evalkit.progress import progress_bars
 from lightning_evalkit.report import Conditions, Report, codes
 from lightning_evalkit.writers.publisher import Publisher
@@ -32,9 +32,10 @@ _NO_SAMPLES = "No sample was evaluated, so nothing is logged. Check that the loa
 class Stage:
     """Lives for one call of `fit`, `validate` or `test`. A pass is one epoch over the stage's loaders."""
 
-    def __init__(self, name: str, options: CallbackOptions, results: LatestResults) -> None:
+    def __init__(self, name: str, options: CallbackOptions, results: LatestResults, is_first_rank: bool) -> None:
         self.name = name
         self.key_logger = KeyLogger(options, name)
+        self.messages = StageMessages(self.key_logger.root, is_first_rank)
         # Those of the last pass in this run.
         self.reports: Report | Conditions | None = None
         self.has_begun = False
@@ -44,9 +45,6 @@ class Stage:
         self._loss_capture = LossCapture(options.loss)
         # By loader name. A source remembers from pass to pass where the predictions are.
         self._sources: dict[str, PredictionSource] = {}
-        # Each message is given once a run: (loader name, topic).
-        self._reported: set[tuple[str, str]] = set()
-        self._pending_warnings: list[str] = []
         # By loader name: the last values that were logged. A pass that fails logs NaN under the same keys.
         self._last_values: dict[str, dict[str, float]] = {}
         # The rest belongs to the current pass.
@@ -119,10 +117,10 @@ class Stage:
                 loader.update(outputs, batch)
         finally:  # The warning may explain an error.
             if source.warning and trainer.world_size == 1:
-                self._warn_once(trainer, loader.name, "loss", source.warning)
-                self.emit_warnings()
-        if source.description and self._mark_reported(loader.name, "description"):
-            rank_zero_info(self._message(loader.name, source.description))
+                self.messages.warn_once(loader.name, "loss", source.warning)
+                self.messages.emit_warnings()
+        if source.description:
+            self.messages.inform_once(loader.name, "description", source.description)
 
     def stop_watching_loss(self) -> None:
         self._loss_capture.stop()
@@ -153,11 +151,12 @@ class Stage:
             return
         self._first_step_is_checked = True
         # A step that has only skipped its batch proves nothing yet.
-        errors = [loader.error for loader in self._loaders if loader.setup_is_wrong]
+        own_error = next((loader.error for loader in self._loaders if loader.setup_is_wrong), None)
+        errors_by_rank = self._ranks.gather(own_error)
         try:
-            raise_on_all_ranks(self._ranks.gather(next(iter(errors), None)))
+            raise_on_all_ranks(errors_by_rank)
         except ValueError as error:
-            raise ValueError(self._message(UNNAMED_LOADER, str(error))) from None
+            raise ValueError(self.messages.with_place(UNNAMED_LOADER, str(error))) from None
 
     def finish_pass(self, trainer: Trainer, can_log: bool = True) -> None:
         """Compute the reports and log their values. Every rank makes the same collectives and raises the same errors.
@@ -175,21 +174,22 @@ class Stage:
         tuned: dict[str, Thresholds] = {}
         for loader, status, batch_limit in zip(states, statuses, batch_limits, strict=False):
             if status.warning:
-                self._warn_once(trainer, loader.name, "loss", status.warning)
+                self.messages.warn_once(loader.name, "loss", status.warning)
             if loader.tracker.position >= batch_limit and loaders.has_batch_limit(trainer, self.name):
                 loader.tracker.stop_short()
             try:
                 with progress_bars(self._shows_progress):
                     report, thresholds = loader.compute(self._ranks)
             except Exception as error:
-                values[loader.name] = self._handle_failure(trainer, loader, status, error)
+                values[loader.name] = self._handle_failure(loader, status, error)
                 continue
             if report is None:
-                self._warn_once(trainer, loader.name, "empty", _NO_SAMPLES)
+                self.messages.warn_once(loader.name, "empty", _NO_SAMPLES)
                 continue
-            self._warn_of_notes(trainer, loader.name, report)
+            self._warn_of_notes(loader.name, report)
             reports[loader.name] = report
-            values[loader.name] = self._last_values[loader.name] = self._scalars(report)
+            values[loader.name] = self._scalars(report)
+            self._last_values[loader.name] = values[loader.name]
             if thresholds is not None:
                 tuned[loader.name] = thresholds
         # After a failure the earlier thresholds stay, and a test warns that they belong to other weights.
@@ -198,7 +198,7 @@ class Stage:
             self._results.thresholds.set_from_validation(trainer, tuned, self._weights or {})
         self.key_logger.log(trainer, values, keys_of_others, can_log)
         if reports:
-            self._warn_of_unknown_bar_names(trainer)
+            self._warn_of_unknown_bar_names()
             self.reports = reports[UNNAMED_LOADER] if UNNAMED_LOADER in reports else Conditions(reports)
             self._results.reports[self.name] = self.reports
 
@@ -210,13 +210,6 @@ class Stage:
         self.key_logger.write_remaining(trainer, step)
         if self.reports is not None:
             publish_reports(trainer, publisher, self.reports, self.key_logger.root + suffix, step)
-
-    def emit_warnings(self) -> None:
-        """Never call this before one of the pass's collectives: a warning turned into an error stops rank 0 alone."""
-        texts = self._pending_warnings
-        self._pending_warnings = []
-        for text in texts:
-            warn(text)
 
     def _scalars(self, report: Report) -> dict[str, float]:
         return scalars(report, per_class=self._options.per_class)
@@ -231,16 +224,14 @@ class Stage:
         elif self.name == "test" and self._stale_threshold_warning is None:
             self._stale_threshold_warning = self._results.thresholds.check_weights(trainer)
 
-    def _handle_failure(
-        self, trainer: Trainer, loader: LoaderState, status: LoaderStatus, error: Exception
-    ) -> dict[str, float]:
+    def _handle_failure(self, loader: LoaderState, status: LoaderStatus, error: Exception) -> dict[str, float]:
         """Raise, unless a fit can go on. Then warn, and return the NaNs to log."""
         cause = f"{describe_failure(error)} {status.warning}".rstrip()
         if not loader.fitting or status.setup_is_wrong:
             if not isinstance(error, ValueError):
                 raise error
-            raise ValueError(self._message(loader.name, cause)) from None
-        self._warn_once(trainer, loader.name, *failure_warning(cause))
+            raise ValueError(self.messages.with_place(loader.name, cause)) from None
+        self.messages.warn_once(loader.name, *failure_warning(cause))
         if loader.name in self._last_values:
             return dict.fromkeys(self._last_values[loader.name], math.nan)
         return expected_nans(self._options, self.name, status.input_format)
@@ -261,14 +252,14 @@ class Stage:
         by_loader = zip(*statuses_by_rank, strict=True)
         return set().union(*keys_by_rank), [LoaderStatus.combine(of_ranks) for of_ranks in by_loader]
 
-    def _warn_of_notes(self, trainer: Trainer, loader_name: str, report: Report) -> None:
+    def _warn_of_notes(self, loader_name: str, report: Report) -> None:
         """Add the note about an outdated threshold, then warn about each note."""
         if self._stale_threshold_warning:
             report.notes[codes.STALE_THRESHOLD] = self._stale_threshold_warning
         for code, text in report.notes.items():
-            self._warn_once(trainer, loader_name, code, text)
+            self.messages.warn_once(loader_name, code, text)
 
-    def _warn_of_unknown_bar_names(self, trainer: Trainer) -> None:
+    def _warn_of_unknown_bar_names(self) -> None:
         if not self.key_logger.unknown_bar_names:
             return
         unknown = listed(self.key_logger.unknown_bar_names)
@@ -277,21 +268,4 @@ class Stage:
             f"prog_bar names {unknown}, which is not logged and so cannot be shown. Add it to `metrics`, or use "
             f"the metric name of one of these keys: {keys}."
         )
-        self._warn_once(trainer, UNNAMED_LOADER, "prog_bar", text)
-
-    def _warn_once(self, trainer: Trainer, loader_name: str, topic: str, text: str) -> None:
-        """Queue a warning for `emit_warnings`."""
-        if self._mark_reported(loader_name, topic) and trainer.is_global_zero:
-            self._pending_warnings.append(self._message(loader_name, text))
-
-    def _mark_reported(self, loader_name: str, topic: str) -> bool:
-        """Returns whether this is the first time."""
-        is_first = (loader_name, topic) not in self._reported
-        self._reported.add((loader_name, topic))
-        return is_first
-
-    def _message(self, loader_name: str, text: str) -> str:
-        """`text`, after the stage and the loader that it is about."""
-        if loader_name == UNNAMED_LOADER:
-            return f"EvalCallback, {self.key_logger.root}: {text}"
-        return f"EvalCallback, {self.key_logger.root} loader {loader_name!r}: {text}"
+        self.messages.warn_once(UNNAMED_LOADER, "prog_bar", text)
