@@ -18,7 +18,7 @@ FAULTS = [
     ("a tie counts as a win", "metrics/auroc.py", "(table, table.fp) +", "(table, table.fp_above) +", SKLEARN),
     ("ties missed across classes", "states/cpu_store/counting.py", '[tied_in_row], "right")', '[tied_in_row], "left")', SKLEARN),
     ("a range forgets the higher ones", "states/cpu_store/counting.py", "+= in_higher_ranges[index]", "+= 0", SKLEARN),
-    ("top-k ties go to the lower class", "states/counts.py", "target) > target[", "target) < target[", SKLEARN),
+    ("top-k ties go to the lower class", "states/counts.py", "(classes > target[", "(classes < target[", SKLEARN),
     ("positives stay among negatives", "states/cpu_store/blocks.py", "flat[cells] = np.nan", "pass", SKLEARN),
     ("ignored cells are ranked", "states/cpu_store/blocks.py", "negatives[~batch.valid.T] = np.nan", "pass", SKLEARN),
     ("weighted average is plain", "metrics/averaging.py", 'average == "weighted"', "False", SKLEARN),
