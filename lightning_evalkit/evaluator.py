@@ -10,7 +10,7 @@ import torch
 from lightning_evalkit.analysis.reporting import compute_report
 from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.distributed.result import NO_SAMPLES
-from lightning_evalkit.distributed.sampling import LoaderTracker
+from lightning_evalkit.distributed.sampling import LoaderTracker, start_recording
 from lightning_evalkit.messages import warn
 from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.metrics.registry import Metrics
@@ -47,7 +47,8 @@ class Evaluator:
         max_score_bytes: The memory for stored scores on each rank. Past it, ranking metrics such as AUROC come
             from histograms, with a warning.
         seed: For the bootstrap behind the intervals.
-        loader: The `DataLoader` that the batches come from, so that its sampler's padding is left out.
+        loader: The `DataLoader` that the batches come from, so that its sampler's padding is left out. Create
+            the evaluator before you iterate the loader.
         process_group: The ranks that share the data. By default, all.
 
     Example:
@@ -86,6 +87,7 @@ class Evaluator:
         self._loader = loader
         self._process_group = process_group
         self._tracker: LoaderTracker | None = None
+        self._record_loader()
 
     def update(
         self, preds: Any, target: Any, weights: Any = None, ids: Any = None, groups: Mapping[str, Any] | None = None
@@ -169,10 +171,18 @@ class Evaluator:
         self._pipeline.move(torch.device(device))
         return self
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._record_loader()
+
+    def _record_loader(self) -> None:
+        needs_indices = self._collection.options.save_predictions
+        start_recording(self._loader, self, needs_indices=needs_indices, needs_batches=True)
+
     def _update_without_padding(self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any) -> None:
         tracker = self._loader_tracker()
         has_batch_dim = isinstance(target, Sized) and getattr(target, "shape", None) != ()
-        keep = tracker.keep(len(target) if has_batch_dim else 1, ids is not None, target=target, preds=preds)
+        keep = tracker.keep(len(target) if has_batch_dim else 1, target=target, preds=preds, ids=ids)
         try:
             self._pipeline.update(preds, target, weights, ids, groups, keep)
         except ValueError:

@@ -1,10 +1,15 @@
 """Whether the ranks covered the dataset: what the pipeline asks of a loader's tracker, and the answer."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+import numpy as np
 
-@dataclass(frozen=True)
+from lightning_evalkit.inputs.batch import Batch
+
+
+@dataclass(frozen=True, eq=False)
 class CoverageResult:
     """What the loaders say about the ranks' samples."""
 
@@ -15,9 +20,29 @@ class CoverageResult:
     notes: dict[str, str] = field(default_factory=dict)
     # Whether what arrived as samples were really their tokens or pixels.
     flattened: bool = False
+    # By rank, where the recorded indices serve as ids: which samples are the first with their index, and their ids.
+    is_first: dict[int, np.ndarray] | None = None
+    ids: dict[int, np.ndarray] | None = None
 
     def counts_rank(self, rank: int) -> bool:
         return self.ranks is None or rank in self.ranks
+
+    def drop_repeats(self, batches: Iterable[Batch], rank: int, adds_ids: bool) -> Iterator[Batch]:
+        """A rank's batches, on the CPU, with each recorded index once. `adds_ids` makes the indices their ids."""
+        start = 0
+        for batch in batches:
+            if self.is_first is None:
+                yield batch
+                continue
+            samples = slice(start, start + batch.num_samples)
+            start = samples.stop
+            if adds_ids and self.ids is not None:
+                batch = replace(batch, ids=self.ids[rank][samples])
+            is_first = self.is_first[rank][samples]
+            if is_first.all():
+                yield batch
+            elif is_first.any():
+                yield batch.take(np.flatnonzero(is_first))
 
 
 class Tracker(Protocol):
@@ -26,5 +51,5 @@ class Tracker(Protocol):
     def record(self) -> Any:
         """What this rank tells the others about its pass."""
 
-    def check_coverage(self, records: list[Any], distinct_ids: int | None, /) -> CoverageResult:
-        """From the records of all ranks. Raises if samples could count twice."""
+    def check_coverage(self, records: list[Any], distinct_ids: int | None, can_drop: bool = False, /) -> CoverageResult:
+        """From the records of all ranks. `can_drop`: they still hold all their batches."""

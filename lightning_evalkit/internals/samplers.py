@@ -5,7 +5,7 @@ from typing import Any
 
 def is_wrapped_sampler(dataset: Any) -> bool:
     """Whether this dataset is really a custom sampler in Lightning's wrapper."""
-    return hasattr(dataset, "_sampler")
+    return hasattr(dataset, "_sampler") and hasattr(dataset, "_sampler_list")
 
 
 def wrapped_sampler_indices(dataset: Any) -> list[Any]:

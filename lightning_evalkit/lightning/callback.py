@@ -7,7 +7,7 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 
 from lightning_evalkit.internals import trainer as trainer_internals
-from lightning_evalkit.lightning import setup_checks
+from lightning_evalkit.lightning import loaders, setup_checks
 from lightning_evalkit.lightning.bases import Callback
 from lightning_evalkit.lightning.callback_options import TEST_CONFIDENCE, CallbackOptions
 from lightning_evalkit.lightning.report_output import print_reports
@@ -180,6 +180,8 @@ class EvalCallback(Callback):
         self._results.thresholds.begin_run(fitting=stage == "fit")
         self._sanity_error = None
         self._stages = {name: Stage(name, self._options, self._results) for name in self._options.stages_in(stage)}
+        if self._stages:
+            loaders.record_loaders(trainer, self._options.train, self._options.evaluation.save_predictions)
         if stage == "fit" and not self._options.train and trainer.is_global_zero:
             setup_checks.warn_without_validation_step(pl_module)
 
@@ -187,6 +189,7 @@ class EvalCallback(Callback):
         """Wait for the writers, print the test's report, and send the results of a spawned process to its parent."""
         if stage == "fit":
             self._results.thresholds.end_fit(trainer.global_step)
+        loaders.stop_recording_loaders(trainer)
         stages = self._stages
         for ending in stages.values():
             ending.discard_pass()
@@ -201,6 +204,7 @@ class EvalCallback(Callback):
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         """Drop the unfinished pass, so that the callback can be used again."""
+        loaders.stop_recording_loaders(trainer)
         stages = self._stages
         self._stages = {}
         if trainer.state.fn == "fit":

@@ -44,7 +44,7 @@ class LoaderState:
                 self._collection = self._new_collection({**self.source.inferred_options, **step.inferred_options})
             # The rows that are not the sampler's padding.
             keep = self.tracker.keep(
-                len(step.preds), "ids" in extras, target=step.target, batch=batch, preds=step.preds
+                len(step.preds), target=step.target, preds=step.preds, ids=extras.get("ids"), batch=batch
             )
             self._collection.pipeline.update(step.preds, step.target, keep=keep, **extras)
         except Exception as error:

@@ -1,12 +1,12 @@
 """Finds the Trainer's loaders and the ranks that share them, and makes the trackers that find the padding."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from lightning.pytorch import Trainer
 
 from lightning_evalkit.distributed.ranks import Ranks
-from lightning_evalkit.distributed.sampling import CombinedLoaderTracker, LoaderTracker
+from lightning_evalkit.distributed.sampling import CombinedLoaderTracker, LoaderTracker, start_recording, stop_recording
 from lightning_evalkit.internals import trainer as trainer_internals
 from lightning_evalkit.internals.classes import is_a
 
@@ -31,10 +31,57 @@ def data_parallel_ranks(trainer: Trainer) -> Ranks:
     return Ranks(group, strategy.root_device)
 
 
+class _LoaderHook:
+    """Replaces `strategy.process_dataloader`, the last call that gets a loader before Lightning iterates it."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.trainer = trainer
+        self.process_dataloader: Callable[[Any], Any] = trainer.strategy.process_dataloader
+        self.was_instance_attribute = "process_dataloader" in vars(trainer.strategy)
+        self.records_training = False
+        self.needs_indices = False
+
+    def __call__(self, loader: Any) -> Any:
+        loader = self.process_dataloader(loader)
+        self.record(loader)
+        return loader
+
+    def record(self, loader: Any) -> None:
+        if not self.trainer.training:
+            start_recording(loader, self, needs_indices=self.needs_indices)
+        elif self.records_training:
+            start_recording(loader, self)
+
+
+def record_loaders(trainer: Trainer, training: bool, needs_indices: bool) -> None:
+    """Record what the samplers of this run yield. Several callbacks share one hook."""
+    hook: Any = trainer.strategy.process_dataloader
+    if not isinstance(hook, _LoaderHook):
+        hook = _LoaderHook(trainer)
+        trainer.strategy.process_dataloader = hook  # type: ignore[method-assign]
+    hook.records_training |= training
+    hook.needs_indices |= needs_indices
+
+
+def stop_recording_loaders(trainer: Trainer) -> None:
+    """Leave the strategy and the loaders as they were."""
+    hook = trainer.strategy.process_dataloader
+    if not isinstance(hook, _LoaderHook):
+        return
+    stop_recording(hook)
+    del trainer.strategy.process_dataloader
+    if hook.was_instance_attribute:
+        trainer.strategy.process_dataloader = hook.process_dataloader  # type: ignore[method-assign, assignment]
+
+
 def make_trackers(trainer: Trainer, ranks: Ranks) -> dict[str, Tracker]:
     """A tracker for each loader of the running loop, by name, in the order of `dataloader_idx`."""
     combined = trainer_internals.combined_loader(trainer)
-    trackers = [LoaderTracker(loader, ranks, strict=not trainer.training) for loader in combined.flattened]
+    hook = trainer.strategy.process_dataloader
+    if isinstance(hook, _LoaderHook):
+        for loader in combined.flattened:
+            hook.record(loader)  # Lightning's tuner sets up the validation loaders while the Trainer is training.
+    trackers = [LoaderTracker(loader, ranks, training=trainer.training) for loader in combined.flattened]
     if len(trackers) == 1:
         return {UNNAMED_LOADER: trackers[0]}
     paths = list(_paths_to_loaders(combined.iterables, combined.flattened))

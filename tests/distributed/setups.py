@@ -32,9 +32,9 @@ EVERY = list(range(101))
 class Setup:
     name: str
     make: Callable
-    # On 1, 2 and 3 ranks: "exact", "warning" or "error".
+    # On 1, 2 and 3 ranks: "exact" or "warning".
     outcomes: str = "exact exact exact"
-    # Words of the warning or error on several ranks.
+    # Words of the warning on several ranks.
     says: str = ""
     trainer: dict = field(default_factory=dict)
     returns: Callable = pair
@@ -43,6 +43,8 @@ class Setup:
     counts: Callable | None = None
     # The outcome when the step also returns ids; None where it cannot.
     with_ids: str | None = "exact"
+    # Whether some ranks drop, as padding, a sample that no other rank reads.
+    loses_padding: bool = False
 
 
 def own(items):
@@ -157,17 +159,22 @@ def side_by_side(mode):
     return lambda: CombinedLoader({"a": loader(part(slice(70)), 12), "b": loader(part(slice(70, None)), 6)}, mode)
 
 
-def without_padded_batches(seen):
-    padded = [len(seen) > 1 and rank >= 101 % len(seen) for rank in range(len(seen))]
-    return [i for own, cut in zip(seen, padded, strict=True) for batch in own[: -1 if cut else None] for i in batch]
+def all_draws(seen):
+    return [i for own in seen for batch in own for i in batch]
 
 
-def draws_without_padding(seen):
-    shares = [[i for batch in own for i in batch] for own in seen]
-    return [i for rank, own in enumerate(shares) for i in own[: len(range(rank, 101, len(seen)))]]
+def without_padding(split_twice=False):
+    def counts(seen):
+        rows = []
+        for rank, batches in enumerate(seen):
+            total = len(range(rank, 101, len(seen))) if split_twice else 101
+            rows += all_draws([batches])[: len(range(rank, total, len(seen)))]
+        return rows
+
+    return counts
 
 
-WARNING, ERROR = "warning warning warning", "exact error error"
+WARNING, ON_SEVERAL = "warning warning warning", "exact warning warning"
 
 SETUPS = [
     Setup("A plain `DataLoader`", loader),
@@ -266,23 +273,17 @@ SETUPS = [
         with_ids="warning",
     ),
     Setup(
-        "`WeightedRandomSampler`, seeded alike on all ranks",
-        lambda: loader(sampler=WeightedRandomSampler([1.0] * 101, 101, generator=torch.Generator().manual_seed(0))),
+        "`WeightedRandomSampler`, seeded alike on all ranks, and a `collate_fn`",
+        lambda: loader(
+            sampler=WeightedRandomSampler([1.0] * 101, 101, generator=torch.Generator().manual_seed(0)),
+            collate_fn=padded_with_ones,
+        ),
         WARNING,
         "repeats samples",
-        counts=draws_without_padding,
+        counts=without_padding(),
         with_ids="warning",
     ),
-    Setup(
-        "Tokens flattened in another order, or masked",
-        lambda: loader(TOKENS),
-        "exact warning warning",
-        "was left out",
-        returns=time_first,
-        data=TOKENS,
-        counts=without_padded_batches,
-        with_ids=None,
-    ),
+    Setup("Tokens flattened time first", lambda: loader(TOKENS), returns=time_first, data=TOKENS, with_ids=None),
     Setup(
         "A `collate_fn` that drops samples",
         lambda: loader(collate_fn=without_sample_3),
@@ -291,12 +292,12 @@ SETUPS = [
         with_ids="warning",
     ),
     Setup(
-        "A step that reorders its rows",
-        loader,
-        "exact warning warning",
-        "was left out",
+        "A step that reorders its rows, where others have the label of the repeated sample",
+        lambda: loader(batch_size=20),
+        ON_SEVERAL,
+        "102 samples instead of 101: the sample that DistributedSampler repeats",
         returns=sorted_in_step,
-        counts=without_padded_batches,
+        counts=all_draws,
         with_ids=None,
     ),
     Setup(
@@ -327,47 +328,57 @@ SETUPS = [
         with_ids="warning",
     ),
     Setup(
-        "`in_order=False` with workers",
-        lambda: loader(num_workers=2, in_order=False, multiprocessing_context="fork"),
-        ERROR,
-        "in_order=False",
+        "`in_order=False` with workers", lambda: loader(num_workers=2, in_order=False, multiprocessing_context="fork")
     ),
-    Setup("A batch sampler that shuffles at random", batched_by(Shuffling), ERROR, "random order"),
-    Setup("A `collate_fn` that reorders its batch", lambda: loader(collate_fn=sort_by_id), ERROR, "collate_fn"),
-    Setup("A `collate_fn` that sorts by length and pads", lambda: loader(collate_fn=by_length), ERROR, "collate_fn"),
+    Setup("A batch sampler that shuffles at random", batched_by(Shuffling)),
+    Setup("A `collate_fn` that reorders its batch", lambda: loader(collate_fn=sort_by_id)),
+    Setup("A `collate_fn` that sorts by length and pads", lambda: loader(collate_fn=by_length)),
     Setup(
-        "A sampler with another random order on each rank",
-        lambda: loader(sampler=SubsetRandomSampler(EVERY, per_rank())),
-        ERROR,
+        "The same, in persistent workers",
+        lambda: loader(collate_fn=by_length, num_workers=2, persistent_workers=True, multiprocessing_context="fork"),
+    ),
+    Setup(
+        "A sampler with another random order on each rank, and a `collate_fn`",
+        lambda: loader(sampler=SubsetRandomSampler(EVERY, per_rank()), collate_fn=padded_with_ones),
+        ON_SEVERAL,
         "another order",
+        counts=without_padding(),
         with_ids="warning",
+        loses_padding=True,
     ),
     Setup(
         "A sampler that shards itself, sharded again by Lightning",
         lambda: loader(sampler=own(EVERY)),
-        ERROR,
+        ON_SEVERAL,
         "use_distributed_sampler=False",
+        counts=without_padding(split_twice=True),
         with_ids="warning",
+        loses_padding=True,
     ),
     Setup(
         "A `Subset` per rank, sharded again by Lightning",
         lambda: loader(Subset(DATA, own(EVERY))),
-        ERROR,
+        ON_SEVERAL,
         "different datasets",
+        counts=without_padding(split_twice=True),
         with_ids="warning",
+        loses_padding=True,
     ),
     Setup(
-        "Samplers whose shares overlap",
-        lambda: loader(sampler=own(EVERY) + EVERY[: dist.get_rank()]),
-        ERROR,
-        "overlap",
+        "Samplers whose shares overlap, and a `collate_fn`",
+        lambda: loader(sampler=own(EVERY) + EVERY[: dist.get_rank()], collate_fn=padded_with_ones),
+        ON_SEVERAL,
+        "instead of 101: the ranks' parts of the dataset overlap",
         AS_GIVEN,
+        counts=all_draws,
     ),
     Setup(
         "`DistributedSampler`s with different seeds",
         lambda: loader(sampler=DistributedSampler(DATA, seed=dist.get_rank())),
-        ERROR,
+        ON_SEVERAL,
         "seed",
+        counts=without_padding(),
         with_ids="warning",
+        loses_padding=True,
     ),
 ]

@@ -51,11 +51,6 @@ def observed(world_size, ids):
 
 def check(setup, ranks, outcome, counts):
     first = ranks[0]
-    if outcome == "error":
-        assert setup.says in first["error"]
-        assert "ids" in first["error"]
-        assert all(rank["error"] == first["error"] for rank in ranks)
-        return
     assert [rank["error"] for rank in ranks] == [None] * len(ranks)
     assert [len(rank["warnings"]) for rank in ranks] == [outcome == "warning"] + [0] * (len(ranks) - 1), first[
         "warnings"
@@ -81,4 +76,5 @@ def test_outcome(setup, world_size):
 
 @pytest.mark.parametrize("setup", [setup for setup in RUNNABLE if setup.with_ids], ids=lambda setup: setup.name)
 def test_with_ids_each_sample_counts_once(setup):
-    check(setup, [rank[setup.name] for rank in observed(3, True)], setup.with_ids, None)
+    counts = (lambda seen: sorted(set(setup.counts(seen)))) if setup.loses_padding else None
+    check(setup, [rank[setup.name] for rank in observed(3, True)], setup.with_ids, counts)

@@ -1,47 +1,56 @@
-"""Steps and collate functions whose rows are not the sampler's samples, one by one."""
+"""Steps and collate functions whose rows are not the sampler's samples, one by one. The ranks run in turn."""
+
+from types import SimpleNamespace
 
 import pytest
 import torch
 import torch.nn.functional as F
-from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
+from torch.nn.utils.rnn import pack_sequence, pad_sequence
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, default_collate
 
-from lightning_evalkit.distributed.ranks import Ranks
-from lightning_evalkit.distributed.sampling import LoaderTracker
-from tests.distributed.setups import DATA, EVERY, TOKENS, Sorting, Stream, flat, from_texts, texts
+from lightning_evalkit.distributed.sampling import LoaderTracker, start_recording
+from tests.distributed.setups import DATA, EVERY, TOKENS, Shuffling, Sorting, Stream, flat, from_texts, texts
 from tests.lightning.kit import dataset, loader, pair
 
 
-class Of:
-    def __init__(self, size):
-        self.size = size
+class Owner:
+    pass
 
 
-def followed(batches, step, ranks=None):
-    coverage, kept = LoaderTracker(batches, ranks or Ranks.alone()), []
+def followed(batches, step, world_size=1, sees_batch=True):
+    """The tracker after a pass, the predictions that count, and all predictions."""
+    owner = Owner()
+    start_recording(batches, owner, needs_batches=not sees_batch)
+    tracker = LoaderTracker(batches, SimpleNamespace(size=world_size))
+    kept, everything = [], []
     for batch in batches:
         preds, target = step(batch)
-        rows = coverage.keep(len(preds), False, target, batch, preds)
+        rows = tracker.keep(len(preds), target=target, preds=preds, batch=batch if sees_batch else None)
         kept.append(preds if rows is None else preds[rows])
-    return coverage, torch.cat(kept)
+        everything.append(preds)
+    return tracker, torch.cat(kept), torch.cat(everything)
 
 
 def coverage_of(batches, step):
-    coverage, _ = followed(batches, step)
-    return coverage.check_coverage([coverage.record()], None)
+    tracker, *_ = followed(batches, step)
+    return tracker.check_coverage([tracker.record()], None)
 
 
-def on_three(data, seed, step, batcher, **options):
-    """The predictions that count."""
-    samplers = [batcher(DistributedSampler(data, 3, rank, seed=seed), 12, False) for rank in range(3)]
+def on_three(data, seed, step, batcher=BatchSampler, batch_size=12, sees_batch=True, **options):
+    """The predictions that count, all predictions, and the warning."""
+    samplers = [batcher(DistributedSampler(data, 3, rank, seed=seed), batch_size, False) for rank in range(3)]
     loaders = [DataLoader(data, batch_sampler=sampler, **options) for sampler in samplers]
-    coverages, kept = zip(*(followed(batches, step, Of(3)) for batches in loaders), strict=True)
-    assert not coverages[0].check_coverage([coverage.record() for coverage in coverages], None).notes
-    return torch.cat(kept)
+    trackers, kept, everything = zip(*(followed(batches, step, 3, sees_batch) for batches in loaders), strict=True)
+    notes = trackers[0].check_coverage([tracker.record() for tracker in trackers], None).notes
+    return torch.cat(kept), torch.cat(everything), notes.get("coverage")
+
+
+def same_values(first, second):
+    return first.numel() == second.numel() and torch.allclose(first.flatten().sort()[0], second.flatten().sort()[0])
 
 
 def opaque(items):
-    """A batch that shows nothing but its labels, as a packed or time-first one."""
-    logits, target, _ = torch.utils.data.default_collate(items)
+    logits, target, _ = default_collate(items)
     return logits.numpy(), target
 
 
@@ -50,8 +59,23 @@ def unpacked(batch):
     return torch.from_numpy(batch[0]) * (1 + 1e-7 * len(batch[1])), batch[1]
 
 
+def only_labels(items):
+    """As a tokenizer does, it changes all but the labels."""
+    logits, target, _ = default_collate(items)
+    return (2 * logits).numpy(), target
+
+
+def halved(batch):
+    return torch.from_numpy(batch[0]) / 2, batch[1]
+
+
 def sorting(collate):
     return lambda items: collate(sorted(items, key=lambda item: item[2] * 53 % 101))
+
+
+def sorting_in_place(items):
+    items.sort(key=lambda item: item[2] * 53 % 101)
+    return only_labels(items)
 
 
 def sorting_step(labels):
@@ -67,40 +91,191 @@ def sorting_step(labels):
     [
         (DATA, sorting(opaque), unpacked),
         (dataset(101, 1), sorting(opaque), unpacked),
-        (DATA, sorting(texts), from_texts),
         (TOKENS, sorting(opaque), unpacked),
         (TOKENS, sorting(opaque), lambda batch: flat(unpacked(batch))),
-        (DATA, None, sorting_step(lambda target: target - 1)),
-        (DATA, None, sorting_step(lambda target: F.one_hot(target, 3))),
+        (DATA, sorting_in_place, halved),
+        (DATA, only_labels, halved),
+        (dataset(101, 1), only_labels, halved),
+        (DATA, None, lambda batch: (batch[0], batch[1] - 1)),
+        (DATA, None, lambda batch: (batch[0], batch[1] > 0)),
+        (DATA, None, lambda batch: (batch[0], F.one_hot(batch[1], 3))),
+        (dataset(101, 1), None, lambda batch: (batch[0], 1 - batch[1])),
     ],
 )
-@pytest.mark.parametrize("batcher", [BatchSampler, Sorting])
-def test_sorted_rows_are_exact_or_an_error(data, collate, step, batcher):
-    errors = []
+@pytest.mark.parametrize("batcher", [BatchSampler, Sorting, Shuffling])
+def test_one_row_for_each_sample_is_exact(data, collate, step, batcher):
+    for seed, batch_size in enumerate([2, 3, 4, 8, 12, 16, 31, 64]):
+        kept, _, warning = on_three(data, seed, step, batcher, batch_size, collate_fn=collate)
+        assert warning is None
+        assert same_values(kept, data.tensors[0])
+
+
+@pytest.mark.parametrize(
+    ("collate", "step"),
+    [
+        (sorting(texts), from_texts),
+        (sorting(only_labels), halved),
+        (None, sorting_step(lambda target: target)),
+        (None, sorting_step(lambda target: target - 1)),
+        (None, sorting_step(lambda target: F.one_hot(target, 3))),
+    ],
+)
+@pytest.mark.parametrize("batch_size", [8, 12])
+def test_rows_that_only_labels_show_to_be_sorted_are_exact_or_all_count(collate, step, batch_size):
+    warnings = []
     for seed in range(24):
-        try:
-            kept = on_three(data, seed, step, batcher, collate_fn=collate)
-        except ValueError as error:
-            errors.append(str(error))
-        else:
-            torch.testing.assert_close(kept.flatten().sort().values, data.tensors[0].flatten().sort().values)
-    assert errors
-    assert all("reorders a batch" in error for error in errors)
+        kept, everything, warning = on_three(DATA, seed, step, batch_size=batch_size, collate_fn=collate)
+        assert same_values(kept, everything if warning else DATA.tensors[0])
+        warnings += [warning] if warning else []
+    assert warnings
+    assert all("102 samples instead of 101" in warning and "ids" in warning for warning in warnings)
+
+
+@pytest.mark.parametrize("sorts", [False, True])
+def test_labels_that_a_collate_fn_looks_up_by_name_show_its_order(sorts):
+    names = ["cat", "dog", "bird"]
+    data = [(logits, names[label], index) for logits, label, index in DATA]
+
+    def collate(items):
+        return only_labels([(logits, names.index(name), index) for logits, name, index in items])
+
+    for seed, batch_size in enumerate([4, 8, 16, 32]):
+        kept, _, warning = on_three(
+            data, seed, halved, batch_size=batch_size, collate_fn=sorting(collate) if sorts else collate
+        )
+        assert (len(kept), warning is not None) == (101, sorts)
+        assert sorts or same_values(kept, DATA.tensors[0])
+
+
+def test_a_collate_fn_that_shows_nothing_is_taken_to_keep_the_order_with_a_warning():
+    def collate(items):
+        logits, target = only_labels(items)
+        return logits, torch.arange(len(target)) + 1000
+
+    kept, _, warning = on_three(DATA, 0, halved, collate_fn=collate)
+    assert same_values(kept, DATA.tensors[0])
+    assert "101 samples" in warning
+    assert "do not confirm that collate_fn and the step keep the order" in warning
 
 
 @pytest.mark.parametrize("classes", [1, 2, 3])
-@pytest.mark.parametrize("noise", [0, 0.3])
-@pytest.mark.parametrize(
-    "output", [torch.clone, lambda x: x.bfloat16().float(), lambda x: (x > 0).long(), torch.zeros_like]
-)
-def test_rows_in_order_are_never_taken_for_sorted(classes, noise, output):
+@pytest.mark.parametrize("output", [torch.clone, lambda x: (x > 0).long(), torch.zeros_like])
+def test_predictions_that_vary_at_random_do_not_matter(classes, output):
     def step(batch):
         logits, target = unpacked(batch)
-        return output(logits + noise * torch.randn_like(logits)), target
+        return output(logits + 0.3 * torch.randn_like(logits)), target
 
-    torch.manual_seed(0)
-    for seed, batcher in enumerate([BatchSampler, Sorting] * 6):
-        assert len(on_three(dataset(101, classes), seed, step, batcher, collate_fn=opaque)) == 101
+    for seed, batcher in enumerate([BatchSampler, Sorting] * 3):
+        kept, _, warning = on_three(dataset(101, classes), seed, step, batcher, collate_fn=opaque)
+        assert (len(kept), warning) == (101, None)
+
+
+def sequences(seed, size=41):
+    """Items are `(scores, tokens, labels)`, each with 2 to 9 values. No two scores are equal."""
+    generator = torch.Generator().manual_seed(seed)
+    lengths = torch.randint(2, 10, (size,), generator=generator).tolist()
+    total = sum(lengths)
+    columns = [
+        torch.arange(1.0, total + 1),
+        torch.randint(2, 5000, (total,), generator=generator),
+        torch.randint(5, (total,), generator=generator),
+    ]
+    return list(zip(*(column.split(lengths) for column in columns), strict=True))
+
+
+def padded(items, batch_first=True, filler=-100):
+    scores, tokens, labels = zip(*items, strict=True)
+    return {
+        "scores": pad_sequence(scores, batch_first),
+        "tokens": pad_sequence(tokens, batch_first, 1),
+        "labels": pad_sequence(labels, batch_first, filler),
+        "lengths": torch.tensor([len(row) for row in labels]),
+    }
+
+
+def with_mask(items):
+    batch = padded(items, filler=0)
+    return {**batch, "mask": (batch["tokens"] % 3 != 1).float()}
+
+
+def graphs(items, shows="batch"):
+    scores, _, labels = zip(*items, strict=True)
+    sizes = torch.tensor([len(row) for row in labels])
+    extra = {"batch": torch.repeat_interleave(sizes), "ptr": F.pad(sizes.cumsum(0), (1, 0)), "nothing": None}
+    return SimpleNamespace(x=torch.cat(scores), y=torch.cat(labels), extra=extra[shows])
+
+
+def packed(items):
+    scores, _, labels = zip(*items, strict=True)
+    return pack_sequence(scores, enforce_sorted=False), pack_sequence(labels, enforce_sorted=False)
+
+
+def longest_first(collate):
+    return lambda items: collate(sorted(items, key=lambda item: -len(item[0])))
+
+
+def masked(mask_of, transposed=False):
+    def step(batch):
+        parts = [batch["scores"], batch["labels"], mask_of(batch)]
+        scores, labels, mask = (part.T if transposed else part for part in parts)
+        return scores[mask], labels[mask]
+
+    return step
+
+
+def next_tokens(batch):
+    target = batch["tokens"][:, 1:]
+    return batch["scores"][:, :-1][target != 1], target[target != 1]
+
+
+def nodes(batch):
+    return batch.x, batch.y
+
+
+TOKEN_STEPS = {
+    "labels unequal to a filler": (padded, masked(lambda batch: batch["labels"] != -100)),
+    "time first in the step": (padded, masked(lambda batch: batch["labels"] != -100, transposed=True)),
+    "time first in the batch": (lambda items: padded(items, False), masked(lambda batch: batch["labels"] != -100)),
+    "inputs unequal to a filler": (lambda items: padded(items, filler=0), masked(lambda batch: batch["tokens"] != 1)),
+    "a 0/1 mask": (with_mask, masked(lambda batch: batch["mask"].bool())),
+    "lengths": (
+        lambda items: {**padded(items, filler=0), "tokens": None},
+        masked(lambda batch: torch.arange(batch["labels"].shape[1]) < batch["lengths"][:, None]),
+    ),
+    "sorted and masked": (longest_first(padded), masked(lambda batch: batch["labels"] != -100)),
+    "shifted and masked": (padded, next_tokens),
+    "a batch vector": (graphs, nodes),
+    "offsets": (lambda items: graphs(items, "ptr"), nodes),
+    "the items' sizes": (lambda items: graphs(items, "nothing"), nodes),
+    "sorted and concatenated": (longest_first(lambda items: graphs(items, "nothing")), nodes),
+    "some nodes": (graphs, lambda batch: (batch.x[batch.y != 0], batch.y[batch.y != 0])),
+    "packed": (longest_first(packed), lambda batch: (batch[0].data, batch[1].data)),
+}
+
+
+@pytest.mark.parametrize("name", TOKEN_STEPS)
+@pytest.mark.parametrize("sees_batch", [True, False])
+def test_tokens_and_nodes_are_exact(name, sees_batch):
+    collate, step = TOKEN_STEPS[name]
+    for seed, batch_size in enumerate([4, 5, 8, 9, 14] * 3):
+        data = sequences(seed, 40 + seed % 2)
+        kept, _, warning = on_three(data, seed, step, batch_size=batch_size, sees_batch=sees_batch, collate_fn=collate)
+        assert warning is None
+        assert same_values(kept, step(collate(data))[0])
+
+
+def test_a_mask_that_the_batch_does_not_show_counts_the_whole_batch():
+    step = masked(lambda batch: (batch["labels"] != -100) & (batch["scores"] % 3 != 0))
+    kept, everything, warning = on_three(sequences(0), 0, step, batch_size=8, collate_fn=padded)
+    assert same_values(kept, everything)
+    assert "42 samples instead of 41" in warning
+
+
+def test_readings_that_disagree_count_the_whole_batch():
+    logits, target, ids = TOKENS.tensors
+    kept, everything, warning = on_three(torch.utils.data.TensorDataset(logits, target * 0, ids), 0, flat)
+    assert same_values(kept, everything)
+    assert "102 samples instead of 101" in warning
 
 
 @pytest.mark.parametrize(("data", "count"), [(DATA, "51 of 101 samples"), (Stream(EVERY[:96]), "48 samples")])
@@ -120,9 +295,9 @@ def test_a_few_batches_of_masked_tokens_may_be_short():
 def test_equal_labels_do_not_show_that_workers_repeat(collate, step, repeats):
     by_class = DATA.tensors[1].argsort().tolist()
     batches = DataLoader(Stream(by_class[:8] * 2 if repeats else by_class), 8, collate_fn=collate, num_workers=2)
-    coverage = LoaderTracker(batches, Ranks.alone())
+    tracker = LoaderTracker(batches, SimpleNamespace(size=1))
     batches.num_workers = 0
     for batch in batches:
         preds, target = step(batch)
-        coverage.keep(len(preds), False, target, batch, preds)
-    assert bool(coverage.check_coverage([coverage.record()], None).notes) == repeats
+        tracker.keep(len(preds), target=target, preds=preds, batch=batch)
+    assert bool(tracker.check_coverage([tracker.record()], None).notes) == repeats

@@ -292,7 +292,14 @@ def two_batches_a_step():
             batches = [next(dataloader_iter)[0], next(dataloader_iter)[0]]
             return tuple(torch.cat([batch[column] for batch in batches]) for column in (0, 1))
 
-    validate(loader(batch_size=9), model=Pulling())
+    return validate(loader(batch_size=9), model=Pulling())
+
+
+@WORLDS
+def test_several_batches_a_step_count_the_padding_with_a_warning(world_size):
+    for report in results(two_batches_a_step, world_size, warnings=1):
+        assert report.num_samples == 102
+        assert "102 samples instead of 101: a step takes several batches" in report.notes["coverage"]
 
 
 class Gathering(Echo):
@@ -302,22 +309,33 @@ class Gathering(Echo):
 
 @scenario
 def gathers():
-    validate(loader(part(slice(96))), model=Gathering())
+    return validate(loader(part(slice(96))), model=Gathering())
 
 
 @scenario
 def gathers_tokens():
-    validate(loader(TOKENS), model=Gathering(flat))
+    return validate(loader(TOKENS), model=Gathering(flat))
 
 
 @scenario
 def gathers_a_stream():
-    validate(loader(Stream(own(EVERY[:96]))), model=Gathering())
+    return validate(loader(Stream(own(EVERY[:96]))), model=Gathering())
 
 
 @scenario
 def gathers_what_all_ranks_read():
-    validate(model=Gathering(), **AS_GIVEN)
+    return validate(model=Gathering(), **AS_GIVEN)
+
+
+@WORLDS
+@pytest.mark.parametrize("function", [gathers, gathers_a_stream, gathers_tokens, gathers_what_all_ranks_read])
+def test_gathered_outputs_count_on_one_rank_with_a_warning(function, world_size):
+    data, rows = {gathers_tokens: (TOKENS, [*EVERY, 0]), gathers_what_all_ranks_read: (DATA, EVERY * world_size)}.get(
+        function, (DATA, EVERY[:96])
+    )
+    for report in results(function, world_size, warnings=1):
+        assert (dict(report), report.num_rows) == (exactly(reference(data, rows)), data.tensors[1][rows].numel())
+        assert "all_gather" in report.notes["coverage"]
 
 
 @scenario
@@ -335,10 +353,6 @@ def test_as_many_tokens_as_ranks_are_not_taken_for_gathered(world_size):
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (gathers, "all_gather"),
-        (gathers_tokens, "all_gather"),
-        (gathers_a_stream, "all_gather"),
-        (gathers_what_all_ranks_read, "all_gather"),
         (empty_loader_in_fit, "no validation batch"),
         (empty_loader_in_a_later_epoch, "no validation batch"),
         (bad_label_on_one_rank, "target"),
@@ -350,7 +364,6 @@ def test_as_many_tokens_as_ranks_are_not_taken_for_gathered(world_size):
         (other_options, "micro"),
         (other_loaders, "different val loaders"),
         (key_of_one_rank, "prefix="),
-        (two_batches_a_step, "dataloader_iter"),
     ],
 )
 def test_all_ranks_raise_the_same_error(function, words, world_size):
@@ -470,12 +483,15 @@ def all_batches_in_one_update():
     batches = loader(sampler=DistributedSampler(DATA))
     evaluator = Evaluator(loader=batches)
     evaluator.update(*(torch.cat([batch[column] for batch in batches]) for column in (0, 1)))
-    evaluator.compute()
+    return evaluator.compute()
 
 
 @WORLDS
 def test_evaluator_needs_one_update_per_batch(world_size):
-    assert "once for each batch" in error(all_batches_in_one_update, world_size)
+    for rank in launched(world_size):
+        report, (warning,) = rank["all_batches_in_one_update"]
+        assert report.num_samples == 102
+        assert "102 samples instead of 101: update() was not called once for each batch" in warning
 
 
 class Parallel(Echo):

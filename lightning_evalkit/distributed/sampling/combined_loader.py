@@ -1,18 +1,36 @@
 """Follows loaders that are read side by side, so that each step holds a batch of each."""
 
 from collections.abc import Sequence
-from itertools import accumulate, permutations
-from typing import Any
+from itertools import permutations
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from lightning_evalkit.distributed.coverage import CoverageResult
-from lightning_evalkit.distributed.sampling.padding import SKIPPED, UNMATCHED, LoaderTracker
+from lightning_evalkit.distributed.sampling.batch_contents import tensors_in
+from lightning_evalkit.distributed.sampling.coverage_warnings import GIVE_IDS
+from lightning_evalkit.distributed.sampling.padding import LoaderTracker
 from lightning_evalkit.distributed.sampling.rank_record import RankRecord
-from lightning_evalkit.distributed.sampling.row_hashes import equal, tensors_in
+from lightning_evalkit.messages import counted
 from lightning_evalkit.report import codes
 
 MAX_PERMUTED_LOADERS = 5
+
+
+class CombinedRecord(NamedTuple):
+    loaders: list[RankRecord]
+    flattened: bool
+    # Padding, and samples of loaders that started over, whose rows could not be found.
+    repeats_counted: int
+
+
+class _LoaderBatch(NamedTuple):
+    """One loader's part of a step's batch."""
+
+    batch: Any
+    size: int
+    # The positions of the samples that count.
+    kept: Sequence[int]
 
 
 class CombinedLoaderTracker:
@@ -22,86 +40,91 @@ class CombinedLoaderTracker:
     """
 
     next_size = None
+    may_repeat_samples = False
 
-    def __init__(self, parts: Sequence[LoaderTracker], paths: Sequence[tuple[Any, ...]], cycles: bool) -> None:
-        self._parts = parts
+    def __init__(self, trackers: Sequence[LoaderTracker], paths: Sequence[tuple[Any, ...]], cycles: bool) -> None:
+        self._trackers = trackers
         self._paths = paths
         self._cycles = cycles
         self._flattened = False
+        self._repeats_counted = 0
         self.position = 0
 
     def keep(
-        self, rows: int, has_ids: bool, target: Any = None, batch: Any = None, preds: Any = None
+        self, num_rows: int, *, target: Any = None, preds: Any = None, ids: Any = None, batch: Any = None
     ) -> list[int] | None:
-        batches = [_value_at(batch, path) for path in self._paths]
-        active = [
-            (part, part_batch) for part, part_batch in zip(self._parts, batches, strict=True) if part_batch is not None
-        ]
-        sizes = [part.next_size or len(next(tensors_in(part_batch), ())) for part, part_batch in active]
-        # A loader that has started over gives nothing new.
-        restarted = [part.plan.batches is not None and part.position >= part.plan.batches for part, _ in active]
-        has_repeats = not has_ids and (any(restarted) or any(part.next_padding is not None for part, _ in active))
-        kept = [
-            [] if has_restarted else part.keep(size, has_ids, batch=part_batch)
-            for (part, part_batch), size, has_restarted in zip(active, sizes, restarted, strict=True)
-        ]
+        parts = []
+        for tracker, path in zip(self._trackers, self._paths, strict=True):
+            loader_batch = _value_at(batch, path)
+            if loader_batch is not None:
+                parts.append(_follow(tracker, loader_batch, ids))
         self.position += 1
-        self._flattened |= rows > sum(sizes)
-        if not has_repeats:
+        self._flattened |= num_rows > sum(part.size for part in parts)
+        num_repeats = sum(part.size - len(part.kept) for part in parts)
+        if not num_repeats:
             return None
-        counting = [
-            range(size) if positions is None else positions for positions, size in zip(kept, sizes, strict=True)
-        ]
-        candidates = {
-            tuple(
-                start + row
-                for index, start in zip(order, accumulate([0] + [sizes[i] for i in order]), strict=False)
-                for row in counting[index]
-            )
-            for order in _orders(target, [part_batch for _, part_batch in active], sizes, rows)
-        }
-        if len(candidates) == 1:
-            return list(candidates.pop())
-        for (part, _), has_restarted in zip(active, restarted, strict=True):
-            if not has_restarted:
-                part.undo()
-                part.skip(UNMATCHED)
-        return []
+        answers = {_kept_rows(order) for order in _orders(target, parts, num_rows)}
+        if len(answers) == 1:
+            return list(answers.pop())
+        if not any(part.kept for part in parts):
+            return []
+        self._repeats_counted += num_repeats
+        return None
 
-    def skip(self, cause: str = SKIPPED) -> None:
+    def skip(self) -> None:
         self.position += 1
-        for part in self._parts:
-            if part.plan.batches is None or part.position < part.plan.batches:
-                part.skip(cause)
+        for tracker in self._trackers:
+            if not tracker.has_ended:
+                tracker.skip()
 
     def lose_track(self, cause: str) -> None:
-        for part in self._parts:
-            part.lose_track(cause)
+        for tracker in self._trackers:
+            tracker.lose_track(cause)
 
     def stop_short(self) -> None:
-        for part in self._parts:
-            part.stop_short()
+        for tracker in self._trackers:
+            tracker.stop_short()
 
-    def record(self) -> tuple[list[RankRecord], bool]:
-        return [part.record() for part in self._parts], self._flattened
+    def record(self) -> CombinedRecord:
+        return CombinedRecord([tracker.record() for tracker in self._trackers], self._flattened, self._repeats_counted)
 
-    def check_coverage(self, gathered: list[tuple[list[RankRecord], bool]], distinct_ids: int | None) -> CoverageResult:
-        records, flattened = zip(*gathered, strict=True)
-        results = [part.check_coverage([of_rank[i] for of_rank in records], None) for i, part in enumerate(self._parts)]
-        if len({result.ranks for result in results}) > 1:
-            raise ValueError(
-                "Samples could be counted twice: the CombinedLoader mixes loaders that are split between the ranks "
-                'with loaders that every rank reads in full. Use mode="sequential", or give each a DistributedSampler.'
+    def check_coverage(
+        self, records: list[CombinedRecord], distinct_ids: int | None, can_drop: bool = False
+    ) -> CoverageResult:
+        results = []
+        texts = []
+        for index, tracker in enumerate(self._trackers):
+            result = tracker.check_coverage([record.loaders[index] for record in records], None)
+            results.append(result)
+            texts += [f"Loader {index}: {text}" for text in result.notes.values()]
+        ranks = results[0].ranks
+        if any(result.ranks != ranks for result in results):
+            ranks = None
+            texts.append(
+                f"The samples of some loaders count {len(records)} times, because every rank reads them in full while "
+                'others are split between the ranks. Use mode="sequential", or give each a DistributedSampler.'
             )
-        texts = [f"Loader {i}: {text}" for i, result in enumerate(results) for text in result.notes.values()]
-        has_unknown_length = any(record.batches is None for of_rank in records for record in of_rank)
-        if self._cycles and has_unknown_length and distinct_ids is None:
+        if distinct_ids is None:
+            texts += self._repeat_warnings(records)
+        notes = {codes.COVERAGE: " ".join(texts)} if texts else {}
+        return CoverageResult(ranks=ranks, notes=notes, flattened=any(record.flattened for record in records))
+
+    def _repeat_warnings(self, records: list[CombinedRecord]) -> list[str]:
+        texts = []
+        repeats_counted = sum(record.repeats_counted for record in records)
+        if repeats_counted:
+            texts.append(
+                f"The metrics may include {counted(repeats_counted, 'sample')} that a sampler or the CombinedLoader "
+                "repeated, because the rows could not be matched to the loaders. Join the loaders' targets as they "
+                f'are with torch.cat, use mode="sequential", or {GIVE_IDS}.'
+            )
+        has_stream = any(loader.samples.root_length is None for record in records for loader in record.loaders)
+        if self._cycles and has_stream:
             texts.append(
                 "A loader of unknown length may have started over, and then its samples count again. "
                 'Use mode="max_size" to prevent that.'
             )
-        notes = {codes.COVERAGE: " ".join(texts)} if texts else {}
-        return CoverageResult(ranks=results[0].ranks, notes=notes, flattened=any(flattened))
+        return texts
 
 
 def _value_at(batch: Any, path: tuple[Any, ...]) -> Any:
@@ -110,19 +133,40 @@ def _value_at(batch: Any, path: tuple[Any, ...]) -> Any:
     return batch
 
 
-def _orders(target: Any, batches: list[Any], sizes: list[int], rows: int) -> list[tuple[int, ...]]:
-    """Each sequence of loaders whose batches, joined, can be the predictions' rows."""
-    if len(batches) == 1:
-        return [(0,)] if sizes == [rows] else []
-    if len(batches) > MAX_PERMUTED_LOADERS or not isinstance(target, Tensor):
+def _follow(tracker: LoaderTracker, batch: Any, ids: Any) -> _LoaderBatch:
+    tensors = tensors_in(batch)
+    size = tracker.next_size or (len(tensors[0]) if tensors else 0)
+    if tracker.has_ended:  # A loader that has started over gives nothing new.
+        return _LoaderBatch(batch, size, [])
+    kept = tracker.keep(size, ids=ids, batch=batch)
+    return _LoaderBatch(batch, size, range(size) if kept is None else kept)
+
+
+def _kept_rows(parts: Sequence[_LoaderBatch]) -> tuple[int, ...]:
+    rows = []
+    start = 0
+    for part in parts:
+        rows += [start + position for position in part.kept]
+        start += part.size
+    return tuple(rows)
+
+
+def _orders(target: Any, parts: list[_LoaderBatch], num_rows: int) -> list[tuple[_LoaderBatch, ...]]:
+    """Each sequence of loaders whose batches, joined, reproduce the target."""
+    if len(parts) == 1:
+        return [(parts[0],)] if parts[0].size == num_rows else []
+    if len(parts) > MAX_PERMUTED_LOADERS or not isinstance(target, Tensor):
         return []
-    candidates = (o for count in range(len(batches)) for o in permutations(range(len(batches)), count + 1))
-    return [
-        order
-        for order in candidates
-        if sum(sizes[index] for index in order) == rows
-        and all(
-            any(equal(piece.flatten(), tensor.flatten()) for tensor in tensors_in(batches[index]))
-            for index, piece in zip(order, target.split([sizes[index] for index in order]), strict=True)
-        )
-    ]
+    orders = []
+    for count in range(1, len(parts) + 1):
+        for order in permutations(parts, count):
+            sizes = [part.size for part in order]
+            if sum(sizes) == num_rows and all(map(_holds, order, target.split(sizes))):
+                orders.append(order)
+    return orders
+
+
+def _holds(part: _LoaderBatch, target: Tensor) -> bool:
+    """Whether a tensor of the loader's batch has these values, whatever its dtype and device."""
+    tensors = [tensor for tensor in tensors_in(part.batch) if tensor.numel() == target.numel()]
+    return any(bool((tensor.flatten().to(target.device) == target.flatten()).all()) for tensor in tensors)

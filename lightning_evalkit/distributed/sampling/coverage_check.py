@@ -1,100 +1,121 @@
 """Decides from the ranks' records whether they covered the whole dataset, a part of it, or some samples twice."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from lightning_evalkit.distributed.coverage import CoverageResult
-from lightning_evalkit.distributed.sampling.overlap import GIVE_IDS, check_overlap, outputs_were_gathered
+from lightning_evalkit.distributed.sampling import coverage_warnings
+from lightning_evalkit.distributed.sampling.indices_as_ids import IndexIds, find_index_ids
+from lightning_evalkit.distributed.sampling.overlap import OverlapResult, check_overlap, outputs_were_gathered
 from lightning_evalkit.distributed.sampling.rank_record import RankRecord
 from lightning_evalkit.messages import counted
 from lightning_evalkit.report import codes
 
-STOPPED_EARLY = (
-    "limit_val_batches or a similar option, fast_dev_run, a resumed run, or a CombinedLoader that ends early"
-)
-_GATHERED = (
-    "every rank gave the predictions of all ranks, as after all_gather. Give only the predictions and targets of "
-    "the rank itself, because the ranks' results are combined for you"
-)
 
-
-def check_coverage(records: Sequence[RankRecord], distinct_ids: int | None, strict: bool) -> CoverageResult:
-    """`records` are in rank order. With `strict`, samples that may count twice are an error and not a note."""
-    active = {rank: record for rank, record in enumerate(records) if record.seen.batches}
+def check_coverage(records: Sequence[RankRecord], distinct_ids: int | None, can_drop: bool) -> CoverageResult:
+    """`records` are in rank order. `can_drop`: every rank still holds its batches, so repeats can be dropped."""
+    active = {rank: record for rank, record in enumerate(records) if record.counts.batches}
     if not active:
         return CoverageResult()
-    flattened = any(record.seen.flattened for record in active.values())
-    prebatched = any(record.prebatched for record in active.values())
-    has_ids = any(record.seen.has_ids for record in active.values())
-    ranks, expected, warning = _ranks_that_count(active, len(records), has_ids, strict)
-    counting = [active[rank] for rank in ranks]
+    has_ids = any(record.counts.has_ids for record in active.values())
+    if outputs_were_gathered(active):
+        return CoverageResult() if has_ids else _count_one_rank(active)
 
-    missing = 0 if flattened else sum(record.seen.missing for record in counting)
-    seen = sum(record.seen.samples for record in counting) - missing
+    overlap = check_overlap(active)
+    if has_ids:  # Each id counts once, whichever ranks have it.
+        overlap = overlap._replace(ranks=list(active), repeat_warning=None)
+    counting = [active[rank] for rank in overlap.ranks]
+    flattened = any(record.counts.flattened for record in active.values())
+    prebatched = any(record.prebatched for record in active.values())
+    missing_rows = 0 if flattened else sum(record.counts.missing_rows for record in counting)
+    num_counted = sum(record.counts.samples for record in counting) - missing_rows
     if distinct_ids is not None and flattened:
         _check_one_id_per_row(counting, distinct_ids)
     elif distinct_ids is not None and not prebatched:
-        seen = distinct_ids
-    is_short = expected is not None and seen < expected
+        num_counted = distinct_ids
 
-    causes = _recorded_causes(counting, may_be_short=is_short or expected is None)
-    if warning:
-        causes.append(warning)
-    if missing:
-        causes.append(
-            f"the batches gave {counted(missing, 'row')} of predictions fewer than they had samples (a collate_fn "
-            "may drop samples, or the step or its loss may use only a part of the batch)"
-        )
-    if is_short and not causes:
-        causes.append("the loader leaves the others out, by drop_last or through its sampler")
-        if has_ids:
-            causes.append("or several samples have the same id")
+    index_ids = None
+    if can_drop and overlap.shares_dataset:
+        index_ids = find_index_ids({rank: active[rank] for rank in overlap.ranks})
+    if index_ids is not None:
+        num_counted -= index_ids.num_repeats
+        overlap = _after_dropping_repeats(overlap, index_ids)
+
+    is_short = overlap.expected is not None and num_counted < overlap.expected
+    causes = _causes(counting, overlap, is_short, missing_rows, has_ids)
     notes = {}
     if causes:
-        unit = "item" if prebatched else "sample"
-        count = f"{seen:,} of {counted(expected or 0, unit)}" if is_short else counted(seen, unit)
+        count = _describe_count(num_counted, overlap.expected, "item" if prebatched else "sample")
         notes[codes.COVERAGE] = f"The metrics cover {count}: {'; '.join(causes)}."
-
-    unshuffled = all(record.shard and record.shard.seed is None and record.in_order for record in counting)
+    in_dataset_order = all(record.samples.in_dataset_order for record in counting)
+    has_other_rows = flattened or prebatched or missing_rows or (index_ids is not None and index_ids.num_repeats)
     return CoverageResult(
-        ranks=None if len(ranks) == len(active) else frozenset(ranks),
-        interleaved=unshuffled and not (flattened or prebatched or missing),
+        ranks=None if len(overlap.ranks) == len(active) else frozenset(overlap.ranks),
+        interleaved=in_dataset_order and not has_other_rows,
         notes=notes,
         flattened=flattened,
+        is_first=None if index_ids is None else index_ids.is_first,
+        ids=None if index_ids is None else index_ids.ids,
     )
 
 
-def _ranks_that_count(
-    active: Mapping[int, RankRecord], world_size: int, has_ids: bool, strict: bool
-) -> tuple[list[int], int | None, str | None]:
-    """The ranks whose samples count, how many samples they should have, and a warning."""
-    ranks, expected, warning, error = check_overlap(active, world_size)
-    if outputs_were_gathered(active):
-        if strict:
-            raise ValueError(f"Each sample would count once per rank: {_GATHERED}.")
-        error = _GATHERED
-    if has_ids:  # Each id counts once, whichever ranks have it.
-        return list(active), expected, None
-    if error and strict:
-        raise ValueError(f"Samples could be counted twice: {error}. Another fix works with any loader: {GIVE_IDS}.")
-    if error:
-        warning = f"samples may repeat, because {error}"
-    return ranks, expected, warning
+def _count_one_rank(active: dict[int, RankRecord]) -> CoverageResult:
+    """Each rank has the rows of all."""
+    rank = min(active)
+    counts = active[rank].counts
+    num_samples = sum(record.counts.samples + record.counts.padding_dropped for record in active.values())
+    text = f"The metrics cover {counted(counts.rows, 'row')}: {coverage_warnings.GATHERED}."
+    return CoverageResult(frozenset([rank]), notes={codes.COVERAGE: text}, flattened=counts.rows > num_samples)
 
 
-def _recorded_causes(records: list[RankRecord], may_be_short: bool) -> list[str]:
-    """Why samples are missing or repeated, as far as the ranks noticed during the pass."""
-    causes = list(dict.fromkeys(record.seen.cause for record in records if record.seen.cause))
-    batches = sum(record.seen.batches for record in records)
-    planned = sum(record.batches or record.seen.batches for record in records)
-    if may_be_short and batches < planned:
-        causes.append(f"the pass ended after {batches:,} of {counted(planned, 'batch')} ({STOPPED_EARLY})")
-    return causes
+def _after_dropping_repeats(overlap: OverlapResult, index_ids: IndexIds) -> OverlapResult:
+    if index_ids.has_repeats_left:
+        return overlap
+    sampler_repeats = overlap.repeat_warning == coverage_warnings.SAMPLER_REPEATS
+    return overlap._replace(repeat_warning=coverage_warnings.REPEATS_DROPPED if sampler_repeats else None)
+
+
+def _causes(
+    records: list[RankRecord], overlap: OverlapResult, is_short: bool, missing_rows: int, has_ids: bool
+) -> list[str]:
+    """Why samples are missing or repeated, each with its fix."""
+    all_counts = [record.counts for record in records]
+    causes = [counts.warning for counts in all_counts]
+    if is_short or overlap.expected is None:
+        batches = sum(counts.batches for counts in all_counts)
+        planned = sum(record.planned_batches or record.counts.batches for record in records)
+        if batches < planned:
+            causes.append(coverage_warnings.ended_early(batches, planned))
+        elif any(record.counts.reached_limit and record.planned_batches is None for record in records):
+            causes.append(coverage_warnings.REACHED_LIMIT)
+    if is_short or not has_ids:
+        causes.append(overlap.loss_warning)
+    padding_warnings = [counts.padding_warning for counts in all_counts if counts.padding_warning]
+    if not has_ids:
+        # Padding that counts is also an overlap of the ranks, and says more about it.
+        causes += padding_warnings
+        if not padding_warnings or overlap.repeat_warning == coverage_warnings.SAMPLER_REPEATS:
+            causes.append(overlap.repeat_warning)
+    if missing_rows:
+        causes.append(coverage_warnings.rows_missing(missing_rows))
+    if is_short and not any(causes):
+        causes.append(coverage_warnings.LEFT_OUT)
+        if has_ids:
+            causes.append(coverage_warnings.SHARED_IDS)
+    return [cause for cause in dict.fromkeys(causes) if cause]
+
+
+def _describe_count(num_counted: int, expected: int | None, noun: str) -> str:
+    if expected is None or num_counted == expected:
+        return counted(num_counted, noun)
+    if num_counted < expected:
+        return f"{num_counted:,} of {counted(expected, noun)}"
+    return f"{counted(num_counted, noun)} instead of {expected:,}"
 
 
 def _check_one_id_per_row(records: list[RankRecord], distinct_ids: int) -> None:
     """Flattened tokens that carry their sample's id would count as one token."""
-    rows = sum(record.seen.rows for record in records)
-    samples = sum(record.seen.samples for record in records)
+    rows = sum(record.counts.rows for record in records)
+    samples = sum(record.counts.samples for record in records)
     if distinct_ids <= samples and rows >= 2 * samples:
         raise ValueError(
             f"{counted(samples, 'sample')} gave {counted(rows, 'row')} of predictions with "

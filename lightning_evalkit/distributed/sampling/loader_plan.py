@@ -1,182 +1,143 @@
-"""What one pass over a loader is going to yield on this rank, as far as its samplers show."""
+"""What a loader's samplers show about a pass on this rank, without being iterated."""
 
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from torch.utils.data import BatchSampler, DistributedSampler, IterableDataset, RandomSampler, SequentialSampler
+from torch.utils.data import (
+    BatchSampler,
+    DistributedSampler,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+    default_collate,
+)
 
-from lightning_evalkit.distributed.sampling.sampler_replay import replays
 from lightning_evalkit.internals.samplers import is_wrapped_sampler
-
-RANDOM_SAMPLER = "the sampler draws at random"
 
 
 @dataclass(frozen=True, eq=False)
 class LoaderPlan:
-    """The default stands for an `IterableDataset`, of which nothing is known."""
+    """The defaults stand for an `IterableDataset`, of which nothing is known."""
 
-    # Samples per batch, padding included. None where the batches come in no fixed order.
+    has_sampler: bool = False
+    # The sampler of single indices, if the loader shows one.
+    sampler: Any = None
+    # Whether the batches are consecutive parts of what `sampler` yields, as in a plain `BatchSampler`.
+    batches_follow_sampler: bool = False
+    # The samples in each batch, padding included. None if only the pass itself can show them.
     sizes: list[int] | None = None
-    batches: int | None = None
-    # The batch and the position in it of the sample that only evens out the ranks' shares.
-    padding: tuple[int, int] | None = None
-    # The same for this rank's first sample, if the ranks' padding repeats their first samples.
-    first_sample: tuple[int, int] | None = None
-    # This rank's shard, and the shard whose first sample its padding repeats.
-    origin: tuple[int, int] | None = None
-    # The length of the dataset, and how much of it the sampler is meant to cover.
-    length: int | None = None
-    population: int | None = None
-    # At most one of these three says which samples this rank reads.
-    distributed_sampler: DistributedSampler | None = None
-    whole: bool = False
-    indices: np.ndarray | None = None
+    # Whether this rank's `DistributedSampler` ends with a sample that only evens out the ranks.
+    has_padding: bool = False
+    # The length of the dataset, and how many samples the sampler is meant to cover.
+    dataset_length: int | None = None
+    expected_samples: int | None = None
+    # Whether this rank reads each sample once, or else its part of a `DistributedSampler`.
+    reads_all: bool = False
+    is_sharded: bool = False
     # With `batch_size=None` an item is a ready-made batch, of any number of samples.
     prebatched: bool = False
-    # A stream's batch size, and the worker processes that each make their own pass over it.
-    max_batch_size: int | None = None
-    workers: int = 0
-    # Why only ids can keep several ranks from counting a sample twice.
-    unsupported_reason: str | None = None
+    has_custom_collate: bool = False
+    # An `IterableDataset`'s batch size, and the worker processes that each make their own pass over it.
+    stream_batch_size: int | None = None
+    stream_workers: int = 0
+
+    @property
+    def has_custom_sampler(self) -> bool:
+        """Whether only the recorded indices show which samples the rank reads."""
+        if self.is_sharded:
+            return is_wrapped_sampler(self.sampler.dataset)
+        return self.has_sampler and not self.reads_all
 
 
 def plan_of(loader: Any) -> LoaderPlan:
     dataset = getattr(loader, "dataset", None)
-    batch_sampler, sampler = getattr(loader, "batch_sampler", None), getattr(loader, "sampler", None)
-    length = _size_of(dataset)
+    batch_sampler = getattr(loader, "batch_sampler", None)
+    sampler = getattr(loader, "sampler", None)
+    length = _length_of(dataset)
     if length is None or isinstance(dataset, IterableDataset) or (batch_sampler is None and sampler is None):
-        # Without a batch size, a stream's length may count batches.
-        max_batch_size = getattr(loader, "batch_size", None) if hasattr(loader, "dataset") else None
+        batch_size = None if dataset is None else getattr(loader, "batch_size", None)
         return LoaderPlan(
-            length=length if max_batch_size else None,
-            max_batch_size=max_batch_size,
-            workers=getattr(loader, "num_workers", 0),
+            # Without a batch size, the length may count batches.
+            dataset_length=length if batch_size else None,
+            stream_batch_size=batch_size,
+            stream_workers=getattr(loader, "num_workers", 0),
         )
-    prebatched = batch_sampler is None and not isinstance(sampler, BatchSampler)
-    if batch_sampler is None:
-        batch_sampler = BatchSampler(sampler, 1, False) if prebatched else sampler  # type: ignore[arg-type]
+
+    collates = batch_sampler is not None
+    if batch_sampler is None and isinstance(sampler, BatchSampler):
+        batch_sampler = sampler
+    prebatched = batch_sampler is None
     sampler = getattr(batch_sampler, "sampler", sampler)
-    plain = getattr(type(batch_sampler), "__iter__", None) is BatchSampler.__iter__
-    if plain and (_shards_round_robin(sampler) or _reads_all(sampler, length)):
-        plan = _computed(batch_sampler, sampler, length)
-    else:
-        plan = _replayed(sampler if prebatched else batch_sampler, sampler, dataset)
-    plan = replace(plan, prebatched=prebatched)
-    if not getattr(loader, "in_order", True) and getattr(loader, "num_workers", 0) > 1:
-        return _unordered(plan, "the loader has in_order=False")
-    return plan
+    is_plain = prebatched or _iterates_like(batch_sampler, BatchSampler)
+    is_distributed_sampler = isinstance(sampler, DistributedSampler)
+    is_stock = is_distributed_sampler or _reads_all(sampler, length)
+    # A custom sampler of whole batches may find its `len()` by drawing them, so it is not asked.
+    sampler_length = None if prebatched and not is_stock else _length_of(sampler)
+
+    sizes = None
+    arrives_in_order = getattr(loader, "in_order", True) or getattr(loader, "num_workers", 0) < 2
+    if is_plain and arrives_in_order and sampler_length is not None:
+        sizes = _batch_sizes(sampler_length, batch_sampler)
+    expected_samples = sampler_length
+    has_padding = False
+    if is_distributed_sampler:
+        expected_samples = _length_of(getattr(sampler, "dataset", None)) or length
+        has_padding = sampler_length == _length_without_padding(sampler, expected_samples) + 1
+    return LoaderPlan(
+        has_sampler=True,
+        sampler=sampler,
+        batches_follow_sampler=is_plain,
+        sizes=sizes,
+        has_padding=has_padding,
+        dataset_length=length,
+        expected_samples=expected_samples,
+        reads_all=is_plain and _reads_all(sampler, length),
+        is_sharded=is_plain and shards_round_robin(sampler),
+        prebatched=prebatched,
+        has_custom_collate=collates and getattr(loader, "collate_fn", default_collate) is not default_collate,
+    )
 
 
-def _size_of(value: Any) -> int | None:
-    try:
-        return len(value)
-    except (TypeError, NotImplementedError):
-        return None
-
-
-def _shards_round_robin(sampler: Any) -> bool:
+def shards_round_robin(sampler: Any) -> bool:
     """Whether it gives the indices of one sequence to the ranks in turn, as `DistributedSampler` itself does."""
     if not isinstance(sampler, DistributedSampler):
         return False
-    iterate = type(sampler).__iter__
-    if iterate is DistributedSampler.__iter__:
-        return True
-    return iterate.__qualname__ == "DistributedSamplerWrapper.__iter__" and is_wrapped_sampler(sampler.dataset)
+    if type(sampler).__iter__.__qualname__ == "DistributedSamplerWrapper.__iter__":
+        return is_wrapped_sampler(sampler.dataset)
+    return _iterates_like(sampler, DistributedSampler)
+
+
+def _iterates_like(sampler: Any, stock_class: Any) -> bool:
+    """torchdata's subclasses only add a `state_dict`."""
+    iterate = getattr(type(sampler), "__iter__", None)
+    is_from_torchdata = getattr(iterate, "__module__", "") == "torchdata.stateful_dataloader.sampler"
+    return iterate is stock_class.__iter__ or (is_from_torchdata and isinstance(sampler, stock_class))
+
+
+def _length_of(value: Any) -> int | None:
+    try:
+        return len(value)
+    except (TypeError, NotImplementedError, AttributeError):
+        return None
+
+
+def _length_without_padding(sampler: Any, total: int) -> int:
+    """A subclass need not have `rank` and `num_replicas`."""
+    return len(range(getattr(sampler, "rank", 0), total, getattr(sampler, "num_replicas", 1)))
 
 
 def _reads_all(sampler: Any, length: int) -> bool:
-    plain = type(sampler) is SequentialSampler or (type(sampler) is RandomSampler and not sampler.replacement)
-    return plain and len(sampler) == len(sampler.data_source) == length
+    is_permutation = type(sampler) is RandomSampler and not sampler.replacement
+    if is_permutation or type(sampler) is SequentialSampler:
+        return len(sampler) == len(sampler.data_source) == length
+    return False
 
 
-def _pads(sampler: Any) -> bool:
-    return len(sampler) * sampler.num_replicas > len(sampler.dataset)
-
-
-def _origin(sampler: Any) -> tuple[int, int]:
-    return sampler.rank, sampler.rank - len(sampler.dataset) % sampler.num_replicas
-
-
-def _length_without_padding(sampler: Any) -> int:
-    return len(range(sampler.rank, len(sampler.dataset), sampler.num_replicas))
-
-
-def _computed(batch_sampler: Any, sampler: Any, length: int) -> LoaderPlan:
-    full, rest = divmod(len(sampler), batch_sampler.batch_size)
-    sizes = [batch_sampler.batch_size] * full
+def _batch_sizes(num_samples: int, batch_sampler: Any) -> list[int]:
+    if batch_sampler is None:
+        return [1] * num_samples
+    full_batches, rest = divmod(num_samples, batch_sampler.batch_size)
+    sizes = [batch_sampler.batch_size] * full_batches
     if rest and not batch_sampler.drop_last:
         sizes.append(rest)
-    if not _shards_round_robin(sampler):
-        return LoaderPlan(sizes, len(sizes), length=length, population=length, whole=True)
-    padding = (len(sizes) - 1, sizes[-1] - 1) if sum(sizes) > _length_without_padding(sampler) else None
-    first_sample = (0, 0) if _pads(sampler) else None
-    return LoaderPlan(
-        sizes,
-        len(sizes),
-        padding,
-        first_sample,
-        _origin(sampler),
-        length,
-        len(sampler.dataset),
-        distributed_sampler=sampler,
-    )
-
-
-def _replayed(batch_sampler: Any, sampler: Any, dataset: Any) -> LoaderPlan:
-    length = len(dataset)
-    passes = replays(batch_sampler, dataset)
-    if passes is None:
-        return LoaderPlan(
-            length=length,
-            unsupported_reason="the loader's sampler cannot be copied and iterated, so its indices are unknown",
-        )
-    first = passes[0]
-    drawn = [np.sort(np.fromiter(chain.from_iterable(batches), np.int64)) for batches in passes]
-    sizes = [len(batch) for batch in first]
-    # A custom sampler says which samples are meant; a batch sampler only groups them.
-    population = _size_of(sampler.dataset if isinstance(sampler, DistributedSampler) else sampler) or length
-    if batch_sampler is sampler and any(size > 1 for size in sizes):
-        population = length
-    plan = LoaderPlan(sizes, len(sizes), length=length, population=population, indices=drawn[0])
-    if any(not np.array_equal(other, drawn[0]) for other in drawn):
-        plan = replace(plan, population=length, indices=None, unsupported_reason=RANDOM_SAMPLER)
-    elif isinstance(sampler, DistributedSampler):
-        plan = _with_padding(plan, first, sampler, dataset)
-    if all(other == first for other in passes):
-        return plan
-    same_sizes = all([len(batch) for batch in other] == sizes for other in passes)
-    return replace(_unordered(plan, "the batches come in a random order"), sizes=sizes if same_sizes else None)
-
-
-def _with_padding(plan: LoaderPlan, batches: list[list[int]], sampler: DistributedSampler, dataset: Any) -> LoaderPlan:
-    """Takes the sampler's surplus index for padding. Comparing the ranks' indices later checks this."""
-    passes = replays(sampler, dataset)
-    shard = list(chain.from_iterable(passes[0])) if passes else []
-    assert plan.indices is not None
-    if not shard or not np.isin(plan.indices, shard).all():
-        return plan
-    first_sample = _place_of(shard[0], batches) if _shards_round_robin(sampler) and _pads(sampler) else None
-    padding = _place_of(shard[-1], batches) if len(shard) == _length_without_padding(sampler) + 1 else None
-    indices = np.delete(plan.indices, np.searchsorted(plan.indices, shard[-1])) if padding else plan.indices
-    return replace(plan, padding=padding, first_sample=first_sample, indices=indices, origin=_origin(sampler))
-
-
-def _place_of(index: int, batches: list[list[int]]) -> tuple[int, int] | None:
-    return next(((number, batch.index(index)) for number, batch in enumerate(batches) if index in batch), None)
-
-
-def padding_not_found(cause: str) -> str:
-    return f"{cause}, so the sample that DistributedSampler repeats to even out the ranks cannot be found"
-
-
-def _unordered(plan: LoaderPlan, cause: str) -> LoaderPlan:
-    unsupported_reason = padding_not_found(cause) if plan.padding else None
-    return replace(
-        plan,
-        sizes=None,
-        padding=None,
-        first_sample=None,
-        unsupported_reason=plan.unsupported_reason or unsupported_reason,
-    )
+    return sizes

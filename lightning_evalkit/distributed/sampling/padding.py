@@ -1,65 +1,60 @@
 """Follows one pass over one loader on this rank, and drops the sample that the sampler repeated as padding."""
 
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+import torch
 from torch import Tensor
-from torch.utils.data import default_collate
 
 from lightning_evalkit.distributed.coverage import CoverageResult
 from lightning_evalkit.distributed.ranks import Ranks
-from lightning_evalkit.distributed.sampling import row_hashes
-from lightning_evalkit.distributed.sampling.coverage_check import STOPPED_EARLY, check_coverage
-from lightning_evalkit.distributed.sampling.loader_plan import padding_not_found, plan_of
-from lightning_evalkit.distributed.sampling.rank_record import PassCounts, RankRecord
-from lightning_evalkit.distributed.sampling.repeated_sample import BatchExcerpt
+from lightning_evalkit.distributed.sampling import coverage_warnings, row_hashes
+from lightning_evalkit.distributed.sampling.batch_contents import tensors_in
+from lightning_evalkit.distributed.sampling.coverage_check import check_coverage
+from lightning_evalkit.distributed.sampling.loader_plan import plan_of
+from lightning_evalkit.distributed.sampling.padding_rows import PaddingFinder
+from lightning_evalkit.distributed.sampling.rank_record import PassCounts, RankRecord, describe_samples
+from lightning_evalkit.distributed.sampling.recording import DrawnBatch, RecordedPass, latest_pass
 
-SKIPPED = "the step gave no predictions for some batches"
-UNMATCHED = (
-    "a batch that holds a sample repeated by the sampler was left out, because its rows could not be matched to its "
-    "samples (keep the samples along the first axis and in the batch's order, or return ids)"
-)
-WORKERS_REPEAT = (
-    "the first two batches are equal, so each worker seems to yield the whole IterableDataset, and every sample "
-    "counts once per worker (split the data by torch.utils.data.get_worker_info(), or return ids)"
-)
+
+class _CountedBatch(NamedTuple):
+    # The recorded indices without the padding.
+    indices: np.ndarray | None
+    hashes: row_hashes.BatchHashes | None
+
+    def without_padding(self, drawn: DrawnBatch) -> "_CountedBatch":
+        if self.indices is None or drawn.size is None or drawn.padding is None:
+            return self
+        positions = np.delete(np.arange(drawn.size), drawn.padding)
+        hashes = self.hashes
+        if hashes is not None and hashes.samples is not None and len(hashes.samples) == drawn.size:
+            hashes = hashes._replace(samples=hashes.samples[torch.from_numpy(positions)])
+        return _CountedBatch(self.indices[positions], hashes)
 
 
 class LoaderTracker:
     """Call `keep` or `skip` for each batch, in order. Then pass the tracker to `compute_report`.
 
-    Training counts whatever its sampler draws. So with `strict=False`, samples that may count twice are a note in
-    the report and not an error.
+    In `training`, whatever the sampler draws counts, also twice.
     """
 
-    def __init__(self, loader: Any, ranks: Ranks, *, strict: bool = True) -> None:
-        plan = plan_of(loader)
-        self.plan = plan
-        self._dataset = getattr(loader, "dataset", None)
-        self._strict = strict
+    def __init__(self, loader: Any, ranks: Ranks, *, training: bool = False) -> None:
+        self._plan = plan_of(loader)
+        self._loader = loader
+        self._training = training
         self._world_size = ranks.size
-        self._is_distributed = ranks.size > 1
-        self._unsupported_reason = plan.unsupported_reason
+        self._recorded: RecordedPass | None = None
+        self._padding_finder = PaddingFinder(self._plan.has_custom_collate)
         self._counts = PassCounts()
-        self._gather_hashes: row_hashes.GatherHashes | None = None
-        self._first_sample: BatchExcerpt | None = None
-        self._padded: BatchExcerpt | None = None
-        self._fingerprint: list[Tensor] = []
-        self._before_last_keep = (self._counts, self._fingerprint)
-        self._first_labels: list[Tensor] = []
+        self._counts_before_last_keep = self._counts
+        self._counted: list[_CountedBatch] = []
+        self._steps_match_batches = True
         # Only the contents show whether the ranks read one dataset, or have a dataset each.
-        self._needs_fingerprint = self._is_distributed and plan.distributed_sampler is None
-        # A collate function may sort its batch. Then the padding is not where the sampler put it.
-        self._custom_collate = getattr(loader, "collate_fn", default_collate) is not default_collate
-        is_sharded = self._is_distributed and plan.distributed_sampler is not None
-        # The hashes of the rows of a few batches, by the batch's position.
-        self._hashes: dict[int, Tensor | None] = {}
-        if is_sharded and self._custom_collate and not plan.prebatched:
-            self._hashes[0] = None
-            if plan.padding:
-                self._hashes[plan.padding[0]] = None
-        elif plan.workers > 1:
-            self._hashes = {0: None, 1: None}
+        self._needs_hashes = ranks.size > 1 and not self._plan.is_sharded
+        self._gather_hashes: row_hashes.GatherHashes | None = None
+        # Of a stream's first two batches, which come from two workers.
+        self._worker_hashes: dict[int, Any] = {}
 
     @property
     def position(self) -> int:
@@ -69,163 +64,203 @@ class LoaderTracker:
     @property
     def next_size(self) -> int | None:
         """The number of samples in the next batch, padding included, if it is known."""
-        sizes = self.plan.sizes
-        position = self._counts.batches
-        if sizes and position < len(sizes) and not self.plan.prebatched:
-            return sizes[position]
-        return None
+        return None if self._plan.prebatched else self._next_batch().size
 
     @property
-    def next_padding(self) -> int | None:
-        """Which sample of the next batch is padding, if any is."""
-        padding = self.plan.padding
-        return padding[1] if padding and padding[0] == self._counts.batches else None
+    def has_ended(self) -> bool:
+        """Whether the loader has given all its batches. Any further ones are from a new pass."""
+        num_batches = self._num_batches()
+        return num_batches is not None and self.position >= num_batches
+
+    @property
+    def may_repeat_samples(self) -> bool:
+        """Whether the batches should be held to the end, so that each recorded index can count once."""
+        return self._plan.has_custom_sampler and not (self._training or self._plan.has_custom_collate)
 
     def keep(
-        self, rows: int, has_ids: bool, target: Any = None, batch: Any = None, preds: Any = None
+        self, num_rows: int, *, target: Any = None, preds: Any = None, ids: Any = None, batch: Any = None
     ) -> list[int] | None:
-        """The positions that count among the next batch's `rows` predictions. None means all of them.
-
-        Give `target` and `preds`, and the loader's `batch` if it is at hand. Without them, a loader that every rank
-        reads in full looks the same as a dataset per rank, and gets a warning.
-        """
-        plan = self.plan
+        """The positions that count among the next batch's `num_rows` predictions. None means all of them."""
         counts = self._counts
-        self._before_last_keep = (counts, self._fingerprint)
-        size = self._batch_size(rows, batch)
-        samples = rows if size is None else size
-        has_tokens = rows > samples or (rows < samples and row_hashes.is_time_first(preds, target, samples))
-        flattened = counts.flattened or has_tokens
-        missing = max(samples - rows, 0)
-        if self._is_distributed and not counts.batches and (samples > 1 or self.next_padding is None):
-            length = _first_length(batch, rows) if size is None else size
-            self._gather_hashes = row_hashes.gather_hashes(batch, length, preds, target, self._world_size)
-        self._observe(samples, has_ids, target, batch, preds)
-        if plan.prebatched and plan.sizes and counts.batches < len(plan.sizes):
-            samples = plan.sizes[counts.batches]
+        self._counts_before_last_keep = counts
+        drawn = self._next_batch()
+        num_samples = self._batch_size(drawn, num_rows, batch)
+        has_tokens = num_rows > num_samples or (num_rows < num_samples and _is_time_first(preds, target, num_samples))
+        counted = _CountedBatch(drawn.indices, self._hash(drawn, num_samples, preds, target, batch, ids is not None))
+        if batch is None:
+            batch = drawn.batch
+        missing_rows = max(num_samples - num_rows, 0)
+        if self._plan.prebatched and drawn.size is not None:
+            num_samples = drawn.size
 
-        kept: list[int] | None = None
-        cause = counts.cause
-        # With ids, the repeated sample is removed later, by its id.
-        padding = None if has_ids else self.next_padding
-        if padding is not None:
-            if samples > 1 and not missing and self._in_sample_order(target, batch, samples, flattened):
-                self._padded = self._excerpt(padding, samples, preds, target, has_ids)
-                rows_per_sample = rows // samples
-                kept = [*range(padding * rows_per_sample), *range((padding + 1) * rows_per_sample, rows)]
-                samples -= 1
-            else:  # The batch is all padding, or the padding's rows cannot be found.
-                if samples != 1:
-                    cause = UNMATCHED
-                kept = []
-                samples = 0
-                missing = 0
-        self._counts = PassCounts(
+        kept = None
+        if drawn.padding is not None:
+            one_row_each = not (counts.flattened or counts.missing_rows) if counts.rows else None
+            padding_rows = self._padding_finder.find(drawn, num_rows, target, ids, batch, one_row_each)
+            if padding_rows is None:
+                counts = counts._replace(padding_warning=coverage_warnings.ROWS_UNMATCHED)
+            else:
+                kept = sorted(set(range(num_rows)).difference(padding_rows))
+                num_samples -= 1
+                missing_rows = max(num_samples - len(kept), 0)
+                counted = counted.without_padding(drawn)
+                counts = counts._replace(padding_dropped=True)
+        elif self._plan.has_padding or drawn.indices is not None:
+            self._padding_finder.remember(drawn, target, batch)
+
+        if counted.indices is not None or counted.hashes is not None:
+            self._counted.append(counted)
+        self._counts = counts._replace(
             batches=counts.batches + 1,
-            samples=counts.samples + samples,
-            rows=counts.rows + rows,
-            flattened=flattened,
-            has_ids=has_ids,
-            cause=cause,
-            missing=counts.missing + missing,
+            batches_kept=len(self._counted),
+            samples=counts.samples + num_samples,
+            rows=counts.rows + num_rows,
+            missing_rows=counts.missing_rows + missing_rows,
+            flattened=counts.flattened or has_tokens,
+            has_ids=ids is not None,
         )
         return kept
 
-    def skip(self, cause: str = SKIPPED) -> None:
+    def skip(self) -> None:
         """The next batch does not count."""
-        self._counts = self._counts._replace(batches=self.position + 1, cause=cause)
+        self._next_batch()
+        self._counts = self._counts._replace(batches=self.position + 1, warning=coverage_warnings.SKIPPED)
 
     def undo(self) -> None:
         """Take back the last `keep`."""
-        self._counts, self._fingerprint = self._before_last_keep
+        self._counts = self._counts_before_last_keep
+        del self._counted[self._counts.batches_kept :]
 
     def lose_track(self, cause: str) -> None:
         """The steps no longer match the loader's batches one to one."""
-        if self.plan.padding and self._unsupported_reason is None:
-            self._unsupported_reason = padding_not_found(cause)
+        self._steps_match_batches = False
+        if self._plan.has_padding:
+            self._counts = self._counts._replace(padding_warning=coverage_warnings.padding_not_found(cause))
 
     def stop_short(self) -> None:
-        """A limit on the number of batches ended the pass. An `IterableDataset` cannot show that by itself."""
-        if self.plan.batches is None:
-            self._counts = self._counts._replace(cause=f"a limit ended the pass ({STOPPED_EARLY})")
+        """The pass has reached a limit on the number of batches. Not every loader can show that by itself."""
+        self._counts = self._counts._replace(reached_limit=True)
 
     def record(self) -> RankRecord:
         """What the other ranks need to know of this pass."""
-        plan = self.plan
-        seen = self._counts
-        if plan.sizes is not None:
-            batches_were_joined = seen.flattened and seen.batches < len(plan.sizes) and seen.rows == sum(plan.sizes)
-            if batches_were_joined or seen.batches > len(plan.sizes):
-                self.lose_track("predictions were not given once for each batch of one pass")
-        hashes = {position: rows.tolist() for position, rows in self._hashes.items() if rows is not None}
-        if plan.workers > 1 and 0 in hashes and hashes[0] == hashes.get(1):
-            seen = seen._replace(cause=WORKERS_REPEAT)
-        return RankRecord.of(
-            plan,
-            self._dataset,
-            self._is_distributed,
-            seen=seen,
-            unsupported_reason=self._unsupported_reason,
-            fingerprint=[int(part) for part in self._fingerprint],
-            first_rows=hashes.get(0, []),
-            padded_rows=hashes.get(plan.padding[0], []) if plan.padding else [],
-            first_sample=None if self._first_sample is None else self._first_sample.on_host(),
-            padded=None if self._padded is None else self._padded.on_host(),
-            custom_collate=self._custom_collate,
+        self._check_updates_match_batches()
+        if self._counts.padding_dropped and not self._padding_finder.order_is_confirmed():
+            self._counts = self._counts._replace(padding_warning=coverage_warnings.ORDER_UNCONFIRMED)
+        plan = self._plan
+        counts = self._counts
+        first_hashes = self._worker_hashes.get(0)
+        if first_hashes is not None and first_hashes == self._worker_hashes.get(1):
+            counts = counts._replace(warning=coverage_warnings.WORKERS_REPEAT)
+        if plan.has_padding and plan.sizes is None and not (counts.padding_dropped or counts.padding_warning):
+            counts = counts._replace(padding_may_count=True)
+
+        indices = self._counted_indices()
+        rows_are_samples = indices is not None and not self._training and self._rows_are_samples()
+        hashes = [batch.hashes for batch in self._counted if batch.hashes is not None]
+        sample_hashes = None
+        if hashes and all(batch.samples is not None for batch in hashes):
+            sample_hashes = torch.cat([batch.samples.cpu() for batch in hashes]).numpy()  # type: ignore[union-attr]
+        by_tensor = zip_longest(*(batch.tensors for batch in hashes))
+        tensor_hashes = [int(sum(part for part in parts if part is not None)) for parts in by_tensor]
+        return RankRecord(
+            counts=counts,
+            planned_batches=None if plan.sizes is None else len(plan.sizes),
+            dataset_length=plan.dataset_length,
+            expected_samples=plan.expected_samples,
+            prebatched=plan.prebatched,
+            samples=describe_samples(plan, getattr(self._loader, "dataset", None), indices, self._world_size),
+            rows_are_samples=rows_are_samples,
+            content_hash=0 if sample_hashes is None else int(sample_hashes.sum()),
+            tensor_hashes=tensor_hashes,
+            sample_hashes=sample_hashes if rows_are_samples else None,
             gather_hashes=self._gather_hashes,
         )
 
-    def check_coverage(self, records: list[RankRecord], distinct_ids: int | None) -> CoverageResult:
+    def check_coverage(
+        self, records: list[RankRecord], distinct_ids: int | None, can_drop: bool = False
+    ) -> CoverageResult:
         """Whether the ranks covered the dataset, from the `record` of each."""
-        return check_coverage(records, distinct_ids, self._strict)
+        return check_coverage(records, distinct_ids, can_drop)
 
-    def _batch_size(self, rows: int, batch: Any) -> int | None:
-        """The number of samples in this batch, if the sampler or the batch shows it."""
-        size = self.next_size
-        limit = self.plan.max_batch_size
-        if size is not None or limit is None or rows == limit:
-            return size
-        if rows > limit:
-            return min(_first_length(batch, rows), limit)
-        lengths = {len(tensor) for tensor in row_hashes.tensors_in(batch)}
-        return limit if lengths == {limit} else None
+    def _next_batch(self) -> DrawnBatch:
+        position = self.position
+        if self._recorded is None and not position:
+            self._recorded = latest_pass(self._loader)
+        if not self._steps_match_batches:
+            return DrawnBatch()
+        if self._recorded is not None and position < len(self._recorded.batches):
+            return self._recorded.batches[position]
+        sizes = self._plan.sizes
+        if sizes is None or position >= len(sizes):
+            return DrawnBatch()
+        has_padding = self._plan.has_padding and position == len(sizes) - 1 and sum(sizes) == len(self._plan.sampler)
+        return DrawnBatch(sizes[position], padding=sizes[position] - 1 if has_padding else None)
 
-    def _observe(self, samples: int, has_ids: bool, target: Any, batch: Any, preds: Any) -> None:
-        """Keep what will show reordered rows, and ranks or workers that read the same samples."""
-        plan = self.plan
-        position = self._counts.batches
-        if plan.first_sample and plan.first_sample[0] == position:
-            self._first_sample = self._excerpt(plan.first_sample[1], samples, preds, target, has_ids)
-        if plan.padding and position == 0 and isinstance(target, Tensor):
-            self._first_labels = row_hashes.labels(target, batch)
+    def _num_batches(self) -> int | None:
+        if self._recorded is not None and self._recorded.is_complete:
+            return self._recorded.num_drawn
+        return None if self._plan.sizes is None else len(self._plan.sizes)
+
+    def _batch_size(self, drawn: DrawnBatch, num_rows: int, batch: Any) -> int:
+        """The number of samples. Where neither the sampler nor the batch shows it, each row is one."""
+        if drawn.size is not None and not self._plan.prebatched:
+            return drawn.size
+        full_size = self._plan.stream_batch_size
+        if full_size is None or num_rows == full_size:
+            return num_rows
+        if num_rows > full_size:
+            return min(_first_length(batch, num_rows), full_size)
+        lengths = {len(tensor) for tensor in tensors_in(batch)}
+        return full_size if lengths == {full_size} else num_rows
+
+    def _hash(
+        self, drawn: DrawnBatch, num_samples: int, preds: Any, target: Any, batch: Any, has_ids: bool
+    ) -> row_hashes.BatchHashes | None:
+        """Keep what will show gathered outputs, and ranks or workers that read the same samples."""
+        is_only_padding = drawn.padding is not None and drawn.size == 1
+        if self._world_size > 1 and not self.position and not is_only_padding:
+            size = self.next_size or _first_length(batch, num_samples)
+            self._gather_hashes = row_hashes.gather_hashes(batch, size, preds, target, self._world_size)
         if has_ids:
-            return
-        if position in self._hashes and plan.workers > 1:
-            self._hashes[position] = row_hashes.sample_hashes(batch, samples, preds, target)
-        elif position in self._hashes:
-            self._hashes[position] = row_hashes.row_hashes(batch, samples)
-        if self._needs_fingerprint:
-            parts = row_hashes.fingerprint(batch, samples, preds, target)
-            self._fingerprint = [a + b for a, b in zip_longest(self._fingerprint, parts, fillvalue=0)]  # type: ignore[misc]
-
-    def _excerpt(self, row: int, samples: int, preds: Any, target: Any, has_ids: bool) -> BatchExcerpt | None:
-        if has_ids or not self._is_distributed or self.plan.prebatched or self.plan.first_sample is None:
             return None
-        # In training the weights change, so a sample's two predictions differ.
-        return BatchExcerpt.of(row, samples, preds if self._strict else None, target)
+        if self._plan.stream_workers > 1 and self.position < 2:
+            self._worker_hashes[self.position] = row_hashes.distinctive_hashes(batch, num_samples, preds, target)
+        return row_hashes.batch_hashes(batch, num_samples, preds, target) if self._needs_hashes else None
 
-    def _in_sample_order(self, target: Any, batch: Any, samples: int, flattened: bool) -> bool:
-        """Whether the rows follow the batch's samples. It reads values from the device, for one batch of a pass."""
-        if not isinstance(target, Tensor):
-            return not flattened
-        if flattened:
-            return row_hashes.is_flattened_by_sample(target, batch, samples)
-        # The last batch may be too small to show that the step sorts, so the first is checked as well.
-        both_batches = [self._first_labels, row_hashes.labels(target, batch)]
-        return not any(row_hashes.is_reordered(*labels) for labels in both_batches if labels)
+    def _check_updates_match_batches(self) -> None:
+        counts = self._counts
+        sizes = self._plan.sizes
+        if self._recorded is not None:
+            sizes = [drawn.size or 0 for drawn in self._recorded.batches]
+        if sizes is None or not self._steps_match_batches:
+            return
+        were_joined = counts.flattened and counts.batches < len(sizes) and counts.rows == sum(sizes)
+        if were_joined:
+            self._counts = counts._replace(batches=len(sizes), samples=counts.rows, flattened=False)
+        if were_joined or counts.batches > len(sizes):
+            self.lose_track("update() was not called once for each batch of one pass")
+
+    def _counted_indices(self) -> np.ndarray | None:
+        """In the order of the batches. None unless all were recorded."""
+        parts = [batch.indices for batch in self._counted if batch.indices is not None]
+        if not parts or len(parts) < len(self._counted) or not self._steps_match_batches:
+            return None
+        return np.concatenate(parts)
+
+    def _rows_are_samples(self) -> bool:
+        """Whether the rows that count are known to be the recorded indices, one by one."""
+        counts = self._counts
+        has_other_rows = counts.flattened or counts.missing_rows or self._plan.prebatched
+        may_be_reordered = self._plan.has_custom_collate or counts.padding_warning
+        return not (counts.has_ids or has_other_rows or may_be_reordered or self._padding_finder.step_reorders())
+
+
+def _is_time_first(preds: Any, target: Any, num_samples: int) -> bool:
+    """Whether the samples lie along the second axis of token labels."""
+    are_tensors = isinstance(preds, Tensor) and isinstance(target, Tensor)
+    return are_tensors and preds.ndim > target.ndim > 1 and target.shape[1] == num_samples
 
 
 def _first_length(batch: Any, default: int) -> int:
-    """The length of the batch's first tensor."""
-    tensor = next(row_hashes.tensors_in(batch), None)
-    return default if tensor is None else len(tensor)
+    tensors = tensors_in(batch)
+    return len(tensors[0]) if tensors else default

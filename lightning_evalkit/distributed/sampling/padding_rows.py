@@ -1,0 +1,113 @@
+"""Decides which rows of the one padded batch to drop."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from lightning_evalkit.distributed.sampling import row_matching
+from lightning_evalkit.distributed.sampling.batch_contents import arrays_in, as_numbers, tensors_in
+from lightning_evalkit.distributed.sampling.collate_order import BatchPosition, CollateFindings, position_in_batch
+from lightning_evalkit.distributed.sampling.recording import DrawnBatch
+
+
+class PaddingFinder:
+    """Follows the batches of one pass, because the padded one alone can be too small to show that rows move."""
+
+    def __init__(self, has_custom_collate: bool) -> None:
+        self._has_custom_collate = has_custom_collate
+        self._collate_findings: list[CollateFindings] = []
+        # Copies of the target of the first batch without padding, and of the tensors that it may come from.
+        self._first_labels: list[Tensor] | None = None
+        self._padded_batch: DrawnBatch | None = None
+        self._padding_came_first = False
+
+    def remember(self, drawn: DrawnBatch, target: Any, batch: Any) -> None:
+        """For each batch without padding. It does not wait for the device."""
+        if drawn.collate_findings is not None:
+            self._collate_findings.append(drawn.collate_findings)
+        if self._first_labels is not None:
+            return
+        self._first_labels = []
+        if isinstance(target, Tensor) and target.ndim and len(target) == drawn.size:
+            sizes = (len(target), target.numel())
+            sources = [tensor for tensor in tensors_in(batch) if len(tensor) == len(target) and tensor.numel() in sizes]
+            if sources:
+                self._first_labels = [tensor.detach().clone() for tensor in (target, *sources)]
+
+    def find(
+        self, drawn: DrawnBatch, num_rows: int, target: Any, ids: Any, batch: Any, one_row_each: bool | None
+    ) -> tuple[int, ...] | None:
+        """The padding's rows, or None if they cannot be told from the others. This reads the batch's values.
+
+        `one_row_each`: whether the earlier batches had one row for each sample. None if there were none.
+        """
+        if drawn.size == 1 or not num_rows:
+            return tuple(range(num_rows))
+        self._padded_batch = drawn
+        self._padding_came_first = self._first_labels is None
+        place = self._place_in_batch(drawn)
+        # Ids will show for certain which sample is there twice.
+        leaves_it_to_ids = ids is not None and not place.is_confirmed
+        if place.position is None or leaves_it_to_ids:
+            return None
+        try:
+            return self._rows_of(place.position, drawn, num_rows, target, ids, batch, one_row_each)
+        except Exception:  # Batches can hold anything. A target that is really wrong gets its error from the reader.
+            return None
+
+    def order_is_confirmed(self) -> bool:
+        """Whether the whole pass bears out the rows that `find` gave."""
+        if self._padded_batch is None:
+            return True
+        if self._padding_came_first and self.step_reorders():
+            return False
+        place = self._place_in_batch(self._padded_batch)
+        return place.position is not None and place.is_confirmed
+
+    def step_reorders(self) -> bool:
+        """Whether the first batch's targets were its labels in another order."""
+        if not self._first_labels:
+            return False
+        target, *sources = map(as_numbers, self._first_labels)
+        return row_matching.is_reordered(target, sources)
+
+    def _place_in_batch(self, drawn: DrawnBatch) -> BatchPosition:
+        assert drawn.padding is not None
+        if not self._has_custom_collate:
+            return BatchPosition(drawn.padding)
+        return position_in_batch(drawn.padding, drawn.collate_findings, self._collate_findings)
+
+    def _rows_of(
+        self,
+        sample: int,
+        drawn: DrawnBatch,
+        num_rows: int,
+        target: Any,
+        ids: Any,
+        batch: Any,
+        one_row_each: bool | None,
+    ) -> tuple[int, ...] | None:
+        assert drawn.size is not None
+        has_a_row_each = num_rows == drawn.size
+        if target is None:
+            return (sample,) if has_a_row_each else None
+        arrays = arrays_in(batch)
+        target = as_numbers(target)
+        is_first_batch = one_row_each is None
+        if has_a_row_each:
+            # Ids that the batch shows tell the rows apart better than labels do.
+            if ids is not None and row_matching.holds_rows_of(as_numbers(ids), arrays):
+                return self._single_row(as_numbers(ids), arrays, sample)
+            if one_row_each or (is_first_batch and row_matching.holds_rows_of(target, arrays)):
+                return self._single_row(target, arrays, sample)
+
+        findings = drawn.collate_findings or CollateFindings()
+        answers = row_matching.find_rows(target, arrays, drawn.size, sample, findings.lengths, findings.time_first)
+        if not answers and has_a_row_each and is_first_batch:
+            return self._single_row(target, arrays, sample)
+        return answers[0] if len(answers) == 1 else None
+
+    def _single_row(self, values: np.ndarray, arrays: list[np.ndarray], sample: int) -> tuple[int, ...] | None:
+        row = row_matching.find_single_row(values, arrays, sample, self.step_reorders())
+        return None if row is None else (row,)

@@ -1,0 +1,144 @@
+"""Recording a loader changes nothing about the loader, its sampler, its workers or the random streams."""
+
+import copy
+import gc
+import itertools
+import multiprocessing
+import pickle
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, SequentialSampler
+
+from lightning_evalkit import EvalCallback, Evaluator
+from lightning_evalkit.distributed.ranks import Ranks
+from lightning_evalkit.distributed.sampling import LoaderTracker
+from lightning_evalkit.distributed.sampling.row_hashes import batch_hashes
+from tests.distributed.setups import DATA, EVERY, Shuffling, by_length
+from tests.lightning.kit import Echo, dataset, exactly, loader, reference, trainer
+
+TORCH_GET_ITERATOR = DataLoader._get_iterator
+
+
+class Restless:
+    def __init__(self):
+        self.order, self.generator = list(range(101)), torch.Generator().manual_seed(0)
+
+    def __len__(self):
+        return 101
+
+    def __iter__(self):
+        random.shuffle(self.order)
+        np.random.shuffle(self.order)
+        order = torch.randperm(101)[torch.randperm(101, generator=self.generator)]
+        return (self.order[index] for index in order)
+
+
+def evaluate(evaluator, batches):
+    evaluator.reset()
+    seen = []
+    for logits, target, ids, *_ in batches:
+        evaluator.update(logits, target)
+        seen += ids.tolist()
+    return evaluator.compute(), seen
+
+
+def test_recording_leaves_the_sampler_and_all_random_streams_alone():
+    def order(records):
+        random.seed(0), np.random.seed(0), torch.manual_seed(0)
+        batches = loader(sampler=Restless())
+        return evaluate(Evaluator(loader=batches if records else None), batches)[1], torch.rand(1)
+
+    assert order(records=True) == order(records=False)
+
+
+@pytest.mark.parametrize("make", [lambda: itertools.cycle(range(5)), lambda: (i for i in range(101))])
+def test_endless_and_one_shot_samplers_are_not_used_up(make):
+    batches = loader(sampler=make())
+    evaluator = Evaluator(["accuracy"], loader=batches)
+    logits, target, seen = next(iter(batches))
+    evaluator.update(logits, target)
+    assert seen[:3].tolist() == [0, 1, 2]
+
+
+def test_a_recorded_loader_keeps_its_attributes_and_can_be_copied():
+    batches = DataLoader(DATA, batch_sampler=Shuffling(SequentialSampler(DATA), 8, False))
+    before = dict(vars(batches))
+    evaluator = Evaluator(loader=batches)
+    for _ in batches:
+        assert vars(batches) == before
+    for other in (copy.copy(batches), copy.deepcopy(batches), pickle.loads(pickle.dumps(batches))):
+        assert sorted(torch.cat([batch[2] for batch in other]).tolist()) == EVERY
+    restored, its_loader = pickle.loads(pickle.dumps((evaluator, batches)))
+    assert dict(evaluate(restored, its_loader)[0]) == exactly(reference(DATA))
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_run_leaves_torch_and_the_strategy_as_they_were(fails):
+    gc.collect()
+    runner = trainer(EvalCallback(), EvalCallback(prefix="other"))
+    batches = loader(sampler=EVERY[::-1])
+    if fails:
+        with pytest.raises(ZeroDivisionError):
+            runner.validate(Echo(lambda batch: 1 / 0), batches, verbose=False)
+    else:
+        runner.validate(Echo(), batches, verbose=False)
+    assert "process_dataloader" not in vars(runner.strategy)
+    assert DataLoader._get_iterator is TORCH_GET_ITERATOR
+
+
+def test_workers_end_when_a_recorded_pass_is_abandoned():
+    before = set(multiprocessing.active_children())
+    batches = loader(sampler=EVERY, num_workers=1, multiprocessing_context="fork")
+    evaluator = Evaluator(loader=batches)
+    gc.disable()
+    try:
+        evaluator.update(*next(iter(batches))[:2])
+        assert set(multiprocessing.active_children()) <= before
+    finally:
+        gc.enable()
+
+
+@pytest.mark.filterwarnings("ignore::lightning_evalkit.EvalWarning")
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_persistent_workers_serve_one_evaluator_after_another(context):
+    batch_sampler = Shuffling(DistributedSampler(DATA, 2, 1, shuffle=False), 8, False)
+    options = {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": context}
+    batches = DataLoader(DATA, batch_sampler=batch_sampler, collate_fn=by_length, **options)
+    for _ in range(2):
+        report, _ = evaluate(Evaluator(loader=batches), batches)
+        assert dict(report) == exactly(reference(DATA, EVERY[1::2]))
+        gc.collect()
+        assert sum(len(batch[2]) for batch in batches) == 51
+
+
+@pytest.mark.filterwarnings("ignore::lightning_evalkit.EvalWarning")
+def test_workers_that_ran_before_are_recorded_too():
+    batch_sampler = Shuffling(DistributedSampler(DATA, 2, 1, shuffle=False), 8, False)
+    options = {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": "fork"}
+    batches = DataLoader(DATA, batch_sampler=batch_sampler, **options)
+    list(batches)
+    assert dict(evaluate(Evaluator(loader=batches), batches)[0]) == exactly(reference(DATA, EVERY[1::2]))
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 5])
+@pytest.mark.parametrize("size", [1, 2, 7, 15, 16, 17])
+def test_stock_samplers_need_no_recording(size, ranks):
+    data, kept = dataset(size), []
+    for rank in range(ranks):
+        batches = DataLoader(data, batch_sampler=BatchSampler(DistributedSampler(data, ranks, rank), 4, False))
+        tracker = LoaderTracker(batches, Ranks.alone())
+        for _, _, ids in batches:
+            tracker.keep(len(ids))
+            tracker.undo()
+            rows = tracker.keep(len(ids))
+            kept += (ids if rows is None else ids[rows]).tolist()
+    assert sorted(kept) == list(range(size))
+
+
+def test_hashes_need_no_host_and_tell_one_hot_rows_apart():
+    on_meta = [torch.ones(4, 3, device="meta"), torch.ones(4, dtype=torch.bool, device="meta")]
+    assert batch_hashes(on_meta, 4, None, None).samples.shape == (4,)
+    assert len(batch_hashes(torch.eye(200), 200, None, None).samples.unique()) == 200

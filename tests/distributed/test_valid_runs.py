@@ -1,0 +1,107 @@
+"""Valid set-ups whose values could look like a fault. Each is exact, with no warning, on real ranks."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DataLoader, DistributedSampler
+
+from lightning_evalkit import EvalCallback, Evaluator
+from tests.distributed.test_rows_and_samples import TOKEN_STEPS, sequences
+from tests.lightning.kit import Echo, dataset, loader, on_ranks, our_warnings, with_ids
+from tests.ranks import once, run_ranks
+
+
+def accuracy_of(preds, target):
+    return (preds.argmax(1) == target).sum().item() / len(target)
+
+
+def validate(batches, returns, **options):
+    callback = EvalCallback(["accuracy"], **options)
+    on_ranks(callback).validate(Echo(returns), batches, verbose=False)
+    return callback.reports["val"]["accuracy"], callback.reports["val"].num_rows
+
+
+def random_predictions():
+    """As dropout or random crops give. One logit, so that two samples often come close by chance."""
+    data = dataset(61, 1)
+    batches = loader(data, 32, sampler=DistributedSampler(data, shuffle=False))
+    evaluator = Evaluator(["accuracy"], loader=batches)
+    torch.manual_seed(torch.distributed.get_rank())
+    counts = set()
+    for _ in range(600):
+        evaluator.reset()
+        for logits, target, _ in batches:
+            evaluator.update(logits + torch.randn_like(logits), target)
+        counts.add(evaluator.compute().num_samples)
+    return counts, {61}
+
+
+def a_text_twice():
+    """The text of sample 1 is also in the last batch of a padded rank, where nothing is longer than elsewhere."""
+    lengths = [2, 3, 4, 2, 5, 9, 3, 2, 3, 2, 4]
+    items = [(torch.arange(length) + 5 + index, index % 3) for index, length in enumerate(lengths)]
+    items[8] = items[1]
+
+    def collate(items):
+        tokens, labels = zip(*items, strict=True)
+        return pad_sequence(tokens, True, 1), torch.tensor(labels)
+
+    def step(batch):
+        return F.one_hot(batch[0][:, 0] % 2, 3).float(), batch[1]
+
+    found = validate(DataLoader(items, 2, collate_fn=collate), step, scores="logits")
+    return found, (accuracy_of(*step(collate(items))), 11)
+
+
+def ids_past_the_memory_limit():
+    data = dataset(11)
+    return validate(loader(data, 2), with_ids, max_score_bytes=100), (accuracy_of(*data.tensors[:2]), 11)
+
+
+def tokens(name):
+    collate, step = TOKEN_STEPS[name]
+
+    def returns(batch):
+        scores, target = step(batch)
+        return F.one_hot(scores.long() % 5, 5).float(), target
+
+    data = sequences(0)
+    preds, target = returns(collate(data))
+    found = validate(DataLoader(data, 8, collate_fn=collate), returns, scores="logits")
+    return found, (accuracy_of(preds, target), len(target))
+
+
+CASES = {
+    "random predictions": random_predictions,
+    "a text twice": a_text_twice,
+    "ids past max_score_bytes": ids_past_the_memory_limit,
+    "masked tokens": lambda: tokens("labels unequal to a filler"),
+    "graph nodes": lambda: tokens("a batch vector"),
+    "sorted by length": lambda: tokens("sorted and masked"),
+}
+
+
+def run_all():
+    outcomes = {}
+    for name, case in CASES.items():
+        with our_warnings() as warnings:
+            try:
+                outcome = case()
+            except ValueError as error:
+                outcome = str(error), "no error"
+        outcomes[name] = outcome, warnings
+    return outcomes
+
+
+@once
+def launched(world_size):
+    return run_ranks(run_all, world_size, timeout=300)
+
+
+@pytest.mark.parametrize("world_size", [2, 3])
+@pytest.mark.parametrize("name", CASES)
+def test_exact(name, world_size):
+    for rank in launched(world_size):
+        (found, wanted), warnings = rank[name]
+        assert (found, warnings) == (wanted, [])
