@@ -264,6 +264,23 @@ def test_tokens_and_nodes_are_exact(name, sees_batch):
         assert same_values(kept, step(collate(data))[0])
 
 
+def test_a_collate_fn_that_masks_tokens_at_random():
+    def collate(items):
+        batch = padded(items)
+        chosen = (torch.rand(batch["tokens"].shape) < 0.3) & (batch["tokens"] != 1)
+        return batch["tokens"].masked_fill(chosen, 0), batch["tokens"].masked_fill(~chosen, -100), 2 * batch["scores"]
+
+    def step(batch):
+        return batch[2].flatten(), batch[1].flatten()
+
+    torch.manual_seed(0)
+    for seed in range(6):
+        data = sequences(seed)
+        kept, _, warning = on_three(data, seed, step, batch_size=8, collate_fn=collate)
+        assert warning is None
+        assert same_values(kept[kept > 0], 2 * torch.cat([item[0] for item in data]))
+
+
 def test_a_mask_that_the_batch_does_not_show_counts_the_whole_batch():
     step = masked(lambda batch: (batch["labels"] != -100) & (batch["scores"] % 3 != 0))
     kept, everything, warning = on_three(sequences(0), 0, step, batch_size=8, collate_fn=padded)

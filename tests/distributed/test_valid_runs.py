@@ -38,8 +38,8 @@ def random_predictions():
 
 
 def a_text_twice():
-    """The text of sample 1 is also in the last batch of a padded rank, where nothing is longer than elsewhere."""
-    lengths = [2, 3, 4, 2, 5, 9, 3, 2, 3, 2, 4]
+    """The last rank's padded batch also has the text of sample 1, padded to the same width as on its own rank."""
+    lengths = [2, 4, 4, 5, 3, 9, 3, 2, 3, 2, 4]
     items = [(torch.arange(length) + 5 + index, index % 3) for index, length in enumerate(lengths)]
     items[8] = items[1]
 

@@ -1,6 +1,6 @@
 """Finds where a custom collate_fn puts each item, by looking for the items' values in the batch that it returns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from math import lgamma, log
@@ -11,6 +11,7 @@ import numpy as np
 from lightning_evalkit.distributed.sampling.batch_contents import arrays_in, as_numbers, leaves
 
 _VALUES_PER_FIELD = 256
+_ITEMS_COMPARED = 64
 # Labels confirm an order only if a shuffle would leave them all in place less than once in this many passes.
 _REQUIRED_ODDS = 100
 
@@ -26,17 +27,16 @@ class _FieldCopy(NamedTuple):
     @classmethod
     def of(cls, leaf: Any) -> "_FieldCopy":
         array = np.atleast_1d(as_numbers(leaf))
-        positions = np.linspace(0, array.size - 1, min(array.size, _VALUES_PER_FIELD)).astype(np.int64)
+        count = min(array.size, _VALUES_PER_FIELD)
+        positions = np.arange(count) * array.size // max(count, 1)
         coordinates = np.array(np.unravel_index(positions, array.shape))
         return cls(array.shape, coordinates, array[tuple(coordinates)])
 
     def key(self) -> tuple[Any, ...]:
         return self.shape, self.values.tobytes()
 
-    def found_in(self, rows: np.ndarray, start: int = 0) -> np.ndarray:
-        """Which rows hold these values, from `start` on. A row may be longer than the field, or cut short."""
-        if rows.ndim != len(self.shape) + 1:
-            return np.zeros(len(rows), bool)
+    def compare(self, rows: np.ndarray, start: int = 0) -> np.ndarray:
+        """`[rows, values]`: which values each row holds, from `start` on. A row may be padded or cut short."""
         coordinates = self.coordinates.copy()
         coordinates[0] += start
         inside = np.less(coordinates.T, rows.shape[1:]).all(1)
@@ -44,7 +44,31 @@ class _FieldCopy(NamedTuple):
         if rows.dtype.kind == "f":
             expected = expected.astype(rows.dtype)
         found = rows[(slice(None), *coordinates[:, inside])]
-        return ((found == expected) | (np.isnan(found) & np.isnan(expected))).all(1)
+        return (found == expected) | (np.isnan(found) & np.isnan(expected))
+
+
+# One field of all items.
+_Column = Sequence[_FieldCopy]
+
+
+class Match(NamedTuple):
+    """Items that look alike form a group. A row of the batch is one of the items of its group."""
+
+    item_groups: np.ndarray
+    row_groups: np.ndarray
+
+    @property
+    def is_in_order(self) -> bool:
+        return np.array_equal(self.item_groups, self.row_groups)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether each group has as many rows as items."""
+        return np.array_equal(np.sort(self.item_groups), np.sort(self.row_groups))
+
+    def refined(self, other: "Match") -> "Match":
+        pairs = np.concatenate(self) * len(self.item_groups) + np.concatenate(other)
+        return Match(*np.split(np.unique(pairs, return_inverse=True)[1], 2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,18 +77,18 @@ class CollateFindings:
 
     # For each position of the list of items after the call, the position before it. A collate_fn may sort in place.
     list_order: list[int] = field(default_factory=list)
-    # `[items, rows]`: whether the row can be the item. None if the batch shows none of the items' values.
-    matches: np.ndarray | None = None
+    # None if the batch shows none of the items' values as they were.
+    match: Match | None = None
     # Whether more than single numbers, such as labels, were found.
     found_inputs: bool = False
     # Equal for items that are equal in all fields.
     item_keys: list[int] = field(default_factory=list)
-    # For each field that is a sequence, its lengths in the order of the batch.
+    # For each field, its lengths in the order of the batch.
     lengths: list[np.ndarray] = field(default_factory=list)
     # Whether the samples were found along the second axis.
     time_first: bool = False
-    # By field and array: labels that the batch shows in order under other names, and the log odds against chance.
-    renamed_labels: dict[tuple[int, int], float] = field(default_factory=dict)
+    # Fields that the batch shows in order but changed, by field and array: the log odds against chance.
+    changed_fields: dict[tuple[int, int], float] = field(default_factory=dict)
 
 
 class BatchPosition(NamedTuple):
@@ -84,36 +108,32 @@ def inspect_collate(collate_fn: Callable[[Any], Any], items: Any) -> tuple[Any, 
     findings = None
     with suppress(Exception), np.errstate(all="ignore"):
         order = _order_after_call(items_before, items)
-        findings = _compare([copies[position] for position in order], arrays_in(batch), order)
+        findings = _find_items([copies[position] for position in order], arrays_in(batch), order)
     return batch, findings
 
 
-def position_in_batch(item: int, findings: CollateFindings | None, earlier: Sequence[CollateFindings]) -> BatchPosition:
-    """Where the collate_fn put this item. `earlier` is what it did to other batches."""
+def position_in_batch(item: int, findings: CollateFindings | None, others: Sequence[CollateFindings]) -> BatchPosition:
+    """Where the collate_fn put this item. `others` is what it did to other batches."""
     if findings is None or not findings.list_order:
         return BatchPosition(item, is_confirmed=False)
     item = findings.list_order.index(item)
-    inspected = [*earlier, findings]
-    all_matches = [one.matches for one in inspected if one.matches is not None]
-    if len(all_matches) < len(inspected) and not any(one.found_inputs for one in inspected):
+    inspected = [*others, findings]
+    matches = [one.match for one in inspected if one.match is not None]
+    if len(matches) < len(inspected) and not any(one.found_inputs for one in inspected):
         # Numbers that are found in some batches only were found by chance.
-        return BatchPosition(item, _renamed_labels_confirm(inspected))
-    reorders = not all(matches.diagonal().all() for matches in all_matches)
-    if findings.matches is not None:
-        rows = np.flatnonzero(findings.matches[item])
-        rivals = np.flatnonzero(findings.matches[:, rows].any(1))
-        if all(findings.item_keys[rival] == findings.item_keys[item] for rival in rivals):
+        matches = []
+    elif findings.match is not None:
+        group = findings.match.item_groups[item]
+        rows = np.flatnonzero(findings.match.row_groups == group)
+        alike_items = np.flatnonzero(findings.match.item_groups == group)
+        if len({findings.item_keys[other] for other in alike_items}) == 1:
             return BatchPosition(item if item in rows else int(rows[0]))
-    if reorders:
+    if not all(match.is_in_order for match in matches):
         return BatchPosition(None)
-    log_odds = sum(map(_log_distinct_orders, all_matches))
-    return BatchPosition(item, log_odds >= log(_REQUIRED_ODDS) or _renamed_labels_confirm(inspected))
-
-
-def _renamed_labels_confirm(inspected: Sequence[CollateFindings]) -> bool:
-    in_every_batch = set.intersection(*(set(one.renamed_labels) for one in inspected))
-    log_odds = [sum(one.renamed_labels[key] for one in inspected) for key in in_every_batch]
-    return max(log_odds, default=0) >= log(_REQUIRED_ODDS)
+    log_odds = [sum(_log_distinct_orders(match.item_groups) for match in matches)]
+    for key in set.intersection(*(set(one.changed_fields) for one in inspected)):
+        log_odds.append(sum(one.changed_fields[key] for one in inspected))
+    return BatchPosition(item, is_confirmed=max(log_odds) >= log(_REQUIRED_ODDS))
 
 
 def _copy_fields(item: Any) -> list[_FieldCopy]:
@@ -122,128 +142,164 @@ def _copy_fields(item: Any) -> list[_FieldCopy]:
 
 
 def _order_after_call(before: list[Any], after: Any) -> list[int]:
+    if sorted(map(id, before)) != sorted(map(id, after)):
+        return list(range(len(before)))
     positions: dict[int, list[int]] = {}
     for position, item in enumerate(before):
         positions.setdefault(id(item), []).append(position)
-    if sorted(map(id, before)) != sorted(map(id, after)):
-        return list(range(len(before)))
     return [positions[id(item)].pop(0) for item in after]
 
 
-def _compare(items: list[list[_FieldCopy]], arrays: list[np.ndarray], list_order: list[int]) -> CollateFindings:
+def _find_items(items: list[list[_FieldCopy]], arrays: list[np.ndarray], list_order: list[int]) -> CollateFindings:
     columns = list(zip(*items, strict=False))
-    matches = None
+    match: Match | None = None
     found_inputs = False
     time_first = False
     # Larger fields come first, because labels can fit a wrong order by chance.
     for column in sorted(columns, key=_largest_size, reverse=True):
-        found = _find_column(column, arrays)
-        if found is None:
+        column_match, on_second_axis = _find_column(column, arrays)
+        if column_match is None:
             continue
-        column_matches, on_second_axis = found
-        narrowed = column_matches if matches is None else matches & column_matches
-        if _is_assignment(narrowed):
-            matches = narrowed
+        refined = column_match if match is None else match.refined(column_match)
+        if refined.is_complete:
+            match = refined
             found_inputs |= _largest_size(column) > 1
             time_first |= on_second_axis
-
-    lengths = []
-    for column in columns:
-        item_lengths = np.array([copy.shape[0] for copy in column])
-        if matches is None or matches.diagonal().all():
-            lengths.append(item_lengths)
-        elif all(len(set(item_lengths[candidates])) == 1 for candidates in matches.T):
-            lengths.append(item_lengths[matches.argmax(0)])
-    item_keys = [hash(tuple(copy.key() for copy in item)) for item in items]
-    renamed_labels = _find_renamed_labels(columns, arrays)
-    return CollateFindings(list_order, matches, found_inputs, item_keys, lengths, time_first, renamed_labels)
+    return CollateFindings(
+        list_order=list_order,
+        match=match,
+        found_inputs=found_inputs,
+        item_keys=[hash(tuple(copy.key() for copy in item)) for item in items],
+        lengths=list(_lengths_in_batch(columns, match)),
+        time_first=time_first,
+        changed_fields=_find_changed_fields(columns, arrays),
+    )
 
 
-def _find_renamed_labels(
-    columns: Sequence[Sequence[_FieldCopy]], arrays: list[np.ndarray]
-) -> dict[tuple[int, int], float]:
-    """The arrays that have equal values exactly where the items have equal labels, as after `classes[name]`."""
-    found = {}
-    for field_number, column in enumerate(columns):
-        if _largest_size(column) != 1:
-            continue
-        labels = np.concatenate([copy.values for copy in column])
-        are_equal = labels[:, None] == labels
-        vectors = [array.ravel() for array in arrays if array.size == len(array) == len(column)]
-        for vector_number, vector in enumerate(vectors):
-            if np.array_equal(vector[:, None] == vector, are_equal):
-                # Any two labels that are equally frequent could have traded names.
-                _, counts = np.unique(labels, return_counts=True)
-                _, equally_frequent = np.unique(counts, return_counts=True)
-                renamings = sum(lgamma(count + 1) for count in equally_frequent)
-                found[field_number, vector_number] = _log_distinct_orders(are_equal) - renamings
-    return found
-
-
-def _largest_size(column: Sequence[_FieldCopy]) -> int:
+def _largest_size(column: _Column) -> int:
     return max(len(copy.values) for copy in column)
 
 
-def _find_column(column: Sequence[_FieldCopy], arrays: list[np.ndarray]) -> tuple[np.ndarray, bool] | None:
-    """The matches of one field in the array that holds it, and whether that has the samples on its second axis."""
-    candidates = []
+def _groups(keys: Sequence[Any]) -> np.ndarray:
+    """For each key, the position of its first occurrence."""
+    first_positions: dict[Any, int] = {}
+    return np.array([first_positions.setdefault(key, position) for position, key in enumerate(keys)])
+
+
+def _find_column(column: _Column, arrays: list[np.ndarray]) -> tuple[Match | None, bool]:
+    """The field's match in the array that holds it, and whether that has the samples on its second axis."""
+    reordered = []
+    for match, on_second_axis in _candidate_matches(column, arrays):
+        if match is not None and match.is_in_order:
+            return match, on_second_axis
+        if match is not None and match.is_complete:
+            reordered.append((match, on_second_axis))
+    return reordered[0] if reordered else (None, False)
+
+
+def _candidate_matches(column: _Column, arrays: list[np.ndarray]) -> Iterator[tuple[Match | None, bool]]:
+    groups = _groups([copy.key() for copy in column])
+    num_axes = len(column[0].shape)
+    is_sequence = _largest_size(column) > 1
     for array in arrays:
-        if len(array) == len(column):
-            rows = array[:, None] if array.ndim == 1 else array
-            if _largest_size(column) > 1 or rows[0].size == 1:
-                candidates.append((_match_stacked(column, rows, left_padded=False), False))
-                candidates.append((_match_stacked(column, rows, left_padded=True), False))
-        if _largest_size(column) > 1:
-            if array.ndim > 1 and array.shape[1] == len(column):
-                candidates.append((_match_stacked(column, array.swapaxes(0, 1), left_padded=False), True))
-            if len(array) == sum(copy.shape[0] for copy in column):
-                candidates.append((_match_concatenated(column, array), False))
-    found = [(matches, axis) for matches, axis in candidates if matches is not None and _is_assignment(matches)]
-    in_order = [(matches, axis) for matches, axis in found if matches.diagonal().all()]
-    return next(iter(in_order + found), None)
+        if not is_sequence and array.size == len(array) == len(column):
+            yield _match_stacked(column, groups, array.reshape(-1, *column[0].shape)), False
+        if not is_sequence:
+            continue
+        if array.ndim == num_axes + 1 and len(array) == len(column):
+            yield _match_stacked(column, groups, array), False
+            yield _match_stacked(column, groups, array, left_padded=True), False
+        if array.ndim == num_axes + 1 and array.shape[1] == len(column):
+            yield _match_stacked(column, groups, array.swapaxes(0, 1)), True
+        if array.ndim == num_axes and len(array) == sum(copy.shape[0] for copy in column):
+            yield _match_concatenated(column, groups, array), False
 
 
-def _match_stacked(column: Sequence[_FieldCopy], rows: np.ndarray, left_padded: bool) -> np.ndarray | None:
-    matches = np.zeros((len(column), len(rows)), bool)
-    lengths = np.array([min(copy.shape[0], rows.shape[1]) for copy in column])
+def _match_stacked(column: _Column, groups: np.ndarray, rows: np.ndarray, left_padded: bool = False) -> Match | None:
+    starts = [max(rows.shape[1] - copy.shape[0], 0) if left_padded else 0 for copy in column]
+    if all(copy.compare(row[None], start).all() for copy, row, start in zip(column, rows, starts, strict=True)):
+        return Match(groups, groups)
+    row_groups = np.full(len(rows), -1)
     # A short sequence can be the start of a longer one, so the longer ones take their rows first.
-    for item in np.argsort(-lengths):
-        start = rows.shape[1] - lengths[item] if left_padded else 0
-        taken = matches[lengths > lengths[item]].any(0)
-        matches[item] = column[item].found_in(rows, start) & ~taken
-        if not matches[item].any():
+    for group in sorted(set(groups), key=lambda item: -column[item].shape[0]):
+        found = column[group].compare(rows, starts[group]).all(1) & (row_groups < 0)
+        if not found.any():
             return None
-    return matches
+        row_groups[found] = group
+    return Match(groups, row_groups)
 
 
-def _match_concatenated(column: Sequence[_FieldCopy], array: np.ndarray) -> np.ndarray | None:
+def _match_concatenated(column: _Column, groups: np.ndarray, array: np.ndarray) -> Match | None:
     in_order = list(range(len(column)))
     longest_first = sorted(in_order, key=lambda item: -column[item].shape[0])
     for remaining in (in_order, longest_first):
         order = []
         start = 0
         while remaining:
-            item = next((item for item in remaining if column[item].found_in(array[None], start)[0]), None)
+            item = next((item for item in remaining if column[item].compare(array[None], start).all()), None)
             if item is None:
                 break
             remaining.remove(item)
             order.append(item)
             start += column[item].shape[0]
         if not remaining:
-            keys = np.array([hash(copy.key()) for copy in column])
-            return keys[:, None] == keys[order]
+            return Match(groups, groups[order])
     return None
 
 
-def _is_assignment(matches: np.ndarray) -> bool:
-    """Whether each group of alike items has as many rows as it has items."""
-    rows_per_item = matches.sum(1)
-    items_per_row = matches.sum(0)
-    items, rows = matches.nonzero()
-    return bool(rows_per_item.all() and (rows_per_item[items] == items_per_row[rows]).all())
+def _lengths_in_batch(columns: Sequence[_Column], match: Match | None) -> Iterator[np.ndarray]:
+    for column in columns:
+        lengths = np.array([copy.shape[0] for copy in column])
+        if match is None or match.is_in_order:
+            yield lengths
+            continue
+        length_of_group = np.zeros(len(column), np.int64)
+        length_of_group[match.item_groups] = lengths
+        if np.array_equal(length_of_group[match.item_groups], lengths):
+            yield length_of_group[match.row_groups]
 
 
-def _log_distinct_orders(matches: np.ndarray) -> float:
-    """The logarithm of the number of orders that the found values can tell apart."""
-    alike_orders = sum(lgamma(group_size + 1) / group_size for group_size in matches.sum(1).tolist())
-    return lgamma(len(matches) + 1) - alike_orders
+def _find_changed_fields(columns: Sequence[_Column], arrays: list[np.ndarray]) -> dict[tuple[int, int], float]:
+    # Numbered without those of other shapes, which may come and go from batch to batch.
+    stacked = [array for array in arrays if len(array) == len(columns[0]) and array.ndim <= 2] if columns else []
+    found = {}
+    for field_number, column in enumerate(columns):
+        for array_number, array in enumerate(stacked):
+            log_odds = None
+            if _largest_size(column) == 1 and array.ndim == 1:
+                log_odds = _odds_of_renamed_labels(column, array)
+            elif len(column[0].shape) == 1 and array.ndim == 2 and array.dtype.kind == "i":
+                log_odds = _odds_of_masked_tokens(column, array)
+            if log_odds is not None:
+                found[field_number, array_number] = log_odds
+    return found
+
+
+def _odds_of_renamed_labels(column: _Column, labels: np.ndarray) -> float | None:
+    """For labels that are equal exactly where the items' are, as after `classes[name]`."""
+    groups = _groups([copy.key() for copy in column])
+    if not np.array_equal(groups, _groups(labels.tolist())):
+        return None
+    # Labels that are equally frequent could have traded names.
+    _, counts = np.unique(groups, return_counts=True)
+    renamings = lgamma(len(counts) + 1) - _log_distinct_orders(counts)
+    return _log_distinct_orders(groups) - renamings
+
+
+def _odds_of_masked_tokens(column: _Column, tokens: np.ndarray) -> float | None:
+    """For tokens of which some were replaced: most items' own rows still hold most of them, and no other holds more."""
+    num_recognized = 0
+    for item, copy in enumerate(column[:_ITEMS_COMPARED]):
+        found = copy.compare(tokens).sum(1)
+        if found.max() - found[item] > len(copy.values) / 2:
+            return None
+        is_best = (found >= found[item]).sum() == 1
+        if is_best and found[item] >= len(copy.values) / 2:
+            num_recognized += 1
+    return num_recognized * log(len(column))
+
+
+def _log_distinct_orders(groups: np.ndarray) -> float:
+    """The logarithm of the number of orders that these values can tell apart."""
+    _, counts = np.unique(groups, return_counts=True)
+    return lgamma(len(groups) + 1) - sum(lgamma(count + 1) for count in counts)

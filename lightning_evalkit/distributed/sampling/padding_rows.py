@@ -2,13 +2,16 @@
 
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from lightning_evalkit.distributed.sampling import row_matching
 from lightning_evalkit.distributed.sampling.batch_contents import arrays_in, as_numbers, tensors_in
 from lightning_evalkit.distributed.sampling.collate_order import BatchPosition, CollateFindings, position_in_batch
 from lightning_evalkit.distributed.sampling.recording import DrawnBatch
+from lightning_evalkit.distributed.sampling.step_order import BatchLabels, is_reordered
+
+# Some mask reproduces fewer targets by chance.
+_MIN_ROWS_TO_SHOW_A_MASK = 10
 
 
 class PaddingFinder:
@@ -20,7 +23,8 @@ class PaddingFinder:
         # Copies of the target of the first batch without padding, and of the tensors that it may come from.
         self._first_labels: list[Tensor] | None = None
         self._padded_batch: DrawnBatch | None = None
-        self._padding_came_first = False
+        # Set if the padding was dropped because the step seemed to keep the order.
+        self._padded_labels: BatchLabels | None = None
 
     def remember(self, drawn: DrawnBatch, target: Any, batch: Any) -> None:
         """For each batch without padding. It does not wait for the device."""
@@ -45,7 +49,6 @@ class PaddingFinder:
         if drawn.size == 1 or not num_rows:
             return tuple(range(num_rows))
         self._padded_batch = drawn
-        self._padding_came_first = self._first_labels is None
         place = self._place_in_batch(drawn)
         # Ids will show for certain which sample is there twice.
         leaves_it_to_ids = ids is not None and not place.is_confirmed
@@ -60,17 +63,18 @@ class PaddingFinder:
         """Whether the whole pass bears out the rows that `find` gave."""
         if self._padded_batch is None:
             return True
-        if self._padding_came_first and self.step_reorders():
+        if self._padded_labels is not None and self.step_reorders():
             return False
         place = self._place_in_batch(self._padded_batch)
         return place.position is not None and place.is_confirmed
 
     def step_reorders(self) -> bool:
-        """Whether the first batch's targets were its labels in another order."""
-        if not self._first_labels:
-            return False
-        target, *sources = map(as_numbers, self._first_labels)
-        return row_matching.is_reordered(target, sources)
+        """Whether the targets of the first and the padded batch were their labels in another order."""
+        batches = [] if self._padded_labels is None else [self._padded_labels]
+        if self._first_labels:
+            target, *sources = map(as_numbers, self._first_labels)
+            batches.append(BatchLabels.of(target, sources))
+        return is_reordered(batches)
 
     def _place_in_batch(self, drawn: DrawnBatch) -> BatchPosition:
         assert drawn.padding is not None
@@ -95,19 +99,27 @@ class PaddingFinder:
         arrays = arrays_in(batch)
         target = as_numbers(target)
         is_first_batch = one_row_each is None
-        if has_a_row_each:
+        labels = BatchLabels.of(target, arrays) if has_a_row_each else None
+        if labels is not None:
             # Ids that the batch shows tell the rows apart better than labels do.
-            if ids is not None and row_matching.holds_rows_of(as_numbers(ids), arrays):
-                return self._single_row(as_numbers(ids), arrays, sample)
-            if one_row_each or (is_first_batch and row_matching.holds_rows_of(target, arrays)):
-                return self._single_row(target, arrays, sample)
+            row = None if ids is None else BatchLabels.of(as_numbers(ids), arrays).find_distinct_row(sample)
+            if row is not None:
+                return (row,)
+            # A mask can leave as many tokens as there are samples, and a first batch has to show that.
+            seems_unmasked = num_rows < _MIN_ROWS_TO_SHOW_A_MASK or labels.sources_with_same_rows()
+            if one_row_each or (is_first_batch and seems_unmasked):
+                return self._single_row(labels, sample)
 
         findings = drawn.collate_findings or CollateFindings()
         answers = row_matching.find_rows(target, arrays, drawn.size, sample, findings.lengths, findings.time_first)
-        if not answers and has_a_row_each and is_first_batch:
-            return self._single_row(target, arrays, sample)
+        if not answers and labels is not None and is_first_batch:
+            return self._single_row(labels, sample)
         return answers[0] if len(answers) == 1 else None
 
-    def _single_row(self, values: np.ndarray, arrays: list[np.ndarray], sample: int) -> tuple[int, ...] | None:
-        row = row_matching.find_single_row(values, arrays, sample, self.step_reorders())
+    def _single_row(self, labels: BatchLabels, sample: int) -> tuple[int, ...] | None:
+        self._padded_labels = labels
+        if not self.step_reorders():
+            return (sample,)
+        self._padded_labels = None
+        row = labels.find_distinct_row(sample)
         return None if row is None else (row,)

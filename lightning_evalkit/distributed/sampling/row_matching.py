@@ -4,15 +4,12 @@ A reading is one way in which a step may have made its targets from a tensor of 
 each row came from. It counts only if it reproduces the targets exactly, and all readings that count must agree.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 _MAX_RENAMED_VALUES = 256
-# Of a longer row, such as a segmentation mask, this many values show which it is.
-_MAX_COMPARED_VALUES = 2**16
 # Larger tensors are inputs, and are not searched for masks.
 _MAX_MASK_SIZE = 2**24
 
@@ -22,56 +19,6 @@ class _Layout(NamedTuple):
 
     values: np.ndarray
     samples: np.ndarray
-
-
-def find_single_row(target: np.ndarray, arrays: Sequence[np.ndarray], sample: int, reorders: bool) -> int | None:
-    """The sample's row, where each has one. `reorders`: another batch has shown that the step changes the order."""
-    if not reorders and not is_reordered(target, arrays):
-        return sample
-    # The sample can still be found if no other has its target.
-    rows = _row_bytes(target)
-    sources = _sources_with_rows(target, arrays)
-    candidates = {row for source in sources for row in range(len(rows)) if rows[row] == source[sample]}
-    return candidates.pop() if len(candidates) == 1 else None
-
-
-def holds_rows_of(target: np.ndarray, arrays: Sequence[np.ndarray]) -> bool:
-    """Whether one of the arrays has the same rows as `target`, in any order."""
-    return bool(_sources_with_rows(target, arrays))
-
-
-def is_reordered(target: np.ndarray, arrays: Sequence[np.ndarray]) -> bool:
-    """Whether `target` holds the batch's labels in another order, as after a step that sorts by length."""
-    rows = _row_bytes(target)
-    sources = [_row_bytes(array) for array in _label_arrays(target, arrays)]
-    if rows in sources:
-        return False
-    row_counts = _sorted_counts(rows)
-    has_moved = False
-    for source in sources:
-        # Labels that were only renamed, as by `1 - y`, are a function of the source.
-        is_function = len(set(zip(source, rows, strict=True))) == len(set(source))
-        has_repeats = len(set(source)) < len(source)
-        has_same_counts = _sorted_counts(source) == row_counts
-        if is_function and has_repeats and (has_same_counts or 2 * len(set(source)) <= len(source)):
-            return False
-        if is_function:
-            # Distinct values fit any renaming. Two single labels that trade places can be `1 - y`.
-            has_moved |= sorted(source) == sorted(rows) and target.size > 2
-        else:
-            has_moved |= has_same_counts
-    return has_moved
-
-
-def _sources_with_rows(target: np.ndarray, arrays: Sequence[np.ndarray]) -> list[list[bytes]]:
-    rows = sorted(_row_bytes(target))
-    sources = [_row_bytes(array) for array in _label_arrays(target, arrays)]
-    return [source for source in sources if sorted(source) == rows]
-
-
-def _label_arrays(target: np.ndarray, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """The arrays that a target with one row per sample may come from."""
-    return [array for array in arrays if len(array) == len(target) and array.size in (len(target), target.size)]
 
 
 def find_rows(
@@ -224,16 +171,3 @@ def _is_renamed(values: np.ndarray, target: np.ndarray) -> bool:
 def _has_few_values(array: np.ndarray) -> bool:
     """Judged by the start, because an image is not worth sorting."""
     return len(np.unique(array.flat[: 16 * _MAX_RENAMED_VALUES])) <= _MAX_RENAMED_VALUES
-
-
-def _row_bytes(array: np.ndarray) -> list[bytes]:
-    """Equal for rows of equal values, whatever the dtype."""
-    rows = array.reshape(len(array), -1)
-    rows = rows[:, :: 1 + rows.shape[1] // _MAX_COMPARED_VALUES]
-    is_whole = rows.dtype.kind != "f" or (rows == rows.round()).all()
-    with np.errstate(invalid="ignore"):
-        return [row.tobytes() for row in rows.astype(np.int64 if is_whole else np.float32)]
-
-
-def _sorted_counts(rows: list[bytes]) -> list[int]:
-    return sorted(Counter(rows).values())
