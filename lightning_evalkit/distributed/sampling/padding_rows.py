@@ -12,6 +12,8 @@ from lightning_evalkit.distributed.sampling.step_order import BatchLabels, is_re
 
 # Some mask reproduces fewer targets by chance.
 _MIN_ROWS_TO_SHOW_A_MASK = 10
+# Fewer distinct targets can be another tensor's values by chance.
+_MIN_ROWS_TO_MOVE = 5
 
 
 class PaddingFinder:
@@ -121,5 +123,5 @@ class PaddingFinder:
         if not self.step_reorders():
             return (sample,)
         self._padded_labels = None
-        row = labels.find_distinct_row(sample)
+        row = labels.find_distinct_row(sample) if len(labels.target) >= _MIN_ROWS_TO_MOVE else None
         return None if row is None else (row,)
