@@ -84,6 +84,12 @@ class LoaderTracker:
         counts = self._counts
         self._counts_before_last_keep = counts
         drawn = self._next_batch()
+        has_nothing_to_keep = drawn.padding is None and drawn.indices is None and not self._needs_hashes
+        if has_nothing_to_keep and counts.rows and num_rows == drawn.size:
+            # The common case, which must cost microseconds.
+            self._counts = counts.after_plain_batch(num_rows)
+            return None
+
         num_samples = self._batch_size(drawn, num_rows, batch)
         has_tokens = num_rows > num_samples or (num_rows < num_samples and _is_time_first(preds, target, num_samples))
         counted = _CountedBatch(drawn.indices, self._hash(drawn, num_samples, preds, target, batch, ids is not None))

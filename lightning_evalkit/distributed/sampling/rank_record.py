@@ -36,6 +36,11 @@ class PassCounts(NamedTuple):
     # The sampler has padding, but no batch was seen to hold it.
     padding_may_count: bool = False
 
+    def after_plain_batch(self, size: int) -> "PassCounts":
+        """One with a row for each sample. Several times as fast as `_replace`."""
+        batches, batches_kept, samples, rows, *unchanged = self
+        return PassCounts(batches + 1, batches_kept, samples + size, rows + size, *unchanged)
+
 
 class SamplerShard(NamedTuple):
     """A `DistributedSampler`'s shard, and digests of the sequence that it is taken from."""
