@@ -173,7 +173,8 @@ class Evaluator:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._record_loader()
+        if "_collection" in state:  # The pickles of earlier versions have other attributes.
+            self._record_loader()
 
     def _record_loader(self) -> None:
         needs_indices = self._collection.options.save_predictions

@@ -38,8 +38,8 @@ class PassCounts(NamedTuple):
 
     def after_plain_batch(self, size: int) -> "PassCounts":
         """One with a row for each sample. Several times as fast as `_replace`."""
-        batches, batches_kept, samples, rows, *unchanged = self
-        return PassCounts(batches + 1, batches_kept, samples + size, rows + size, *unchanged)
+        unchanged = self[4:]
+        return PassCounts(self.batches + 1, self.batches_kept, self.samples + size, self.rows + size, *unchanged)
 
 
 class SamplerShard(NamedTuple):
