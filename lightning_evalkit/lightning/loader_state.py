@@ -70,7 +70,7 @@ class LoaderState:
                 self._collection = self._new_collection({**self.source.inferred_options, **step.inferred_options})
             # The rows that are not the sampler's padding.
             keep = self.tracker.keep(
-                len(step.preds), "ids" in extras, target=step.target, batch=batch, preds=step.preds
+                len(step.preds), target=step.target, preds=step.preds, ids=extras.get("ids"), batch=batch
             )
             if self._checks_setup and not self.sanity_checking:
                 self._check_first_step(self._collection, step, keep, extras)
