@@ -197,6 +197,7 @@ class Evaluator:
     def _loader_tracker(self) -> LoaderTracker:
         if self._tracker is None:
             self._tracker = LoaderTracker(self._loader, self._ranks())
+            self._pipeline.holds_batches = self._tracker.may_repeat_samples
         return self._tracker
 
     def _ranks(self) -> Ranks:

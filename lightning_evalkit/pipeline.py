@@ -66,6 +66,8 @@ class Pipeline:
         self._reader = InputReader(config.options, config.integers_are_scores)
         # Where the states are, once that is known.
         self.device: torch.device | None = None
+        # Set before the first batch where a sampler may repeat samples, so that the sync can still drop them.
+        self.holds_batches = False
         # If so, a group with too many values costs its slices and a warning, and is no error.
         self.drops_oversized_groups = False
         self.reset()
@@ -135,7 +137,9 @@ class Pipeline:
         repeats = find_repeats([None if summary.data is None else summary.data.ids for summary in summaries])
         coverage = CoverageResult()
         if tracker is not None:
-            coverage = tracker.check_coverage([summary.loader_record for summary in summaries], repeats.distinct_ids)
+            records = [summary.loader_record for summary in summaries]
+            all_held = all(summary.data.held_bytes is not None for summary in summaries if summary.data)
+            coverage = tracker.check_coverage(records, repeats.distinct_ids, all_held)
         counted = [
             summary.data for rank, summary in enumerate(summaries) if summary.data and coverage.counts_rank(rank)
         ]
@@ -153,6 +157,7 @@ class Pipeline:
         try:
             held = progress(accumulator.held, len(accumulator.held), "Counting samples")
             batches = repeats.drop(held, ranks.rank)
+            batches = coverage.drop_repeats(batches, ranks.rank, adds_ids=accumulator.plan.save_predictions)
             # Each held sample is now there once, and not counted yet. A step that reduces rows to a larger unit,
             # such as a patient, belongs here.
             local = accumulator.finish(batches, dataset)
@@ -257,7 +262,7 @@ class Pipeline:
             if self._first_rows is None:
                 self._first_rows = FirstRowSums.from_batch(batch, raw.layout.input_format)
             self.device = arrays.device_of(batch.target)
-            self._accumulator.add(batch, self._invalid)
+            self._accumulator.add(batch, self._invalid, hold=self.holds_batches)
 
     def _summarize(self, tracker: Tracker | None) -> RankSummary:
         """Never raises: an error must reach the other ranks."""

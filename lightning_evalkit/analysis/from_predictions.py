@@ -75,4 +75,6 @@ def report_from_predictions(reports: Sequence[Report], metrics: Metrics, run_opt
     """One report of all the reports' predictions."""
     with progress_bars(), np.errstate(all="ignore"):
         samples = [saved_samples(report) for report in reports]
+        if any(batch.ids is None for batch in samples):  # Folds of an earlier version have no recorded indices.
+            samples = [replace(batch, ids=None) for batch in samples]
         return build_report(*states_from_predictions(reports, samples, metrics, run_options))

@@ -68,6 +68,7 @@ class LoaderState:
                 return
             if self._collection is None:
                 self._collection = self._new_collection({**self.source.inferred_options, **step.inferred_options})
+                self._collection.pipeline.holds_batches = self.tracker.may_repeat_samples
             # The rows that are not the sampler's padding.
             keep = self.tracker.keep(
                 len(step.preds), target=step.target, preds=step.preds, ids=extras.get("ids"), batch=batch

@@ -82,12 +82,13 @@ class Accumulator:
     def uses_histograms(self) -> bool:
         return any(store.has_histograms for store in self._score_stores())
 
-    def add(self, batch: Batch, invalid: InvalidValueCounts) -> None:
-        """`invalid` tells whether the scores so far are logits."""
+    def add(self, batch: Batch, invalid: InvalidValueCounts, hold: bool = False) -> None:
+        """`invalid` tells whether the scores so far are logits. `hold`: repeats may yet have to be dropped."""
         self.num_rows += batch.num_rows
         self.multi_row |= batch.sample_rows is not None
         samples_are_needed = self.holds_all_batches and self.plan.needs_samples(self.multi_row)
-        if self.input_format.has_ids or self.input_format.groups or samples_are_needed:
+        may_have_repeats = self.input_format.has_ids or (hold and self.holds_all_batches)
+        if may_have_repeats or self.input_format.groups or samples_are_needed:
             self._hold(batch, invalid)
         else:
             self._count(batch, invalid)
