@@ -68,7 +68,9 @@ def states_from_predictions(
         collection.pipeline.add_saved(batch, saved_format(report, batch, score_type))
     synced = collection.pipeline.sync(Ranks.alone())
     assert synced is not None
-    return collection, replace(synced, flattened=any(report.flattened for report in reports))
+    flattened = any(report.flattened for report in reports)
+    ids_are_indices = all(report.ids_are_indices for report in reports)
+    return collection, replace(synced, flattened=flattened, ids_are_indices=ids_are_indices)
 
 
 def report_from_predictions(reports: Sequence[Report], metrics: Metrics, run_options: Options) -> Report:

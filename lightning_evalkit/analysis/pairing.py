@@ -1,5 +1,7 @@
 """Brings the saved predictions of two reports into one order, and makes sure that they are of the same samples."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from lightning_evalkit import arrays
@@ -21,17 +23,35 @@ def pair_samples(a: Report, b: Report) -> tuple[Batch, Batch]:
     if _describe(a) != _describe(b):
         raise ValueError(f"The reports are of different samples: {_describe(a)} against {_describe(b)}. {_ADVICE}")
 
-    if first.ids is not None and second.ids is not None:
-        first_ids = first.ids.astype(str)
-        second_ids = second.ids.astype(str)
-        unmatched = np.setxor1d(first_ids, second_ids)
-        if len(unmatched):
-            raise ValueError(
-                f"The reports are of different samples: only one has the ids {listed(unmatched.tolist())}. {_ADVICE}"
-            )
-        first = first.take(np.argsort(first_ids))
-        second = second.take(np.argsort(second_ids))
+    if first.ids is None or second.ids is None:
+        return _pair_by_position(first, second)
+    if not (a.ids_are_indices or b.ids_are_indices):
+        return _pair_by_id(first, second)
+    # The same sample can have another index in a copy of the dataset, and a user's ids need not be indices at all.
+    if a.ids_are_indices and b.ids_are_indices:
+        preferred, fallback = _pair_by_id, _pair_by_position
+    else:
+        preferred, fallback = _pair_by_position, _pair_by_id
+    try:
+        return preferred(first, second)
+    except ValueError:
+        with suppress(ValueError):
+            return fallback(first, second)
+        raise
 
+
+def _pair_by_id(first: Batch, second: Batch) -> tuple[Batch, Batch]:
+    first_ids = np.asarray(first.ids).astype(str)
+    second_ids = np.asarray(second.ids).astype(str)
+    unmatched = np.setxor1d(first_ids, second_ids)
+    if len(unmatched):
+        raise ValueError(
+            f"The reports are of different samples: only one has the ids {listed(unmatched.tolist())}. {_ADVICE}"
+        )
+    return _pair_by_position(first.take(np.argsort(first_ids)), second.take(np.argsort(second_ids)))
+
+
+def _pair_by_position(first: Batch, second: Batch) -> tuple[Batch, Batch]:
     second_truth = _ground_truth(second)
     for name, values in _ground_truth(first).items():
         if not np.array_equal(values, second_truth[name]):

@@ -94,6 +94,7 @@ def build_report(collection: MetricCollection, synced: SyncResult) -> Report:
         add_intervals(report, synced, metrics, counts_state, options.intervals, options.seed)
     if options.save_predictions and synced.samples is not None:
         report.predictions = Predictions(**vars(synced.samples.copy()))
+        report.ids_are_indices = synced.ids_are_indices
     return report
 
 

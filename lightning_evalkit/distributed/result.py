@@ -65,3 +65,5 @@ class SyncResult:
     uses_histograms: bool
     # Warnings about the data, by their code.
     notes: dict[str, str]
+    # Whether the samples' ids are the sampler's indices, and not the user's.
+    ids_are_indices: bool = False

@@ -76,6 +76,7 @@ def sync_states(
         mistakes=most_confident(mistake for payload in payloads for mistake in payload.mistakes),
         multi_row=dataset.multi_row,
         flattened=coverage.flattened,
+        ids_are_indices=coverage.ids is not None,
         uses_histograms=dataset.uses_histograms,
         notes=notes,
     )

@@ -95,7 +95,9 @@ class Stage:
         if self._step_takes_iterator:  # Which loader such a step reads is known only afterwards.
             self._watches_loss = any(loader.source.needs_loss for loader in self._loaders)
         else:
-            self._watches_loss = self._loaders[loader_index].source.needs_loss
+            loader = self._loaders[loader_index]
+            loader.tracker.before_step()
+            self._watches_loss = loader.source.needs_loss
         if self._watches_loss:
             self._loss_capture.start()
 

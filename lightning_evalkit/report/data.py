@@ -46,6 +46,7 @@ class ReportData(Mapping[str, Any]):
     notes: dict[str, str] = field(default_factory=dict)
     predictions: Predictions | None = None
     finding_codes: list[str] = field(default_factory=list)
+    ids_are_indices: bool = False
 
     def __post_init__(self) -> None:
         per_class_arrays = [self.support, *(result.per_class for result in self.results.values())]

@@ -109,7 +109,7 @@ class Predictions:
         valid: False where the target was `ignore_index`. It has the shape of `target`, or is None if all are valid.
         weights: The weight of each row, if weights were given.
         sample_rows: The number of rows of each sample. It is None if each sample is one row.
-        ids: The id of each sample, if ids were given.
+        ids: The id of each sample, if ids were given. Otherwise its index in the dataset, if the loader showed it.
         groups: For each group name, the value of each sample.
 
     Example:

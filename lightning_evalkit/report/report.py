@@ -56,6 +56,7 @@ class Report(ReportData):
         notes: The warnings about this report's numbers. Each key is a code that stays the same between releases,
             such as `"zero division"`, and each value is the text.
         predictions: All `Predictions`, with the option `save_predictions=True`.
+        ids_are_indices: True if no ids were given, and the predictions have their indices in the dataset as ids.
 
     Example:
         >>> from lightning_evalkit import Evaluator

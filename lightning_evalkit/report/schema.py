@@ -138,6 +138,7 @@ REPORT_FIELDS = {
     "mistakes": Field(ListOf(MISTAKE), default=[]),
     "notes": Field(DictOf(TEXT), default={}),
     "predictions": Field(Nullable(PREDICTIONS), default=None),
+    "ids_are_indices": Field(BOOLEAN, default=False),
 }
 
 

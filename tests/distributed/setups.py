@@ -293,7 +293,7 @@ SETUPS = [
     ),
     Setup(
         "A step that reorders its rows, where others have the label of the repeated sample",
-        lambda: loader(batch_size=20),
+        lambda: loader(batch_size=7),
         ON_SEVERAL,
         "102 samples instead of 101: the sample that DistributedSampler repeats",
         returns=sorted_in_step,

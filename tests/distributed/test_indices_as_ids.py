@@ -6,7 +6,7 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import Subset, SubsetRandomSampler, WeightedRandomSampler
 
-from lightning_evalkit import EvalCallback, Evaluator, compare
+from lightning_evalkit import EvalCallback, Evaluator, Report, compare
 from tests.distributed.setups import AS_GIVEN, DATA, EVERY, own, part, per_rank, sorted_in_step
 from tests.distributed.test_loader_setups import Recording
 from tests.lightning.kit import exactly, loader, on_ranks, our_warnings, pair, reference
@@ -118,3 +118,39 @@ def test_an_evaluator_saves_the_indices_of_its_loader():
         evaluator.update(logits, target)
         seen += index.tolist()
     assert evaluator.compute().predictions.ids.tolist() == seen
+
+
+def saved_report(batches, ids=lambda index: None):
+    evaluator = Evaluator(["accuracy"], loader=batches, save_predictions=True)
+    for logits, target, index in batches:
+        evaluator.update(logits, target, ids=ids(index))
+    return evaluator.compute()
+
+
+class Twice(Subset):
+    def __len__(self):
+        return 2 * len(self.indices)
+
+    def __getitem__(self, index):
+        return super().__getitem__(index % len(self.indices))
+
+    __getitems__ = None
+
+
+@pytest.mark.parametrize("data", [Subset(DATA, EVERY[:10] * 2), Twice(DATA, EVERY[:10])])
+def test_a_subset_that_repeats_its_samples_counts_them_all(data):
+    report = saved_report(loader(data))
+    assert (report.num_samples, report.notes) == (20, {})
+
+
+def test_indices_do_not_keep_reports_from_pairing_by_position(tmp_path):
+    saved_report(loader(Subset(DATA, EVERY[50:]))).save(tmp_path / "subset.json")
+    subset = Report.load(tmp_path / "subset.json")
+    copy = saved_report(loader(part(EVERY[50:])))
+    named = saved_report(loader(part(EVERY[50:])), lambda index: [f"row {i}" for i in index])
+    shuffled_with_ids = saved_report(loader(part(EVERY[50:]), shuffle=True), lambda index: index)
+    assert [report.ids_are_indices for report in (subset, copy, named)] == [True, True, False]
+    for other in (copy, named, shuffled_with_ids):
+        assert compare(subset, other, ["log_loss"])["log_loss"].interval == (0, 0)
+    with pytest.raises(ValueError, match="only one has the ids"):
+        compare(subset, saved_report(loader(Subset(DATA, EVERY[:51]))))

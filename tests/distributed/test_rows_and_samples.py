@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch.nn.utils.rnn import pack_sequence, pad_sequence
-from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, default_collate
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, TensorDataset, default_collate
 
 from lightning_evalkit.distributed.sampling import LoaderTracker, start_recording
 from tests.distributed.setups import DATA, EVERY, TOKENS, Shuffling, Sorting, Stream, flat, from_texts, texts
@@ -121,14 +121,20 @@ def test_one_row_for_each_sample_is_exact(data, collate, step, batcher):
     ],
 )
 @pytest.mark.parametrize("batch_size", [8, 12])
-def test_rows_that_only_labels_show_to_be_sorted_are_exact_or_all_count(collate, step, batch_size):
+def test_rows_that_only_labels_show_to_be_sorted_are_exact_or_give_a_warning(collate, step, batch_size):
     warnings = []
     for seed in range(24):
         kept, everything, warning = on_three(DATA, seed, step, batch_size=batch_size, collate_fn=collate)
-        assert same_values(kept, everything if warning else DATA.tensors[0])
-        warnings += [warning] if warning else []
+        if warning is None:
+            assert same_values(kept, DATA.tensors[0])
+        elif "102 samples instead of 101" in warning:
+            assert same_values(kept, everything)
+            warnings.append(warning)
+        else:  # So few labels could agree by chance, and then the padding's position is right.
+            assert len(kept) == 101
+            assert "do not confirm that collate_fn and the step keep the order" in warning
     assert warnings
-    assert all("102 samples instead of 101" in warning and "ids" in warning for warning in warnings)
+    assert all("ids" in warning for warning in warnings)
 
 
 @pytest.mark.parametrize("sorts", [False, True])
@@ -318,3 +324,84 @@ def test_equal_labels_do_not_show_that_workers_repeat(collate, step, repeats):
         preds, target = step(batch)
         tracker.keep(len(preds), target=target, preds=preds, batch=batch)
     assert bool(tracker.check_coverage([tracker.record()], None).notes) == repeats
+
+
+@pytest.mark.parametrize("flattens", [False, True])
+def test_a_collate_fn_sorts_the_inputs_and_the_step_restores_the_order(flattens):
+    data = TOKENS if flattens else DATA
+
+    def collate(items):
+        logits, target, index = default_collate(items)
+        order = (index * 53 % 101).argsort()
+        return logits[order], target, order
+
+    def step(batch):
+        restored = batch[0][batch[2].argsort()], batch[1]
+        return flat(restored) if flattens else restored
+
+    for seed, batch_size in enumerate([2, 4, 8, 12, 16, 31]):
+        kept, _, warning = on_three(data, seed, step, batch_size=batch_size, collate_fn=collate)
+        assert warning is None
+        assert same_values(kept, data.tensors[0])
+
+
+@pytest.mark.parametrize(
+    ("collate", "step"),
+    [
+        (lambda items: tuple(zip(*items, strict=True)), lambda batch: (torch.stack(batch[0]), torch.stack(batch[1]))),
+        (lambda items: items, lambda batch: default_collate(batch)[:2]),
+        (sorting(lambda items: items), lambda batch: default_collate(batch)[:2]),
+    ],
+)
+def test_a_collate_fn_that_stacks_nothing(collate, step):
+    for seed, batch_size in enumerate([2, 8, 31]):
+        kept, _, warning = on_three(DATA, seed, step, batch_size=batch_size, collate_fn=collate)
+        assert warning is None
+        assert same_values(kept, DATA.tensors[0])
+
+
+@pytest.mark.parametrize("size", [7, 22, 40, 101])
+def test_a_column_that_resembles_the_targets_by_chance_does_not_keep_the_padding(size):
+    for seed in range(60):
+        generator = torch.Generator().manual_seed(seed)
+        scores, rating, column = torch.rand(3, size, generator=generator)
+        data = TensorDataset(scores, rating, column > 0.5)
+        kept, _, _ = on_three(data, seed, lambda batch: (batch[0], batch[1] > 0.5), batch_size=8)
+        assert same_values(kept, scores)
+
+
+@pytest.mark.parametrize("make_key", [lambda index: Owner(), lambda index: torch.tensor(index * 1e-6 + 1)])
+def test_keys_that_print_alike_are_no_repeats(make_key):
+    class Keys:
+        def __len__(self):
+            return 40
+
+        def __iter__(self):
+            return map(make_key, range(40))
+
+        def __getitem__(self, key):
+            return torch.zeros(3), 0
+
+    assert coverage_of(DataLoader(Keys(), 4, sampler=Keys()), pair).notes == {}
+
+
+def test_a_dataset_that_collates_its_own_batches():
+    class Collating(TensorDataset):
+        def __getitems__(self, indices):
+            return list(self[indices])
+
+    kept, _, _ = on_three(Collating(*DATA.tensors), 0, pair, collate_fn=lambda batch: batch)
+    assert same_values(kept, DATA.tensors[0])
+
+
+@pytest.mark.parametrize("sees_batch", [True, False])
+def test_a_step_that_sorts_its_batch_in_place(sees_batch):
+    def step(batch):
+        order = (batch[2] * 53 % 101).argsort()
+        batch[:] = [part[order] for part in batch]
+        return pair(batch)
+
+    for seed, batch_size in enumerate([2, 4, 12, 31]):
+        kept, _, warning = on_three(DATA, seed, step, batch_size=batch_size, sees_batch=sees_batch)
+        assert warning is None
+        assert same_values(kept, DATA.tensors[0])

@@ -59,6 +59,34 @@ def ids_past_the_memory_limit():
     return validate(loader(data, 2), with_ids, max_score_bytes=100), (accuracy_of(*data.tensors[:2]), 11)
 
 
+def a_step_looks_at_examples():
+    data = dataset(37)
+    batches = loader(data, 8, sampler=list(range(37)))
+
+    def step(batch):
+        next(iter(model.trainer.val_dataloaders))
+        return batch[:2]
+
+    callback = EvalCallback(["accuracy"])
+    model = Echo(step)
+    on_ranks(callback).validate(model, batches, verbose=False)
+    report = callback.reports["val"]
+    return (report["accuracy"], report.num_rows), (accuracy_of(*data.tensors[:2]), 37)
+
+
+class SortsBeforeTransfer(Echo):
+    def on_before_batch_transfer(self, batch, dataloader_idx):
+        order = batch[0][:, 0].argsort()
+        return [part[order] for part in batch]
+
+
+def sorted_after_collate():
+    data = dataset(37)
+    callback = EvalCallback(["log_loss"])
+    on_ranks(callback).validate(SortsBeforeTransfer(lambda batch: batch[:2]), loader(data, 8), verbose=False)
+    return callback.reports["val"]["log_loss"], pytest.approx(F.cross_entropy(*data.tensors[:2]).item())
+
+
 def tokens(name):
     collate, step = TOKEN_STEPS[name]
 
@@ -76,6 +104,8 @@ CASES = {
     "random predictions": random_predictions,
     "a text twice": a_text_twice,
     "ids past max_score_bytes": ids_past_the_memory_limit,
+    "a step looks at examples": a_step_looks_at_examples,
+    "sorted after collate": sorted_after_collate,
     "masked tokens": lambda: tokens("labels unequal to a filler"),
     "graph nodes": lambda: tokens("a batch vector"),
     "sorted by length": lambda: tokens("sorted and masked"),

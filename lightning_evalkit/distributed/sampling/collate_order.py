@@ -89,6 +89,10 @@ class CollateFindings:
     time_first: bool = False
     # Fields that the batch shows in order but changed, by field and array: the log odds against chance.
     changed_fields: dict[tuple[int, int], float] = field(default_factory=dict)
+    # If `match` is another order: the fields that the batch shows in the items' order, by number.
+    fields_in_order: dict[int, _Column] = field(default_factory=dict)
+    # Those of them that cannot have moved with the others, as when only the inputs are sorted.
+    unmoved_fields: set[int] = field(default_factory=set)
 
 
 class BatchPosition(NamedTuple):
@@ -112,12 +116,17 @@ def inspect_collate(collate_fn: Callable[[Any], Any], items: Any) -> tuple[Any, 
     return batch, findings
 
 
-def position_in_batch(item: int, findings: CollateFindings | None, others: Sequence[CollateFindings]) -> BatchPosition:
-    """Where the collate_fn put this item. `others` is what it did to other batches."""
+def position_in_batch(
+    item: int, findings: CollateFindings | None, others: Sequence[CollateFindings], target: np.ndarray | None
+) -> BatchPosition:
+    """Where this item is in the order of the step's `target`. `others` is what the collate_fn did to other batches."""
     if findings is None or not findings.list_order:
         return BatchPosition(item, is_confirmed=False)
     item = findings.list_order.index(item)
     inspected = [*others, findings]
+    for number in set().union(*(one.unmoved_fields for one in inspected)):
+        if target is not None and _is_in_order(findings.fields_in_order.get(number), target):
+            return BatchPosition(item)
     matches = [one.match for one in inspected if one.match is not None]
     if len(matches) < len(inspected) and not any(one.found_inputs for one in inspected):
         # Numbers that are found in some batches only were found by chance.
@@ -134,6 +143,17 @@ def position_in_batch(item: int, findings: CollateFindings | None, others: Seque
     for key in set.intersection(*(set(one.changed_fields) for one in inspected)):
         log_odds.append(sum(one.changed_fields[key] for one in inspected))
     return BatchPosition(item, is_confirmed=max(log_odds) >= log(_REQUIRED_ODDS))
+
+
+def _is_in_order(column: _Column | None, target: np.ndarray) -> bool:
+    """Whether the target is this field in the items' order, also if its tokens were flattened."""
+    if column is None:
+        return False
+    arrays = [target]
+    if target.size and target.size % len(column) == 0:
+        arrays.append(target.reshape(len(column), -1))
+    match, _ = _find_column(column, arrays)
+    return match is not None and match.is_in_order
 
 
 def _copy_fields(item: Any) -> list[_FieldCopy]:
@@ -155,12 +175,18 @@ def _find_items(items: list[list[_FieldCopy]], arrays: list[np.ndarray], list_or
     match: Match | None = None
     found_inputs = False
     time_first = False
+    fields_in_order: dict[int, _Column] = {}
+    unmoved_fields = set()
     # Larger fields come first, because labels can fit a wrong order by chance.
-    for column in sorted(columns, key=_largest_size, reverse=True):
+    for number, column in sorted(enumerate(columns), key=lambda pair: -_largest_size(pair[1])):
         column_match, on_second_axis = _find_column(column, arrays)
         if column_match is None:
             continue
         refined = column_match if match is None else match.refined(column_match)
+        if column_match.is_in_order and match is not None and not match.is_in_order:
+            fields_in_order[number] = column
+            if not refined.is_complete:
+                unmoved_fields.add(number)
         if refined.is_complete:
             match = refined
             found_inputs |= _largest_size(column) > 1
@@ -173,6 +199,8 @@ def _find_items(items: list[list[_FieldCopy]], arrays: list[np.ndarray], list_or
         lengths=list(_lengths_in_batch(columns, match)),
         time_first=time_first,
         changed_fields=_find_changed_fields(columns, arrays),
+        fields_in_order=fields_in_order,
+        unmoved_fields=unmoved_fields,
     )
 
 
@@ -213,6 +241,8 @@ def _candidate_matches(column: _Column, arrays: list[np.ndarray]) -> Iterator[tu
             yield _match_stacked(column, groups, array.swapaxes(0, 1)), True
         if array.ndim == num_axes and len(array) == sum(copy.shape[0] for copy in column):
             yield _match_concatenated(column, groups, array), False
+    if is_sequence and len(arrays) >= len(column):
+        yield _match_unstacked(column, groups, arrays), False
 
 
 def _match_stacked(column: _Column, groups: np.ndarray, rows: np.ndarray, left_padded: bool = False) -> Match | None:
@@ -227,6 +257,14 @@ def _match_stacked(column: _Column, groups: np.ndarray, rows: np.ndarray, left_p
             return None
         row_groups[found] = group
     return Match(groups, row_groups)
+
+
+def _match_unstacked(column: _Column, groups: np.ndarray, arrays: list[np.ndarray]) -> Match | None:
+    """For a batch that holds an array for each item, as after `tuple(zip(*items))`."""
+    group_of_key = {copy.key(): group for copy, group in zip(column, groups, strict=True)}
+    keys = [_FieldCopy.of(array).key() for array in arrays]
+    row_groups = [group_of_key[key] for key in keys if key in group_of_key]
+    return Match(groups, np.array(row_groups)) if len(row_groups) == len(column) else None
 
 
 def _match_concatenated(column: _Column, groups: np.ndarray, array: np.ndarray) -> Match | None:

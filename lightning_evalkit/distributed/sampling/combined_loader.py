@@ -71,6 +71,10 @@ class CombinedLoaderTracker:
         self._repeats_counted += num_repeats
         return None
 
+    def before_step(self) -> None:
+        for tracker in self._trackers:
+            tracker.before_step()
+
     def skip(self) -> None:
         self.position += 1
         for tracker in self._trackers:

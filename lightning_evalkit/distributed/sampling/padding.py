@@ -77,6 +77,11 @@ class LoaderTracker:
         """Whether the batches should be held to the end, so that each recorded index can count once."""
         return self._plan.has_custom_sampler and not (self._training or self._plan.has_custom_collate)
 
+    def before_step(self) -> None:
+        """Take note of the running pass, before a step can begin another one to look at examples."""
+        if self._recorded is None and not self.position:
+            self._recorded = latest_pass(self._loader)
+
     def keep(
         self, num_rows: int, *, target: Any = None, preds: Any = None, ids: Any = None, batch: Any = None
     ) -> list[int] | None:
@@ -161,7 +166,9 @@ class LoaderTracker:
             counts = counts._replace(padding_may_count=True)
 
         indices = self._counted_indices()
-        rows_are_samples = indices is not None and not self._training and self._rows_are_samples()
+        # Keys of other types are compared as text, and two of them may print alike.
+        has_integer_indices = indices is not None and indices.dtype.kind == "i"
+        rows_are_samples = has_integer_indices and not self._training and self._rows_are_samples()
         hashes = [batch.hashes for batch in self._counted if batch.hashes is not None]
         sample_hashes = None
         if hashes and all(batch.samples is not None for batch in hashes):
@@ -190,8 +197,8 @@ class LoaderTracker:
 
     def _next_batch(self) -> DrawnBatch:
         position = self.position
-        if self._recorded is None and not position:
-            self._recorded = latest_pass(self._loader)
+        if not position:
+            self.before_step()
         if not self._steps_match_batches:
             return DrawnBatch()
         if self._recorded is not None and position < len(self._recorded.batches):

@@ -98,7 +98,11 @@ def describe_samples(plan: LoaderPlan, dataset: Any, indices: np.ndarray | None,
     subsets = []
     needs_root = world_size > 1 or indices is not None
     while needs_root and isinstance(dataset, Subset):
-        subsets.append(as_indices(dataset.indices))
+        selected = as_indices(dataset.indices)
+        # A `Subset` that repeats its samples is a dataset of its own, in which each repetition counts.
+        if len(np.unique(selected)) != len(dataset):
+            break
+        subsets.append(selected)
         dataset = dataset.dataset
     subset = _select(subsets[0], subsets[1:]) if subsets else None
     shard = _shard_of(plan.sampler, subset) if plan.is_sharded else None

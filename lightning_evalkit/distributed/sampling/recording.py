@@ -2,6 +2,7 @@
 
 import operator
 import weakref
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch.utils.data import DistributedSampler
 
 from lightning_evalkit.distributed.sampling.collate_order import CollateFindings, inspect_collate
 from lightning_evalkit.distributed.sampling.loader_plan import LoaderPlan, plan_of, shards_round_robin
+from lightning_evalkit.distributed.sampling.moved_samples import TensorCopy, copy_tensors
 from lightning_evalkit.internals import data_loaders
 from lightning_evalkit.internals.samplers import wrapped_sampler_indices
 
@@ -29,6 +31,10 @@ class DrawnBatch:
     collate_findings: CollateFindings | None = None
     # The batch itself, where the recorder keeps it.
     batch: Any = None
+    # Of the padded batch, as the loader delivered it.
+    tensors: list[TensorCopy] | None = None
+    # Keys that are no integers. An object may print as its address, which stays its own only while it lives.
+    keys: Any = None
 
 
 class RecordedPass:
@@ -61,6 +67,8 @@ class RecordedPass:
         elif plan.prebatched:
             drawn.indices = as_indices([keys])
         if drawn.indices is not None:
+            if drawn.indices.dtype.kind != "i":
+                drawn.keys = keys
             # A `DistributedSampler` counts a ready-made batch as one sample.
             is_one_item = plan.prebatched and isinstance(plan.sampler, DistributedSampler)
             drawn.size = 1 if is_one_item else len(drawn.indices)
@@ -73,7 +81,12 @@ class RecordedPass:
     def deliver(self, number: int, batch: Any, findings: CollateFindings | None) -> None:
         """The loader hands out the batch that was drawn as this number. -1 is the last one drawn."""
         drawn = self._drawn[number]
-        drawn.collate_findings = findings
+        # A dataset's `__getitems__` need not give the collate_fn one item for each index.
+        if findings is not None and len(findings.list_order) == drawn.size:
+            drawn.collate_findings = findings
+        if drawn.padding is not None and drawn.size is not None:
+            with suppress(Exception):  # Batches can hold anything.
+                drawn.tensors = copy_tensors(batch, drawn.size)
         # The first batch shows whether the caller reorders rows, or the second if the first has the padding.
         is_first = all(earlier.padding is not None for earlier in self.batches[:2])
         if self._keeps_batches and (is_first or drawn.padding is not None):
@@ -126,8 +139,7 @@ def start_recording(loader: Any, owner: Any, *, needs_indices: bool = False, nee
     if loader is None:
         return
     plan = plan_of(loader)
-    needs_contents = plan.has_padding and (plan.has_custom_collate or needs_batches)
-    is_needed = needs_indices or needs_contents or plan.has_custom_sampler or plan.sizes is None
+    is_needed = needs_indices or plan.has_padding or plan.has_custom_sampler or plan.sizes is None
     if not (plan.has_sampler and is_needed):
         return
     recorder = data_loaders.recorders.get(loader) or LoaderRecorder(plan)
@@ -154,7 +166,7 @@ def as_indices(keys: Any) -> np.ndarray:
     try:
         return np.fromiter(map(operator.index, keys), np.int64)
     except (TypeError, OverflowError):
-        return np.array([str(key) for key in keys])
+        return np.array([str(key.tolist() if isinstance(key, Tensor | np.ndarray) else key) for key in keys])
 
 
 def _is_sequence(keys: Any) -> bool:

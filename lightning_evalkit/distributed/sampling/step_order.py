@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from math import exp, lgamma, log
 from typing import NamedTuple
 
 import numpy as np
@@ -65,6 +66,16 @@ def is_reordered(batches: Sequence[BatchLabels]) -> bool:
         else:
             has_moved |= has_same_counts
     return has_moved
+
+
+def chance_of_same_counts(batches: Sequence[BatchLabels]) -> float:
+    """About how often unrelated labels would, in every batch, have each value as often as the targets do."""
+    log_chance = 0.0
+    for batch in batches:
+        size = len(batch.target)
+        log_chance += lgamma(size + 1)
+        log_chance += sum(count * log(count / size) - lgamma(count + 1) for count in _counts(batch.target))
+    return exp(log_chance)
 
 
 def _row_bytes(array: np.ndarray) -> list[bytes]:
