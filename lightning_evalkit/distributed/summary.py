@@ -65,7 +65,11 @@ def check_ranks_agree(summaries: Sequence[RankSummary]) -> None:
     """Raise any rank's error, and raise if the ranks differ in their settings or input formats."""
     raise_on_all_ranks([summary.error for summary in summaries])
     _check_equal({rank: summary.settings for rank, summary in enumerate(summaries)})
-    formats = {rank: summary.data.input_format for rank, summary in enumerate(summaries) if summary.data}
+    check_formats_agree({rank: summary.data.input_format for rank, summary in enumerate(summaries) if summary.data})
+
+
+def check_formats_agree(formats: dict[int, InputFormat]) -> None:
+    """`formats` are by rank."""
     _check_equal({rank: _comparable_parts(input_format) for rank, input_format in formats.items()})
 
 

@@ -277,7 +277,8 @@ class EvalCallback(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Raise on all ranks what any has found. This is the first hook that a rank without validation reaches."""
         if trainer.world_size > 1:
-            setup_checks.check_all_ranks_can_validate(trainer, self._sanity_error)
+            formats = self._stages["val"].sanity_formats if "val" in self._stages else {}
+            setup_checks.check_all_ranks_can_validate(trainer, self._sanity_error, formats)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         """With `train=True`, begin the epoch's pass and watch the step's loss."""

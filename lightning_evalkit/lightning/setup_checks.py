@@ -2,6 +2,8 @@
 
 from lightning.pytorch import LightningModule, Trainer
 
+from lightning_evalkit.distributed.summary import check_formats_agree
+from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.lightning import loaders
 from lightning_evalkit.messages import warn
 
@@ -20,11 +22,14 @@ def warn_without_validation_step(module: LightningModule) -> None:
         )
 
 
-def check_all_ranks_can_validate(trainer: Trainer, sanity_error: str | None) -> None:
+def check_all_ranks_can_validate(
+    trainer: Trainer, sanity_error: str | None, sanity_formats: dict[str, InputFormat | None]
+) -> None:
     """A collective. Raises on every rank if only some have validation batches, or if any failed its sanity check."""
     ranks = loaders.data_parallel_ranks(trainer)
     num_batches = loaders.count_validation_batches(trainer)
-    batch_counts, errors = zip(*ranks.gather((num_batches, sanity_error)), strict=True)
+    gathered = ranks.gather((num_batches, sanity_error, sanity_formats))
+    batch_counts, errors, formats_by_rank = zip(*gathered, strict=True)
     empty_ranks = [rank for rank, count in enumerate(batch_counts) if count == 0]
     if 0 < len(empty_ranks) < len(batch_counts):
         raise ValueError(
@@ -35,3 +40,5 @@ def check_all_ranks_can_validate(trainer: Trainer, sanity_error: str | None) -> 
     for rank, error in enumerate(errors):
         if error is not None:
             raise ValueError(f"EvalCallback, sanity check on rank {rank}: {error}")
+    for name in sorted(set().union(*formats_by_rank)):
+        check_formats_agree({rank: formats[name] for rank, formats in enumerate(formats_by_rank) if formats.get(name)})

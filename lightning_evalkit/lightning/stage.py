@@ -6,6 +6,7 @@ from typing import Any
 from lightning.pytorch import Trainer
 
 from lightning_evalkit.distributed.ranks import Ranks, raise_on_all_ranks
+from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.internals import trainer as trainer_internals
 from lightning_evalkit.lightning import loaders
@@ -40,6 +41,8 @@ class Stage:
         self.reports: Report | Conditions | None = None
         self.has_begun = False
         self._first_step_is_checked = False
+        # By loader: what this rank's predictions looked like in the sanity check.
+        self.sanity_formats: dict[str, InputFormat | None] = {}
         self._options = options
         self._results = results
         self._loss_capture = LossCapture(options.loss)
@@ -137,6 +140,7 @@ class Stage:
         states = self._loaders
         keys_of_others = set(self.key_logger.keys_of_others(trainer))
         self.discard_pass()
+        self.sanity_formats = {loader.name: loader.status().input_format for loader in states}
         for loader in states:
             error = loader.end_sanity_check()
             if error is not None:

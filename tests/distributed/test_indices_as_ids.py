@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
-from torch.utils.data import Subset, SubsetRandomSampler, WeightedRandomSampler
+from torch.utils.data import DataLoader, Subset, SubsetRandomSampler, TensorDataset, WeightedRandomSampler
 
 from lightning_evalkit import EvalCallback, Evaluator, Report, compare
 from tests.distributed.setups import AS_GIVEN, DATA, EVERY, own, part, per_rank, sorted_in_step
@@ -154,3 +154,24 @@ def test_indices_do_not_keep_reports_from_pairing_by_position(tmp_path):
         assert compare(subset, other, ["log_loss"])["log_loss"].interval == (0, 0)
     with pytest.raises(ValueError, match="only one has the ids"):
         compare(subset, saved_report(loader(Subset(DATA, EVERY[:51]))))
+
+
+class ReadsInAscendingOrder(TensorDataset):
+    """As h5py demands."""
+
+    def __getitems__(self, indices):
+        return [self[index] for index in sorted(indices)]
+
+
+class SortingLoader(DataLoader):
+    def __iter__(self):
+        for batch in super().__iter__():
+            yield [part[batch[2].argsort()] for part in batch]
+
+
+@pytest.mark.parametrize(
+    "batches", [loader(Subset(ReadsInAscendingOrder(*DATA.tensors), EVERY), shuffle=True), SortingLoader(DATA, 8, True)]
+)
+def test_no_ids_are_saved_where_the_loader_reorders(batches):
+    report = saved_report(batches)
+    assert (report.num_samples, report.predictions.ids) == (101, None)

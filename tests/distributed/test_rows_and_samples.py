@@ -132,7 +132,7 @@ def test_rows_that_only_labels_show_to_be_sorted_are_exact_or_give_a_warning(col
             warnings.append(warning)
         else:  # So few labels could agree by chance, and then the padding's position is right.
             assert len(kept) == 101
-            assert "do not confirm that collate_fn and the step keep the order" in warning
+            assert "do not confirm that the dataset, collate_fn and the step keep the order" in warning
     assert warnings
     assert all("ids" in warning for warning in warnings)
 
@@ -161,7 +161,7 @@ def test_a_collate_fn_that_shows_nothing_is_taken_to_keep_the_order_with_a_warni
     kept, _, warning = on_three(DATA, 0, halved, collate_fn=collate)
     assert same_values(kept, DATA.tensors[0])
     assert "101 samples" in warning
-    assert "do not confirm that collate_fn and the step keep the order" in warning
+    assert "do not confirm that the dataset, collate_fn and the step keep the order" in warning
 
 
 @pytest.mark.parametrize("classes", [1, 2, 3])
@@ -390,7 +390,8 @@ def test_a_dataset_that_collates_its_own_batches():
         def __getitems__(self, indices):
             return list(self[indices])
 
-    kept, _, _ = on_three(Collating(*DATA.tensors), 0, pair, collate_fn=lambda batch: batch)
+    kept, _, warning = on_three(Collating(*DATA.tensors), 0, pair, collate_fn=lambda batch: batch)
+    assert "do not confirm" in warning
     assert same_values(kept, DATA.tensors[0])
 
 

@@ -216,10 +216,32 @@ def test_progress_bars_follow_the_trainer(enabled, terminal, monkeypatch, capsys
     assert ("Bootstrap" in capsys.readouterr().err) == enabled
 
 
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_a_mask_that_empties_the_first_batches_is_no_wrong_setup(as_dict):
+    def returns(batch):
+        counts = batch[2] >= 40
+        masked = batch[0][counts], batch[1][counts]
+        return dict(zip(["logits", "target"], masked, strict=True)) if as_dict else masked
+
+    callback = EvalCallback()
+    with our_warnings():
+        trainer(callback).fit(Echo(returns), loader(), loader())
+    assert dict(callback.reports["val"]) == exactly(reference(DATA, slice(40, None)))
+
+
+def test_a_mask_that_leaves_one_logit_in_the_first_batch():
+    data, callback = dataset(101, 1), EvalCallback()
+    model = Echo(lambda batch: (batch[0][batch[2] % 8 == 0].flatten(), batch[1][batch[2] % 8 == 0]))
+    with our_warnings():
+        trainer(callback).validate(model, loader(data, 8), verbose=False)
+    assert dict(callback.reports["val"]) == exactly(reference(data, slice(0, None, 8)))
+
+
 def on_two_ranks():
     seen = {cause: fit_through(cause, on_ranks) for cause in LATE_FAULTS}
     wrong_on_one_rank = {
         "sanity check": (Echo(lambda batch: (batch[0], batch[1] + dist.get_rank())), {}),
+        "classes": (Echo(lambda batch: (F.pad(batch[0], (0, dist.get_rank())), batch[1])), {}),
         "first validation": (Echo(lambda batch: (batch[0], batch[1] + dist.get_rank())), {"num_sanity_val_steps": 0}),
         "training": (Training(lambda b, _: b[0], lambda y: F.one_hot(y, 3) * (1 - dist.get_rank() / 2)), {}),
     }
@@ -237,4 +259,4 @@ def test_all_ranks_go_on_or_raise_together():
             history, warnings = seen[cause]
             check_history(history)
             assert [cause in text for text in warnings] == ([] if rank else [True])
-        assert (seen["sanity check"], seen["first validation"], seen["training"]) == (0, 7, 1)
+        assert (seen["sanity check"], seen["first validation"], seen["training"], seen["classes"]) == (0, 7, 1, 0)

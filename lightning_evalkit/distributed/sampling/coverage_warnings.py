@@ -34,7 +34,7 @@ ROWS_UNMATCHED = (
 )
 ORDER_UNCONFIRMED = (
     f"{_PADDING} was left out at the position where the sampler put it, but the batches do not confirm that "
-    f"collate_fn and the step keep the order. If they do, the metrics are exact. To be sure, {GIVE_IDS}"
+    f"the dataset, collate_fn and the step keep the order. If they do, the metrics are exact. To be sure, {GIVE_IDS}"
 )
 NOT_RECORDED = (
     f"{_PADDING} counts twice, because the batch sampler hides its position. Use torch's DataLoader and "

@@ -9,6 +9,7 @@ from torch.utils.data import (
     IterableDataset,
     RandomSampler,
     SequentialSampler,
+    Subset,
     default_collate,
 )
 
@@ -37,6 +38,8 @@ class LoaderPlan:
     # With `batch_size=None` an item is a ready-made batch, of any number of samples.
     prebatched: bool = False
     has_custom_collate: bool = False
+    # Whether the dataset fetches a whole batch, and so may give its items in another order than their indices.
+    fetches_whole_batches: bool = False
     # An `IterableDataset`'s batch size, and the worker processes that each make their own pass over it.
     stream_batch_size: int | None = None
     stream_workers: int = 0
@@ -95,6 +98,7 @@ def plan_of(loader: Any) -> LoaderPlan:
         is_sharded=is_plain and shards_round_robin(sampler),
         prebatched=prebatched,
         has_custom_collate=collates and getattr(loader, "collate_fn", default_collate) is not default_collate,
+        fetches_whole_batches=collates and _has_custom_getitems(dataset),
     )
 
 
@@ -112,6 +116,14 @@ def _iterates_like(sampler: Any, stock_class: Any) -> bool:
     iterate = getattr(type(sampler), "__iter__", None)
     is_from_torchdata = getattr(iterate, "__module__", "") == "torchdata.stateful_dataloader.sampler"
     return iterate is stock_class.__iter__ or (is_from_torchdata and isinstance(sampler, stock_class))
+
+
+def _has_custom_getitems(dataset: Any) -> bool:
+    """`Subset` and Hugging Face's datasets are known to keep the order."""
+    getitems = getattr(type(dataset), "__getitems__", None)
+    if getitems is Subset.__getitems__:
+        return _has_custom_getitems(dataset.dataset)
+    return callable(getitems) and not getattr(getitems, "__module__", "").startswith("datasets.")
 
 
 def _length_of(value: Any) -> int | None:

@@ -28,20 +28,15 @@ def copy_tensors(batch: Any, size: int) -> list[TensorCopy]:
     return [TensorCopy.of(tensor) for tensor in tensors_in(batch) if len(tensor) == size and tensor.numel()]
 
 
+def has_moved(before: list[TensorCopy], batch: Any) -> bool:
+    """Whether the batch holds a tensor's rows in another order now."""
+    rows_before, rows_now = _recognized_rows(before, batch)
+    return rows_before != rows_now
+
+
 def position_after_move(position: int, before: list[TensorCopy], batch: Any) -> int:
     """Where the sample is now. The position changes only if all recognized tensors agree on one other row."""
-    if not before:
-        return position
-    now = copy_tensors(batch, len(before[0].rows))
-    rows_before = []
-    rows_now = []
-    for copy in before:
-        same_rows = [
-            other.rows for other in now if other.shape == copy.shape and sorted(other.rows) == sorted(copy.rows)
-        ]
-        if same_rows:
-            rows_before.append(copy.rows)
-            rows_now.append(copy.rows if copy.rows in same_rows else same_rows[0])
+    rows_before, rows_now = _recognized_rows(before, batch)
     samples_before = list(zip(*rows_before, strict=True))
     samples_now = list(zip(*rows_now, strict=True))
     if not samples_now or sorted(samples_now) != sorted(samples_before):
@@ -53,3 +48,17 @@ def position_after_move(position: int, before: list[TensorCopy], batch: Any) -> 
     if samples_now.count(sample) == 1 and (are_distinct or has_inputs):
         return samples_now.index(sample)
     return position
+
+
+def _recognized_rows(before: list[TensorCopy], batch: Any) -> tuple[list[list[bytes]], list[list[bytes]]]:
+    """The rows, before and now, of each tensor that the batch still holds in some order."""
+    now = copy_tensors(batch, len(before[0].rows)) if before else []
+    rows_before = []
+    rows_now = []
+    for copy in before:
+        same_shape = [other.rows for other in now if other.shape == copy.shape]
+        same_rows = [rows for rows in same_shape if sorted(rows) == sorted(copy.rows)]
+        if same_rows:
+            rows_before.append(copy.rows)
+            rows_now.append(copy.rows if copy.rows in same_rows else same_rows[0])
+    return rows_before, rows_now

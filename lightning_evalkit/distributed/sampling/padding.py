@@ -155,7 +155,8 @@ class LoaderTracker:
     def record(self) -> RankRecord:
         """What the other ranks need to know of this pass."""
         self._check_updates_match_batches()
-        if self._counts.padding_dropped and not self._padding_finder.order_is_confirmed():
+        order_is_confirmed = self._padding_finder.order_is_confirmed() and not self._plan.fetches_whole_batches
+        if self._counts.padding_dropped and not order_is_confirmed:
             self._counts = self._counts._replace(padding_warning=coverage_warnings.ORDER_UNCONFIRMED)
         plan = self._plan
         counts = self._counts
@@ -264,8 +265,8 @@ class LoaderTracker:
         """Whether the rows that count are known to be the recorded indices, one by one."""
         counts = self._counts
         has_other_rows = counts.flattened or counts.missing_rows or self._plan.prebatched
-        may_be_reordered = self._plan.has_custom_collate or counts.padding_warning
-        return not (counts.has_ids or has_other_rows or may_be_reordered or self._padding_finder.step_reorders())
+        may_be_reordered = self._plan.has_custom_collate or self._plan.fetches_whole_batches or counts.padding_warning
+        return not (counts.has_ids or has_other_rows or may_be_reordered) and self._padding_finder.keeps_order()
 
 
 def _is_time_first(preds: Any, target: Any, num_samples: int) -> bool:

@@ -1,5 +1,6 @@
 """Decides which rows of the one padded batch to drop."""
 
+from contextlib import suppress
 from typing import Any
 
 from torch import Tensor
@@ -7,7 +8,7 @@ from torch import Tensor
 from lightning_evalkit.distributed.sampling import row_matching
 from lightning_evalkit.distributed.sampling.batch_contents import arrays_in, as_numbers, tensors_in
 from lightning_evalkit.distributed.sampling.collate_order import BatchPosition, CollateFindings, position_in_batch
-from lightning_evalkit.distributed.sampling.moved_samples import position_after_move
+from lightning_evalkit.distributed.sampling.moved_samples import has_moved, position_after_move
 from lightning_evalkit.distributed.sampling.recording import DrawnBatch
 from lightning_evalkit.distributed.sampling.step_order import BatchLabels, chance_of_same_counts, is_reordered
 
@@ -31,13 +32,17 @@ class PaddingFinder:
         # For the first batches without padding, copies of the target and of the tensors that it may come from.
         self._first_labels: list[list[Tensor]] = []
         self._remembers_labels = True
+        self._first_batch_has_moved = False
         self._padded_target: Any = None
         self._padded_batch: DrawnBatch | None = None
         # Set if the padding was dropped because the step seemed to keep the order.
         self._padded_labels: BatchLabels | None = None
 
     def remember(self, drawn: DrawnBatch, target: Any, batch: Any) -> None:
-        """For each batch without padding. It does not wait for the device."""
+        """For each batch without padding. It waits for the device only once, where indices serve as ids."""
+        if drawn.tensors:
+            with suppress(Exception):  # Batches can hold anything.
+                self._first_batch_has_moved = has_moved(drawn.tensors, batch)
         if drawn.collate_findings is not None:
             self._collate_findings.append(drawn.collate_findings)
         if not self._remembers_labels:
@@ -80,12 +85,16 @@ class PaddingFinder:
         """Whether the whole pass bears out the rows that `find` gave."""
         if self._padded_batch is None:
             return True
-        if self._padded_labels is not None and self.step_reorders():
+        if self._padded_labels is not None and self._step_reorders():
             return False
         place = self._place_in_batch(self._padded_batch)
         return place.position is not None and place.is_confirmed
 
-    def step_reorders(self) -> bool:
+    def keeps_order(self) -> bool:
+        """Whether nothing shows that rows move between the loader and the step's result."""
+        return not (self._first_batch_has_moved or self._step_reorders())
+
+    def _step_reorders(self) -> bool:
         """Whether the targets of the first batches and the padded one were their labels in another order."""
         return is_reordered(self._known_labels())
 
@@ -138,7 +147,7 @@ class PaddingFinder:
 
     def _single_row(self, labels: BatchLabels, sample: int, has_ids: bool) -> tuple[int, ...] | None:
         self._padded_labels = labels
-        if not self.step_reorders():
+        if not self._step_reorders():
             return (sample,)
         row = labels.find_distinct_row(sample) if len(labels.target) >= _MIN_ROWS_TO_MOVE else None
         may_be_chance = chance_of_same_counts(self._known_labels()) > _MAX_CHANCE_OF_FALSE_ALARM

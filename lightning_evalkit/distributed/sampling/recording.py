@@ -31,7 +31,7 @@ class DrawnBatch:
     collate_findings: CollateFindings | None = None
     # The batch itself, where the recorder keeps it.
     batch: Any = None
-    # Of the padded batch, as the loader delivered it.
+    # Of the padded batch and the first one, as the loader delivered them.
     tensors: list[TensorCopy] | None = None
     # Keys that are no integers. An object may print as its address, which stays its own only while it lives.
     keys: Any = None
@@ -40,13 +40,14 @@ class DrawnBatch:
 class RecordedPass:
     """One pass over a loader."""
 
-    def __init__(self, plan: LoaderPlan, keeps_batches: bool) -> None:
+    def __init__(self, plan: LoaderPlan, keeps_batches: bool, indices_are_ids: bool) -> None:
         # In the order in which the loader delivered them.
         self.batches: list[DrawnBatch] = []
         # Whether the sampler has ended.
         self.is_complete = False
         self._plan = plan
         self._keeps_batches = keeps_batches
+        self._indices_are_ids = indices_are_ids
         self._drawn: list[DrawnBatch] = []
         self._num_samples = 0
         self._looks_for_padding = plan.has_padding
@@ -84,13 +85,13 @@ class RecordedPass:
         # A dataset's `__getitems__` need not give the collate_fn one item for each index.
         if findings is not None and len(findings.list_order) == drawn.size:
             drawn.collate_findings = findings
-        if drawn.padding is not None and drawn.size is not None:
-            with suppress(Exception):  # Batches can hold anything.
-                drawn.tensors = copy_tensors(batch, drawn.size)
         # The first batch shows whether the caller reorders rows, or the second if the first has the padding.
         is_first = all(earlier.padding is not None for earlier in self.batches[:2])
         if self._keeps_batches and (is_first or drawn.padding is not None):
             drawn.batch = batch
+        if drawn.size is not None and (drawn.padding is not None or (is_first and self._indices_are_ids)):
+            with suppress(Exception):  # Batches can hold anything.
+                drawn.tensors = copy_tensors(batch, drawn.size)
         self.batches.append(drawn)
 
     def _find_padding(self, indices: np.ndarray, size: int) -> int | None:
@@ -118,12 +119,13 @@ class LoaderRecorder:
         self.plan = plan
         self.inspect_collate = inspect_collate if plan.has_padding and plan.has_custom_collate else None
         self.keeps_batches = False
+        self.indices_are_ids = plan.has_custom_sampler
         # The pass that delivered a batch last.
         self.latest_pass: RecordedPass | None = None
         self.owners: set[int] = set()
 
     def new_pass(self) -> RecordedPass:
-        return RecordedPass(self.plan, self.keeps_batches)
+        return RecordedPass(self.plan, self.keeps_batches, self.indices_are_ids)
 
 
 def start_recording(loader: Any, owner: Any, *, needs_indices: bool = False, needs_batches: bool = False) -> None:
@@ -144,6 +146,7 @@ def start_recording(loader: Any, owner: Any, *, needs_indices: bool = False, nee
         return
     recorder = data_loaders.recorders.get(loader) or LoaderRecorder(plan)
     recorder.keeps_batches |= needs_batches
+    recorder.indices_are_ids |= needs_indices
     if id(owner) not in recorder.owners:
         recorder.owners.add(id(owner))
         weakref.finalize(owner, data_loaders.remove_owner, id(owner))

@@ -40,7 +40,9 @@ def find_predictions(outputs: Any, batch: Any, num_samples: int | None, expected
         return None
     preds = step.preds
     target = step.target
-    if preds.ndim and target.ndim and (expected or preds.numel() > 1):
+    # A mask can leave one row or none, and an accuracy is never an integer.
+    is_not_a_loss = expected or preds.numel() != 1 or has_keys or not target.is_floating_point()
+    if preds.ndim and target.ndim and is_not_a_loss:
         return step
     if not expected and not _is_single_prediction(preds, target, has_keys, batch, num_samples):
         return None
