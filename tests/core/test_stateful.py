@@ -7,11 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from lightning_evalkit import F1Score
+from lightning_evalkit import Evaluator, F1Score
 from lightning_evalkit.analysis.reporting import compute_report
 from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.options import Options
@@ -102,3 +103,15 @@ class Epochs(RuleBasedStateMachine):
 
 TestEpochs = Epochs.TestCase
 TestEpochs.settings = settings(max_examples=40, stateful_step_count=10)
+
+
+def test_computing_twice_counts_two_columns_of_probabilities_once():
+    """They wait, as on a GPU, until a compute shows that they are no logits."""
+    data = make_data("binary", 40, 2, 0, False, False, False)
+    preds, target = data.tensors()[:2]
+    columns = torch.stack([1 - preds, preds], 1)
+    evaluator = Evaluator(["auroc"], task="binary")
+    for rows in (slice(0, 20), slice(20, 40)):
+        evaluator.update(columns[rows], target[rows])
+        report = evaluator.compute()
+    assert_exact(report["auroc"], expected("auroc", data))
