@@ -406,3 +406,15 @@ def test_a_step_that_sorts_its_batch_in_place(sees_batch):
         kept, _, warning = on_three(DATA, seed, step, batch_size=batch_size, sees_batch=sees_batch)
         assert warning is None
         assert same_values(kept, DATA.tensors[0])
+
+
+def test_a_distributed_sampler_with_its_own_iteration_under_a_custom_batch_sampler(monkeypatch):
+    class Listing(DistributedSampler):
+        def __iter__(self):
+            return iter(list(super().__iter__()))
+
+    monkeypatch.setattr(f"{__name__}.DistributedSampler", Listing)
+    for seed in range(5):
+        kept, _, warning = on_three(DATA, seed, unpacked, Shuffling, collate_fn=opaque)
+        assert warning is None
+        assert same_values(kept, DATA.tensors[0])

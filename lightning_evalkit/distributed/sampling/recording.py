@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.data import DistributedSampler
 
 from lightning_evalkit.distributed.sampling.collate_order import CollateFindings, inspect_collate
-from lightning_evalkit.distributed.sampling.loader_plan import LoaderPlan, plan_of, shards_round_robin
+from lightning_evalkit.distributed.sampling.loader_plan import LoaderPlan, plan_of
 from lightning_evalkit.distributed.sampling.moved_samples import TensorCopy, copy_tensors
 from lightning_evalkit.internals import data_loaders
 from lightning_evalkit.internals.samplers import wrapped_sampler_indices
@@ -180,10 +180,11 @@ def _is_sequence(keys: Any) -> bool:
 
 
 def _shard_indices(sampler: Any) -> np.ndarray:
-    """This rank's indices by torch's formula, which touches no random stream. Empty for a sampler with its own."""
-    if not shards_round_robin(sampler):
+    """This rank's indices by torch's formula, which touches no random stream. The drawn ones must bear it out."""
+    try:
+        positions = list(DistributedSampler.__iter__(sampler))
+    except (AttributeError, AssertionError, TypeError):  # A subclass need not have what the formula uses.
         return as_indices([])
-    positions = list(DistributedSampler.__iter__(sampler))
     wrapped = wrapped_sampler_indices(sampler.dataset)
     if len(wrapped) > max(positions):
         return as_indices([wrapped[position] for position in positions])
