@@ -68,7 +68,7 @@ class Pipeline:
         self.device: torch.device | None = None
         # Set before the first batch where a sampler may repeat samples, so that the sync can still drop them.
         self.holds_batches = False
-        # If so, a group with too many values costs its slices and a warning, and is no error.
+        # If True, a group with too many values gets a warning and no slices, instead of an error.
         self.drops_oversized_groups = False
         self.reset()
 

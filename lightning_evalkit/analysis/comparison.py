@@ -43,7 +43,14 @@ class Difference:
         p_value: Two-sided: the chance of a difference this large if the models are equally good.
         method: "delong", "mcnemar" or "bootstrap". With "undefined", the interval and the p-value are NaN.
 
-    `compare` has an example.
+    Example:
+        >>> from lightning_evalkit import Evaluator, compare
+        >>> evaluator = Evaluator(["accuracy"], save_predictions=True)
+        >>> evaluator.update([0.6, 0.9], [0, 1])
+        >>> report = evaluator.compute()
+        >>> change = compare(report, report)["accuracy"]
+        >>> change.a, change.b, change.difference
+        (0.5, 0.5, 0.0)
     """
 
     a: float
@@ -76,7 +83,7 @@ def compare(
     Args:
         a: The report of the first model, evaluated with `save_predictions=True`.
         b: The same for the second model. Samples are paired by their ids if both reports have them, and
-            otherwise by their order.
+            otherwise by their order. If the ids are dataset indices and do not match, the order is tried too.
         metrics: Names or metric modules. By default, the built-in metrics that both reports have.
         intervals: The confidence level.
         seed: For the bootstrap.

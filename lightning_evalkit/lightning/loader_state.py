@@ -10,7 +10,7 @@ from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.lightning.callback_options import CallbackOptions
-from lightning_evalkit.lightning.loaders import Tracker
+from lightning_evalkit.lightning.loaders import AnyLoaderTracker
 from lightning_evalkit.lightning.predictions.source import PredictionSource, is_empty
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
 from lightning_evalkit.messages import describe_error
@@ -43,7 +43,7 @@ class LoaderState:
     stage: str
     options: CallbackOptions
     source: PredictionSource
-    tracker: Tracker
+    tracker: AnyLoaderTracker
     # The tuned thresholds that a test applies.
     thresholds: Thresholds | None
     # With several ranks, an error waits for `compute`. Raising it at once would leave the others waiting.

@@ -10,7 +10,7 @@ from lightning_evalkit.distributed.sampling import CombinedLoaderTracker, Loader
 from lightning_evalkit.internals import trainer as trainer_internals
 from lightning_evalkit.internals.class_by_name import is_a
 
-Tracker = LoaderTracker | CombinedLoaderTracker
+AnyLoaderTracker = LoaderTracker | CombinedLoaderTracker
 # The name of a stage's only loader, which does not appear in the keys.
 UNNAMED_LOADER = ""
 
@@ -74,7 +74,7 @@ def stop_recording_loaders(trainer: Trainer) -> None:
         trainer.strategy.process_dataloader = hook.process_dataloader  # type: ignore[method-assign, assignment]
 
 
-def make_trackers(trainer: Trainer, ranks: Ranks) -> dict[str, Tracker]:
+def make_trackers(trainer: Trainer, ranks: Ranks) -> dict[str, AnyLoaderTracker]:
     """A tracker for each loader of the running loop, by name, in the order of `dataloader_idx`."""
     combined = trainer_internals.combined_loader(trainer)
     hook = trainer.strategy.process_dataloader

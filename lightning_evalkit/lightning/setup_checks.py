@@ -25,7 +25,11 @@ def warn_without_validation_step(module: LightningModule) -> None:
 def check_all_ranks_can_validate(
     trainer: Trainer, sanity_error: str | None, sanity_formats: dict[str, InputFormat | None]
 ) -> None:
-    """A collective. Raises on every rank if only some have validation batches, or if any failed its sanity check."""
+    """Every rank must call this, and all raise the same error.
+
+    It raises if only some ranks have validation batches, if a rank failed its sanity check, or if the ranks'
+    predictions differ in form, such as in the number of classes.
+    """
     ranks = loaders.data_parallel_ranks(trainer)
     num_batches = loaders.count_validation_batches(trainer)
     gathered = ranks.gather((num_batches, sanity_error, sanity_formats))
@@ -41,4 +45,5 @@ def check_all_ranks_can_validate(
         if error is not None:
             raise ValueError(f"EvalCallback, sanity check on rank {rank}: {error}")
     for name in sorted(set().union(*formats_by_rank)):
-        check_formats_agree({rank: formats[name] for rank, formats in enumerate(formats_by_rank) if formats.get(name)})
+        loader_formats = {rank: formats[name] for rank, formats in enumerate(formats_by_rank) if formats.get(name)}
+        check_formats_agree(loader_formats)

@@ -12,9 +12,9 @@ from lightning_evalkit.distributed.sampling.moved_samples import has_moved, posi
 from lightning_evalkit.distributed.sampling.recording import DrawnBatch
 from lightning_evalkit.distributed.sampling.step_order import BatchLabels, chance_of_same_counts, is_reordered
 
-# Some mask reproduces fewer targets by chance.
+# With fewer rows than this, the targets can match a mask by chance.
 _MIN_ROWS_TO_SHOW_A_MASK = 10
-# Fewer distinct targets can be another tensor's values by chance.
+# With fewer rows than this, distinct targets can be another tensor's values by chance.
 _MIN_ROWS_TO_MOVE = 5
 # The labels of the first batches show whether the step reorders rows. Segmentation masks are large, so fewer are kept.
 _MAX_BATCHES_REMEMBERED = 8
@@ -31,7 +31,7 @@ class PaddingFinder:
         self._collate_findings: list[CollateFindings] = []
         # For the first batches without padding, copies of the target and of the tensors that it may come from.
         self._first_labels: list[list[Tensor]] = []
-        self._remembers_labels = True
+        self._needs_more_labels = True
         self._first_batch_has_moved = False
         self._padded_target: Any = None
         self._padded_batch: DrawnBatch | None = None
@@ -45,18 +45,22 @@ class PaddingFinder:
                 self._first_batch_has_moved = has_moved(drawn.tensors, batch)
         if drawn.collate_findings is not None:
             self._collate_findings.append(drawn.collate_findings)
-        if not self._remembers_labels:
-            return
-        self._remembers_labels = False
-        if not (isinstance(target, Tensor) and target.ndim and len(target) == drawn.size):
-            return
+        if self._needs_more_labels:
+            self._needs_more_labels = self._copy_labels(target, batch, drawn.size)
+
+    def _copy_labels(self, target: Any, batch: Any, batch_size: int | None) -> bool:
+        """Keep the target and the tensors that it may come from. Returns whether to do so for the next batch too."""
+        has_one_row_per_sample = isinstance(target, Tensor) and target.ndim > 0 and len(target) == batch_size
+        if not has_one_row_per_sample:
+            return False
         sizes = (len(target), target.numel())
         sources = [tensor for tensor in tensors_in(batch) if len(tensor) == len(target) and tensor.numel() in sizes]
-        if sources:
-            self._first_labels.append([tensor.detach().clone() for tensor in (target, *sources)])
-            num_batches = len(self._first_labels)
-            has_room = num_batches * target.numel() < _MAX_VALUES_REMEMBERED
-            self._remembers_labels = has_room and num_batches < _MAX_BATCHES_REMEMBERED
+        if not sources:
+            return False
+        self._first_labels.append([tensor.detach().clone() for tensor in (target, *sources)])
+        num_batches = len(self._first_labels)
+        has_room = num_batches * target.numel() < _MAX_VALUES_REMEMBERED
+        return has_room and num_batches < _MAX_BATCHES_REMEMBERED
 
     def find(
         self, drawn: DrawnBatch, num_rows: int, target: Any, ids: Any, batch: Any, one_row_each: bool | None
@@ -82,7 +86,7 @@ class PaddingFinder:
             return None
 
     def order_is_confirmed(self) -> bool:
-        """Whether the whole pass bears out the rows that `find` gave."""
+        """Whether the whole pass confirms the rows that `find` gave."""
         if self._padded_batch is None:
             return True
         if self._padded_labels is not None and self._step_reorders():

@@ -180,7 +180,7 @@ def _is_sequence(keys: Any) -> bool:
 
 
 def _shard_indices(sampler: Any) -> np.ndarray:
-    """This rank's indices by torch's formula, which touches no random stream. The drawn ones must bear it out."""
+    """This rank's indices by torch's formula, which touches no random stream. The caller verifies them."""
     try:
         positions = list(DistributedSampler.__iter__(sampler))
     except (AttributeError, AssertionError, TypeError):  # A subclass need not have what the formula uses.
