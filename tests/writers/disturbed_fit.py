@@ -36,10 +36,10 @@ class Model(pl.LightningModule):
 
 
 def training_thread_waits_for_the_writer():
+    """It then stays there until the writer goes on. Starting a thread waits too, but only for a moment."""
     frame = sys._current_frames()[threading.main_thread().ident]
     stack = traceback.extract_stack(frame)
-    in_publisher = any(entry.filename.endswith("publisher.py") for entry in stack)
-    return in_publisher and stack[-1].filename.endswith("threading.py") and stack[-2].name != "start"
+    return any(entry.filename.endswith("background.py") and entry.name == "wait" for entry in stack)
 
 
 def press_ctrl_c_during_the_first_file():
