@@ -62,7 +62,7 @@ class LoaderState:
         if self._deferred_error is not None:
             return
         try:
-            step, extras = self.source.read(outputs, batch, self.tracker.next_size)
+            step = self.source.read(outputs, batch, self.tracker.next_size)
             if step is None or self._was_skipped_for_overflow(step, outputs):
                 self.tracker.skip()
                 return
@@ -71,11 +71,11 @@ class LoaderState:
                 self._collection.pipeline.holds_batches = self.tracker.may_repeat_samples
             # The rows that are not the sampler's padding.
             keep = self.tracker.keep(
-                len(step.preds), target=step.target, preds=step.preds, ids=extras.get("ids"), batch=batch
+                len(step.preds), target=step.target, preds=step.preds, ids=step.extras.get("ids"), batch=batch
             )
             if self._checks_setup and not self.sanity_checking:
-                self._check_first_step(self._collection, step, keep, extras)
-            self._collection.pipeline.update(step.preds, step.target, keep=keep, **extras)
+                self._check_first_step(self._collection, step, keep)
+            self._collection.pipeline.update(step.preds, step.target, keep=keep, **step.extras)
         except Exception as error:
             self.setup_is_wrong = self._checks_setup
             costs_only_this_pass = self.fitting and not self.setup_is_wrong
@@ -130,11 +130,9 @@ class LoaderState:
         """Whether an error now ends a fit. Later ones cost only the results of their pass."""
         return self.fitting and not self.source.setup_is_checked
 
-    def _check_first_step(
-        self, collection: MetricCollection, step: StepPredictions, keep: list[int] | None, extras: Mapping[str, Any]
-    ) -> None:
+    def _check_first_step(self, collection: MetricCollection, step: StepPredictions, keep: list[int] | None) -> None:
         trial = collection.pipeline.for_one_batch()
-        trial.update(step.preds, step.target, keep=keep, **extras)
+        trial.update(step.preds, step.target, keep=keep, **step.extras)
         check_setup(collection, trial)
         self.source.setup_is_checked = True
 

@@ -42,8 +42,8 @@ class PredictionSource:
         self.description: str | None = None
         self.warning: str | None = None
 
-    def read(self, outputs: Any, batch: Any, num_samples: int | None) -> tuple[StepPredictions | None, dict[str, Any]]:
-        """The step's predictions, or None if it skipped its batch, and the weights, ids and groups beside them."""
+    def read(self, outputs: Any, batch: Any, num_samples: int | None) -> StepPredictions | None:
+        """The step's predictions, or None if it skipped its batch."""
         result = outputs if self._extract is None else self._extract(outputs, batch)
         step = returned.find_predictions(result, batch, num_samples, expected=not self.needs_loss)
         if step is not None:
@@ -56,15 +56,16 @@ class PredictionSource:
         elif not is_empty(result):
             raise ValueError(self._wrong_result_error(result))
         if step is None:
-            return None, {}
-        step = self._batch_dim.restore(step, batch, num_samples)
+            return None
         is_plain_pair = type(result) is tuple and result is outputs
-        extras = {} if is_plain_pair else returned.find_extras(outputs, result)
+        if not is_plain_pair:
+            step = step._replace(extras=returned.find_extras(outputs, result))
+        step = self._batch_dim.restore(step, batch, num_samples)
         if not self._has_found_predictions:
             self._has_found_predictions = True
             self.no_predictions_error = None
-            self.description = _describe_source(step, extras)
-        return step, extras
+            self.description = _describe_source(step)
+        return step
 
     def _check_first_step(self, step: StepPredictions, outputs: Any, batch: Any) -> None:
         returned.check_single_target(outputs)
@@ -102,7 +103,8 @@ def is_empty(outputs: Any) -> bool:
     return outputs is None or (type(outputs) is dict and not outputs)
 
 
-def _describe_source(step: StepPredictions, extras: Mapping[str, Any]) -> str | None:
+def _describe_source(step: StepPredictions) -> str | None:
+    extras = step.extras
     sentences = [step.description] if step.description else []
     if extras:
         sentences.append(f"The metrics use the returned {listed(extras)}. If a key means something else, rename it.")

@@ -1,5 +1,7 @@
 """What each source of predictions gives."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -16,3 +18,5 @@ class StepPredictions(NamedTuple):
     description: str | None = None
     # A likely mistake in the step. It is repeated on every step for as long as it holds.
     warning: str | None = None
+    # The other arguments of `Evaluator.update`, by their names.
+    extras: Mapping[str, Any] = MappingProxyType({})
