@@ -26,7 +26,18 @@ ORDER = [
         "counts",
         "options",
     ),
-    *("inputs", "states", "distributed", "pipeline", "metrics", "analysis", "evaluator", "lightning", "kfold"),
+    *(
+        "batches",
+        "inputs",
+        "states",
+        "distributed",
+        "pipeline",
+        "metrics",
+        "analysis",
+        "evaluator",
+        "lightning",
+        "kfold",
+    ),
     *("cli", "__main__", "__init__"),
 ]
 NAMEDTUPLE_METHODS = {"_replace", "_asdict", "_fields"}
