@@ -71,6 +71,10 @@ def is_float(array: Array) -> bool:
     return array.dtype.kind == "f" if is_numpy(array) else array.is_floating_point()
 
 
+def is_bool(array: Array) -> bool:
+    return bool(array.dtype == (np.bool_ if is_numpy(array) else torch.bool))
+
+
 def cast(array: Array, dtype: str) -> Array:
     return array.astype(dtype, copy=False) if is_numpy(array) else array.to(getattr(torch, dtype))
 

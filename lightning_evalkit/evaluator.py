@@ -94,7 +94,14 @@ class Evaluator:
         self._record_loader()
 
     def update(
-        self, preds: Any, target: Any, weights: Any = None, ids: Any = None, groups: Mapping[str, Any] | None = None
+        self,
+        preds: Any,
+        target: Any,
+        weights: Any = None,
+        ids: Any = None,
+        groups: Mapping[str, Any] | None = None,
+        *,
+        mask: Any = None,
     ) -> None:
         """Add a batch. It does not wait for the device, so `compute` is what reports invalid values.
 
@@ -106,6 +113,8 @@ class Evaluator:
             ids: An integer or string that names each sample. Each id counts once, and the report lists the most
                 confident mistakes.
             groups: For slices: a dict from a name to one integer or string per sample.
+            mask: True or 1 where something counts: one value per sample, one per token or pixel, or one per label
+                of a multilabel target. What stands in the other places is not checked and changes nothing.
 
         Example:
             >>> from lightning_evalkit import Evaluator
@@ -116,9 +125,9 @@ class Evaluator:
         """
         try:
             if self._loader is None:
-                self._pipeline.update(preds, target, weights, ids, groups)
+                self._pipeline.update(preds, target, weights, ids, groups, None, mask)
             else:
-                self._update_without_padding(preds, target, weights, ids, groups)
+                self._update_without_padding(preds, target, weights, ids, groups, mask)
         except ValueError as error:
             self._pipeline.raise_or_defer(error, self._ranks())
 
@@ -184,12 +193,12 @@ class Evaluator:
         needs_indices = self._collection.options.save_predictions
         start_recording(self._loader, self, needs_indices=needs_indices, needs_batches=True)
 
-    def _update_without_padding(self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any) -> None:
+    def _update_without_padding(self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any, mask: Any) -> None:
         tracker = self._loader_tracker()
         has_batch_dim = isinstance(target, Sized) and getattr(target, "shape", None) != ()
         keep = tracker.keep(len(target) if has_batch_dim else 1, target=target, preds=preds, ids=ids)
         try:
-            self._pipeline.update(preds, target, weights, ids, groups, keep)
+            self._pipeline.update(preds, target, weights, ids, groups, keep, mask)
         except ValueError:
             tracker.undo()
             raise

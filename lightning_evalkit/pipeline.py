@@ -95,16 +95,18 @@ class Pipeline:
         ids: Any = None,
         groups: Any = None,
         keep: Sequence[int] | None = None,
+        mask: Any = None,
     ) -> None:
         """Add a batch without waiting for the device. If this raises, nothing has changed.
 
-        `keep` holds the positions of the samples that are not a sampler's padding. None keeps all.
+        `keep` holds the positions of the samples that are not a sampler's padding. None keeps all. What `mask`
+        leaves out is treated like `ignore_index`: it still is a sample, but no metric counts it.
         """
         if torch.compiler.is_compiling():
-            torch.compiler.disable(self.update)(preds, target, weights, ids, groups, keep)
+            torch.compiler.disable(self.update)(preds, target, weights, ids, groups, keep, mask)
             return
 
-        raw = self._reader.read(preds, target, weights, ids, groups, self._class_axis)
+        raw = self._reader.read(preds, target, weights, ids, groups, mask, self._class_axis)
         if raw is None:
             return
 

@@ -40,9 +40,12 @@ class MergedState:
 
     def check_not_empty(self) -> None:
         if not self.num_rows:
+            ignore_index = self.input_format.ignore_index
+            reason = "masked. The mask must be true where a target counts: is it inverted?"
+            if ignore_index is not None:
+                reason = f"ignore_index={ignore_index}, or masked. Check the targets, ignore_index and any mask."
             raise ValueError(
-                f"There is nothing to compute: every target of the {self.num_samples:,} samples is "
-                f"ignore_index={self.input_format.ignore_index}. Check the targets, or change ignore_index."
+                f"There is nothing to compute: every target of the {self.num_samples:,} samples is {reason}"
             )
         if self.is_empty:
             raise ValueError("There is nothing to compute: every weight is 0. Check the weights.")

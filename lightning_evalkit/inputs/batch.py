@@ -28,7 +28,7 @@ class Batch:
     scores: Array | None = None
     # Like `target`: the labels that the user passed, or the argmax of multiclass scores.
     predicted: Array | None = None
-    # Like `target`: False where the target was `ignore_index`. None if nothing is ignored.
+    # Like `target`: False where the target was masked or `ignore_index`. None if all count.
     valid: Array | None = None
     # One for each row.
     weights: Array | None = None

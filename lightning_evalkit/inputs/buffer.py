@@ -35,6 +35,8 @@ class BatchBuffer:
         storage.target[start:stop] = batch.target
         if storage.weights is not None:
             storage.weights[start:stop] = batch.weights
+        if storage.mask is not None:
+            storage.mask[start:stop] = batch.mask
         if batch.ids is not None:
             self._ids.append(batch.ids)
         if batch.groups:
@@ -59,6 +61,7 @@ class BatchBuffer:
             None if storage.weights is None else storage.weights[filled],
             _concatenate(ids) if ids else None,
             {name: _concatenate([part[name] for part in groups]) for name in storage.layout.input_format.groups},
+            None if storage.mask is None else storage.mask[filled],
         )
 
     def _prepare_for(self, batch: RawBatch) -> None:
@@ -70,7 +73,8 @@ class BatchBuffer:
             preds = arrays.empty(self._capacity, batch.preds)
             target = arrays.empty(self._capacity, batch.target)
             weights = None if batch.weights is None else arrays.empty(self._capacity, batch.weights)
-            self._storage = RawBatch(batch.layout, preds, target, weights, None, {})
+            mask = None if batch.mask is None else arrays.empty(self._capacity, batch.mask)
+            self._storage = RawBatch(batch.layout, preds, target, weights, None, {}, mask)
 
 
 def _concatenate(parts: list[Array]) -> Array:

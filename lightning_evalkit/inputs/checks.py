@@ -22,27 +22,31 @@ def check_values(raw: RawBatch, invalid: InvalidValueCounts) -> Batch:
     task = input_format.task
 
     target = _widened(raw.target)
-    valid = _not_ignored(target, input_format.ignore_index)
+    mask = None if raw.mask is None else _check_mask(raw.mask, invalid)
+    valid = _counted(target, mask, input_format.ignore_index)
     target = _check_labels("target", target, valid, task, invalid)
 
     if input_format.has_scores:
         scores = _as_floats(raw.preds)
         predicted, problems = task.inspect_scores(scores)
-        for problem, mask in problems.items():
-            invalid.add(problem, mask, valid=valid)
+        for problem, places in problems.items():
+            invalid.add(problem, places, valid=valid)
         _check_probabilities(scores, valid, input_format, invalid)
     else:
         scores = None
         labels = _widened(raw.preds.reshape(target.shape))
         predicted = _check_labels("preds", labels, valid, task, invalid)
 
-    if raw.weights is not None:
-        usable = (raw.weights >= 0) & (raw.weights < math.inf)
-        invalid.add("weights", ~usable, raw.weights)
+    weights = raw.weights
+    if weights is not None:
+        if mask is not None:
+            weights = _zero_unless(arrays.any_in_row(mask), weights)
+        usable = (weights >= 0) & (weights < math.inf)
+        invalid.add("weights", ~usable, weights)
 
     rows_per_sample = raw.layout.rows_per_sample
     sample_rows = None if rows_per_sample == 1 else np.full(len(target) // rows_per_sample, rows_per_sample)
-    return Batch(target, scores, predicted, valid, raw.weights, sample_rows, raw.ids, raw.groups)
+    return Batch(target, scores, predicted, valid, weights, sample_rows, raw.ids, raw.groups)
 
 
 def _widened(labels: Array) -> Array:
@@ -50,12 +54,30 @@ def _widened(labels: Array) -> Array:
     return labels if arrays.is_numpy(labels) or arrays.is_float(labels) else labels.long()
 
 
-def _not_ignored(target: Array, ignore_index: int | None) -> Array | None:
-    """None where all targets are known to count."""
-    if ignore_index is None:
+def _check_mask(mask: Array, invalid: InvalidValueCounts) -> Array:
+    """As new booleans: the mask can be a view of the buffer or of the user's tensor."""
+    if arrays.is_bool(mask):
+        return arrays.copy(mask)
+    is_set = mask != 0
+    invalid.add("mask", is_set & (mask != 1), mask)
+    return is_set
+
+
+def _counted(target: Array, mask: Array | None, ignore_index: int | None) -> Array | None:
+    """The targets that are neither masked nor ignored. None where all are known to count."""
+    valid = mask
+    if ignore_index is not None:
+        not_ignored = target != ignore_index
+        valid = not_ignored if mask is None else mask & not_ignored
+    if valid is None or (arrays.is_numpy(valid) and valid.all()):
         return None
-    valid = target != ignore_index
-    return None if arrays.is_numpy(valid) and valid.all() else valid
+    return valid
+
+
+def _zero_unless(keep: Array, values: Array) -> Array:
+    """In the type of `values`."""
+    zero = values.dtype.type(0) if arrays.is_numpy(values) else values.new_zeros(())
+    return arrays.library(values).where(keep, values, zero)
 
 
 def _as_floats(scores: Array) -> Array:
@@ -67,8 +89,7 @@ def _as_floats(scores: Array) -> Array:
 def _check_labels(argument: str, labels: Array, valid: Array | None, task: Task, invalid: InvalidValueCounts) -> Array:
     library = arrays.library(labels)
     if valid is not None:
-        zero = labels.dtype.type(0) if arrays.is_numpy(labels) else 0
-        labels = library.where(valid, labels, zero)
+        labels = _zero_unless(valid, labels)
     if not (arrays.is_numpy(labels) and _all_are_labels(labels, task.num_label_values)):
         good = (labels >= 0) & (labels < task.num_label_values)
         if arrays.is_float(labels):

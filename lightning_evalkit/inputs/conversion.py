@@ -41,6 +41,12 @@ def convert_weights(value: Any, preds: Array, rows_per_sample: int) -> Array:
     return arrays.copy(by_row).reshape(-1)
 
 
+def convert_mask(value: Any, preds: Array) -> Array:
+    """On the device of `preds`, and with a batch dimension."""
+    mask = _with_batch_dim(_numbers("mask", value))
+    return arrays.to_device_of(mask, preds)
+
+
 def convert_ids(name: str, value: Any, num_samples: int) -> Array:
     """A copy of the integers or strings that name each sample, or its group."""
     if isinstance(value, torch.Tensor):

@@ -42,7 +42,7 @@ class ValueRange(NamedTuple):
 
 @dataclass
 class InvalidValueCounts:
-    """By problem: "target", "preds" and "weights" for bad values there, "nan", "infinite" and NOT_PROBABILITY."""
+    """By problem: the name of an argument of `update` for bad values there, "nan", "infinite" and NOT_PROBABILITY."""
 
     problems: dict[str, ValueRange] = field(default_factory=dict)
 
@@ -126,6 +126,11 @@ def _message(problem: str, found: ValueRange, task: Task) -> str:
     if problem == NOT_PROBABILITY:
         return (
             f"scores='probabilities', but preds has {values} outside 0 to 1. If they are logits, set scores='logits'."
+        )
+    if problem == "mask":
+        return (
+            f"mask has {values}. It must be true or 1 where something counts, and false or 0 elsewhere. To count "
+            "some rows more than others, pass weights."
         )
     if problem == "weights":
         return f"weights has {values}. Weights must be finite and not negative."

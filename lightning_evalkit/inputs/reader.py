@@ -11,8 +11,15 @@ import torch
 
 from lightning_evalkit import arrays
 from lightning_evalkit.arrays import Array
-from lightning_evalkit.inputs.conversion import convert_groups, convert_ids, convert_preds_and_target, convert_weights
+from lightning_evalkit.inputs.conversion import (
+    convert_groups,
+    convert_ids,
+    convert_mask,
+    convert_preds_and_target,
+    convert_weights,
+)
 from lightning_evalkit.inputs.format import InputFormat
+from lightning_evalkit.inputs.mask import mask_as_rows
 from lightning_evalkit.inputs.shapes import infer_task
 from lightning_evalkit.options import Options
 
@@ -38,6 +45,8 @@ class RawBatch(NamedTuple):
     weights: Array | None
     ids: Array | None
     groups: dict[str, Array]
+    # Like `target`.
+    mask: Array | None = None
 
     def keep_samples(self, positions: Sequence[int]) -> RawBatch:
         """Only the samples at these positions, with all their rows."""
@@ -56,6 +65,7 @@ class RawBatch(NamedTuple):
             None if self.weights is None else select(self.weights, rows_per_sample),
             None if self.ids is None else select(self.ids, 1),
             {name: select(values, 1) for name, values in self.groups.items()},
+            None if self.mask is None else select(self.mask, rows_per_sample),
         )
 
 
@@ -70,27 +80,27 @@ class InputReader:
         self._last_tensors: tuple[Any, BatchLayout] | None = None
 
     def read(
-        self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any, known_axis: int | None
+        self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any, mask: Any, known_axis: int | None
     ) -> RawBatch | None:
         """None for an empty batch. `known_axis` is the class axis of earlier batches."""
-        no_extras = weights is None and ids is None and groups is None
+        no_extras = weights is None and ids is None and groups is None and mask is None
         plain_tensors = type(preds) is torch.Tensor and type(target) is torch.Tensor
         if not (no_extras and plain_tensors):
-            return self._read_anything(preds, target, weights, ids, groups, known_axis)
+            return self._read_anything(preds, target, weights, ids, groups, mask, known_axis)
 
         # The common case, which must cost microseconds.
         signature = (preds.shape, target.shape, preds.dtype, target.dtype, preds.device, target.device, known_axis)
         if self._last_tensors is not None and self._last_tensors[0] == signature and preds.layout is torch.strided:
             layout = self._last_tensors[1]
             return _as_rows(layout, arrays.from_tensor(preds), arrays.from_tensor(target), None, None, {})
-        batch = self._read_anything(preds, target, None, None, None, known_axis)
+        batch = self._read_anything(preds, target, None, None, None, None, known_axis)
         needed_no_conversion = preds.ndim and target.ndim and preds.device == target.device
         if batch is not None and needed_no_conversion:
             self._last_tensors = signature, batch.layout
         return batch
 
     def _read_anything(
-        self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any, known_axis: int | None
+        self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any, mask: Any, known_axis: int | None
     ) -> RawBatch | None:
         preds, target = convert_preds_and_target(preds, target)
         if 0 in target.shape and 0 in preds.shape:
@@ -108,7 +118,14 @@ class InputReader:
             layout = layout._replace(buffer_key=(*layout.buffer_key, weights.dtype))
         if ids is not None:
             ids = convert_ids("ids", ids, len(target))
-        return _as_rows(layout, preds, target, weights, ids, groups)
+        batch = _as_rows(layout, preds, target, weights, ids, groups)
+        if mask is None:
+            return batch
+
+        mask = convert_mask(mask, preds)
+        mask = mask_as_rows(mask, preds, target, layout.input_format.task, layout.class_axis, len(batch.target))
+        layout = layout._replace(buffer_key=(*layout.buffer_key, "mask", mask.dtype))
+        return batch._replace(layout=layout, mask=mask)
 
     def _infer_layout(
         self,

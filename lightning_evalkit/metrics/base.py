@@ -106,7 +106,7 @@ class Metric(MovableModule):
 
     # Use as a module
 
-    def update(self, preds: Any, target: Any, weights: Any = None) -> None:
+    def update(self, preds: Any, target: Any, weights: Any = None, *, mask: Any = None) -> None:
         """Add a batch. It does not wait for the device, so `compute` is what reports invalid values.
 
         Args:
@@ -114,6 +114,8 @@ class Metric(MovableModule):
                 multilabel one. More dimensions hold tokens or pixels.
             target: The true classes `(N,)`, or for a multilabel task zeros and ones `(N, C)`.
             weights: One weight per sample, or one per token or pixel.
+            mask: True or 1 where something counts: one value per sample, one per token or pixel, or one per label
+                of a multilabel target. What stands in the other places is not checked and changes nothing.
 
         Example:
             >>> from lightning_evalkit import Recall
@@ -125,7 +127,7 @@ class Metric(MovableModule):
         """
         pipeline = self._own_pipeline()
         try:
-            pipeline.update(preds, target, weights)
+            pipeline.update(preds, target, weights, mask=mask)
         except ValueError as error:
             pipeline.raise_or_defer(error, Ranks())
 
@@ -159,13 +161,14 @@ class Metric(MovableModule):
             warn(histogram_note(values, self.options.max_score_bytes))
         return _to_tensor(values[self.name], pipeline.device)
 
-    def forward(self, preds: Any, target: Any, weights: Any = None) -> Tensor:
+    def forward(self, preds: Any, target: Any, weights: Any = None, *, mask: Any = None) -> Tensor:
         """Add a batch, and return its own value on this rank. Unlike `update`, this waits for the device.
 
         Args:
             preds: As for `update`.
             target: As for `update`.
             weights: As for `update`.
+            mask: As for `update`.
 
         Returns:
             The value of this batch alone, shaped as by `compute`.
@@ -176,11 +179,11 @@ class Metric(MovableModule):
             0.5
         """
         if torch.compiler.is_compiling():
-            return torch.compiler.disable(self.forward)(preds, target, weights)
+            return torch.compiler.disable(self.forward)(preds, target, weights, mask=mask)
         batch_pipeline = self._own_pipeline().for_one_batch()
         value = MetricValue(np.array(math.nan))
         try:
-            batch_pipeline.update(preds, target, weights)
+            batch_pipeline.update(preds, target, weights, mask=mask)
             with np.errstate(all="ignore"):
                 synced = batch_pipeline.sync(Ranks.alone())
                 if synced is not None:
@@ -189,7 +192,7 @@ class Metric(MovableModule):
             self._own_pipeline().raise_or_defer(error, Ranks())
             warn(f"{error} This batch's value is NaN, and compute() will raise on all ranks.")
         else:
-            self.update(preds, target, weights)
+            self.update(preds, target, weights, mask=mask)
         return _to_tensor(value, batch_pipeline.device)
 
     def reset(self) -> None:

@@ -88,7 +88,7 @@ class FunctionMetric(Metric):
         valid = batch.valid_mask().reshape(batch.num_rows, -1)
         rows = valid.all(1)
         if (valid.any(1) != rows).any():
-            return _no_value("it cannot ignore single labels of a sample, so remove ignore_index")
+            return _no_value("it cannot ignore single labels of a sample, so mask whole samples or remove ignore_index")
 
         target, probabilities = _scikit_learn_arrays(batch, input_format.task, score_type)
         extra = {} if batch.weights is None else {"sample_weight": batch.weights[rows].astype(float)}
