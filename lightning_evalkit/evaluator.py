@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
@@ -31,18 +32,21 @@ class Evaluator:
             The names are accuracy, balanced_accuracy, top_5_accuracy, exact_match, precision, recall, specificity,
             f1, f2, jaccard, mcc, kappa, kappa_linear, kappa_quadratic, confusion_matrix, auroc, auroc_ovo,
             auroc_at_fpr_0.1, average_precision, recall_at_precision_0.9, recall_at_fpr_0.01, log_loss, brier and
-            calibration_error. You can change the number in a name.
+            calibration_error. You can change the number in a name. These work too, and are reported as typed: acc,
+            ppv, sensitivity, tpr, tnr, iou, miou, auc, roc_auc, ap, auprc, pr_auc, nll and ece.
         task: "binary", "multiclass" or "multilabel". By default the shapes of the first batch tell it.
         num_classes: The number of classes. It is needed only if the predictions are class indices.
         num_labels: The number of labels. Setting it makes the task multilabel.
         threshold: The probability from which a binary or multilabel score is positive, also for logits. One
             number, or one per label. The default is 0.5.
-        average: "macro", "micro" or "weighted", or None for one value per class. By default a binary task gives
-            the value of its positive class, and the others the macro average. It does not apply to accuracy.
-        ignore_index: Targets with this value do not count.
+        average: "macro", "micro" or "weighted"; "binary" for the second of two classes; None or "none" for one
+            value per class. By default it is "binary" for a binary task, and otherwise "macro". It does not apply
+            to accuracy.
+        ignore_index: Targets with this value do not count. It is a whole number, or float("nan").
         zero_division: The value of 0/0: 0, 1 or float("nan"). With "warn" it is 0, with a warning.
         scores: "logits" or "probabilities". With "auto" they are logits if any of them is outside 0 to 1.
-        class_names: A name for each class, for tables, curves and messages.
+        class_names: A name for each class, for tables, curves and messages: a list, or a dict such as
+            `{0: "cat", 1: "dog"}` or `{"cat": 0, "dog": 1}`.
         class_dim: 1 or -1: the dimension of the classes, where the shapes fit both.
         intervals: A confidence level such as 0.95, to get `report.interval(name)`.
         tune_threshold: Find the best threshold for a count metric such as "f1", or under a constraint:
@@ -73,10 +77,10 @@ class Evaluator:
         num_labels: int | None = None,
         threshold: float | Sequence[float] | None = None,
         average: str | None = DEFAULT,
-        ignore_index: int | None = None,
+        ignore_index: float | None = None,
         zero_division: float | str = "warn",
         scores: str = "auto",
-        class_names: Sequence[str] | None = None,
+        class_names: Sequence[str] | Mapping[Any, Any] | None = None,
         class_dim: int | None = None,
         intervals: float | None = None,
         tune_threshold: str | None = None,
@@ -91,6 +95,8 @@ class Evaluator:
         self._loader = loader
         self._process_group = process_group
         self._tracker: LoaderTracker | None = None
+        self._prefix = ""
+        self._postfix = ""
         self._record_loader()
 
     def update(
@@ -151,6 +157,7 @@ class Evaluator:
             raise ValueError(NO_SAMPLES)
         for text in report.notes.values():
             warn(text)
+        self._rename_results(report)
         return report
 
     def reset(self) -> None:
@@ -167,6 +174,37 @@ class Evaluator:
         """
         self._pipeline.reset()
         self._tracker = None
+
+    def clone(self, prefix: str | None = None, postfix: str | None = None) -> Evaluator:
+        """Make an independent copy, for example for another stage.
+
+        Args:
+            prefix: Text to put before each metric's name in the copy's reports. It replaces an earlier prefix.
+            postfix: The same, after the name.
+
+        Returns:
+            An evaluator with the same metrics and options, and with the batches so far. It shares the `loader`.
+
+        Example:
+            >>> from lightning_evalkit import Evaluator
+            >>> val_metrics = Evaluator(["accuracy"]).clone(prefix="val/")
+            >>> val_metrics.update([0.9, 0.2], [1, 1])
+            >>> dict(val_metrics.compute())
+            {'val/accuracy': 0.5}
+        """
+        for name, text in (("prefix", prefix), ("postfix", postfix)):
+            if not isinstance(text, str | None):
+                raise ValueError(f'{name}={text!r} must be a string, such as "val/".')
+        if self._tracker is not None:
+            raise ValueError(
+                "This Evaluator is following a pass of its loader, which a copy could not take over. Call clone() "
+                "before the first update(), or after reset()."
+            )
+        shared = {id(part): part for part in (self._loader, self._process_group)}
+        clone = copy.deepcopy(self, shared)
+        clone._prefix = self._prefix if prefix is None else prefix
+        clone._postfix = self._postfix if postfix is None else postfix
+        return clone
 
     def to(self, device: torch.device | str | int) -> Evaluator:
         """Move the states. This is rarely needed, as they follow the data by themselves.
@@ -188,6 +226,12 @@ class Evaluator:
         vars(self).update(state)
         if "_collection" in state:  # The pickles of earlier versions have other attributes.
             self._record_loader()
+
+    def _rename_results(self, report: Report) -> None:
+        report.results = {f"{self._prefix}{name}{self._postfix}": result for name, result in report.results.items()}
+        for slices in report.slices.values():
+            for slice_report in slices.values():
+                self._rename_results(slice_report)
 
     def _record_loader(self) -> None:
         needs_indices = self._collection.options.save_predictions

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
@@ -17,6 +17,8 @@ from lightning_evalkit.messages import listed
 # Stands for `average` left out. None cannot, because it asks for per-class values.
 DEFAULT = "default"
 MAX_SCORE_BYTES = 2**30
+# Stands for `ignore_index=float("nan")`. NaN itself is not equal to NaN, so options could not be compared.
+IGNORE_NAN = "nan"
 
 # These say what the predictions are, so all metrics that are evaluated together must agree on them.
 DATA_OPTIONS = ("task", "num_classes", "num_labels", "scores", "class_names", "class_dim", "ignore_index")
@@ -35,7 +37,7 @@ class Options:
     num_labels: int | None = None
     threshold: float | tuple[float, ...] | None = None
     average: str | None = DEFAULT
-    ignore_index: int | None = None
+    ignore_index: int | str | None = None
     zero_division: float | None = None
     scores: str | None = None
     class_names: tuple[str, ...] | None = None
@@ -58,7 +60,7 @@ class Options:
 
     def updated(self, **values: Any) -> Options:
         """A copy with these values, which are checked."""
-        checked = {name: _CHECKS[name](name, value) for name, value in values.items()}
+        checked = {name: _CHECKS[name](name, to_plain(value)) for name, value in values.items()}
         options = replace(self, **checked)
         options._check_combination()
         return options
@@ -90,13 +92,18 @@ class Options:
             self.check_against(self.task or "multiclass", self.num_classes)
 
     def check_against(self, task: str, num_classes: int | None) -> None:
-        """Check `class_names` and `threshold` against a task and, if it is known, its number of classes."""
+        """Check `class_names`, `average` and `threshold` against a task and, if it is known, its number of classes."""
         if self.class_names and num_classes and len(self.class_names) != num_classes:
             names_positive_class = task == "binary" and len(self.class_names) == 1
             if not names_positive_class:
                 raise ValueError(
                     f"class_names has {len(self.class_names)} names for {num_classes} classes. Give one name for each."
                 )
+        if self.average == "binary" and (task == "multilabel" or (num_classes or 2) > 2):
+            raise ValueError(
+                f"average='binary' is the value of the positive one of two classes, but this is a {task} task. Use "
+                "average='macro', or average=None for the value of each class."
+            )
         if task == "multiclass" and self.threshold not in (None, 0.5):
             raise ValueError(
                 f"threshold={self.threshold} has no meaning for a multiclass task, which predicts the class with "
@@ -112,6 +119,15 @@ class Options:
 
 class Analyses:
     """Only pickles of the first release name this class. It held the options in RUN_OPTIONS."""
+
+
+def to_plain(value: Any) -> Any:
+    """`value` with Python's own lists and dicts in place of those of a configuration library, such as Hydra's."""
+    if isinstance(value, Mapping):
+        return {key: to_plain(item) for key, item in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes | tuple | range):
+        return [to_plain(item) for item in value]
+    return value
 
 
 def whole_number(name: str, value: Any, minimum: int | None = None) -> int | None:
@@ -165,10 +181,28 @@ def _threshold(name: str, value: Any) -> float | tuple[float, ...] | None:
     )
 
 
+def _average(name: str, value: Any) -> str | None:
+    _one_of(name, value, (DEFAULT, "micro", "macro", "weighted", "binary", "none", None))
+    return None if value == "none" else value
+
+
+def _is_nan(value: Any) -> bool:
+    return value == "nan" if isinstance(value, str) else isinstance(value, numbers.Real) and math.isnan(value)
+
+
+def _ignore_index(name: str, value: Any) -> int | str | None:
+    if _is_nan(value):
+        return IGNORE_NAN
+    try:
+        return whole_number(name, value)
+    except ValueError:
+        raise ValueError(f"{name}={value!r} must be a whole number, or float('nan').") from None
+
+
 def _zero_division(name: str, value: Any) -> float | None:
     if value is None or value == "warn":
         return None
-    if value == "nan" or (isinstance(value, numbers.Real) and math.isnan(value)):
+    if _is_nan(value):
         return math.nan
     if isinstance(value, numbers.Real) and value in (0, 1):
         return float(value)
@@ -178,7 +212,9 @@ def _zero_division(name: str, value: Any) -> float | None:
 def _class_names(name: str, value: Any) -> tuple[str, ...] | None:
     if value is None:
         return None
-    is_sequence = np.iterable(value) and not isinstance(value, str | bytes | dict | set)
+    if isinstance(value, dict):
+        value = _names_by_index(name, value)
+    is_sequence = np.iterable(value) and not isinstance(value, str | bytes | set | frozenset)
     items = list(value) if is_sequence else []
     if not items:
         raise ValueError(f"{name}={value!r} must be a list of names, in the order of the classes.")
@@ -187,6 +223,23 @@ def _class_names(name: str, value: Any) -> tuple[str, ...] | None:
     if repeated:
         raise ValueError(f"{name} repeats {listed(repeated)}. Give each class its own name.")
     return tuple(names)
+
+
+def _names_by_index(name: str, mapping: dict[Any, Any]) -> list[Any]:
+    """From a dict such as `id2label`, or from one such as `label2id` or `class_to_idx`."""
+    by_key = list(mapping.items())
+    by_value = [(index, label) for label, index in by_key]
+    # JSON turns the indices into text. But a class can also be called "0", so real integers come first.
+    for index_type in (numbers.Integral, str):
+        for pairs in (by_key, by_value):
+            labels = {str(index): label for index, label in pairs if isinstance(index, index_type)}
+            indices = [str(index) for index in range(len(mapping))]
+            if labels.keys() == set(indices):
+                return [labels[index] for index in indices]
+    raise ValueError(
+        f"{name}={mapping!r:.200} does not give each index from 0 to {len(mapping) - 1} one name. Pass a list of "
+        "names in the order of the classes, or a dict such as {0: 'cat', 1: 'dog'} or {'cat': 0, 'dog': 1}."
+    )
 
 
 def _confidence_level(name: str, value: Any) -> float | None:
@@ -219,8 +272,8 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "num_classes": partial(whole_number, minimum=1),
     "num_labels": partial(whole_number, minimum=1),
     "threshold": _threshold,
-    "average": partial(_one_of, choices=(DEFAULT, "micro", "macro", "weighted", None)),
-    "ignore_index": whole_number,
+    "average": _average,
+    "ignore_index": _ignore_index,
     "zero_division": _zero_division,
     "scores": _scores,
     "class_names": _class_names,

@@ -8,9 +8,10 @@ Metric modules, `Evaluator` and `EvalCallback` all go this way. No stage calls a
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -34,8 +35,9 @@ from lightning_evalkit.inputs.buffer import BatchBuffer
 from lightning_evalkit.inputs.checks import check_values
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.invalid_values import InvalidValueCounts
+from lightning_evalkit.inputs.one_hot import OneHotCheck
 from lightning_evalkit.inputs.reader import InputReader, RawBatch
-from lightning_evalkit.inputs.row_sum_checks import FirstRowSums
+from lightning_evalkit.inputs.row_sums import first_row_sums
 from lightning_evalkit.messages import describe_error
 from lightning_evalkit.options import Options
 from lightning_evalkit.progress import progress
@@ -58,6 +60,8 @@ class PipelineConfig:
     settings: dict[str, str]
     # True if no metric could use predicted labels.
     integers_are_scores: bool
+    # True if a metric gives one-hot labels another value than their classes, as accuracy does and F1 does not.
+    one_hot_matters: bool
 
 
 class Pipeline:
@@ -77,7 +81,8 @@ class Pipeline:
         self._group_values: dict[str, set[str]] = {}
         self._buffer = BatchBuffer()
         self._invalid = InvalidValueCounts()
-        self._first_rows: FirstRowSums | None = None
+        self._one_hot = OneHotCheck()
+        self._first_row_sums: arrays.Array | None = None
         self._accumulator: Accumulator | None = None
         # What went wrong on this rank. `sync` raises it on all ranks.
         self._deferred_error: str | None = None
@@ -154,7 +159,7 @@ class Pipeline:
             accumulator = self._new_accumulator(counted[0].input_format)
         dataset = describe_dataset(counted, accumulator.plan, options.max_score_bytes)
         notes = coverage.notes | repeats.notes | self._oversized_group_notes(dataset)
-        notes |= check_first_rows(counted, accumulator.plan, dataset.score_type, options)
+        notes |= check_first_rows(counted, accumulator.plan, dataset.score_type, self._config.one_hot_matters)
 
         try:
             held = progress(accumulator.held, len(accumulator.held), "Counting samples")
@@ -194,19 +199,26 @@ class Pipeline:
                 self._check_and_accumulate(self._buffer.take())
         self._buffer = BatchBuffer()
 
+    def data_device(self) -> torch.device | None:
+        """Where the latest batch or the states are. Unlike `device`, it needs no `flush`."""
+        return self._buffer.device or self.device
+
     def move(self, device: torch.device) -> None:
         self.flush()
         self.device = device
         self._invalid = self._invalid.to(device)
-        if self._first_rows is not None:
-            self._first_rows = self._first_rows.to(device)
+        self._one_hot = self._one_hot.to(device)
+        if self._first_row_sums is not None:
+            self._first_row_sums = arrays.to_device(self._first_row_sums, device)
         if self._accumulator is not None:
             self._accumulator.move(device)
 
     def for_one_batch(self) -> Pipeline:
         """An empty pipeline that reads its batch as this one would: on the same class axis, and as logits."""
         self.flush()
-        pipeline = Pipeline(self._config)
+        # One batch of a multilabel task can look one-hot by chance, which is no reason to refuse it.
+        pipeline = Pipeline(replace(self._config, one_hot_matters=False))
+        pipeline._one_hot = copy.copy(self._one_hot)
         pipeline._class_axis = self._class_axis
         pipeline._invalid = self._invalid.without_errors()
         return pipeline
@@ -260,9 +272,11 @@ class Pipeline:
     def _check_and_accumulate(self, raw: RawBatch) -> None:
         assert self._accumulator is not None
         with np.errstate(all="ignore"):
-            batch = check_values(raw, self._invalid)
-            if self._first_rows is None:
-                self._first_rows = FirstRowSums.from_batch(batch, raw.layout.input_format)
+            samples_are_kept = self._accumulator.plan.needs_samples(multi_row=raw.layout.rows_per_sample > 1)
+            batch = check_values(raw, self._invalid, samples_are_kept)
+            self._one_hot.add(batch, raw.layout.one_hot_axes, raw.layout.input_format)
+            if self._first_row_sums is None:
+                self._first_row_sums = first_row_sums(batch, raw.layout.input_format.task)
             self.device = arrays.device_of(batch.target)
             self._accumulator.add(batch, self._invalid, hold=self.holds_batches)
 
@@ -272,7 +286,7 @@ class Pipeline:
             record = None if tracker is None else tracker.record()
             data = None
             if self._accumulator is not None:
-                data = DataSummary.collect(self._accumulator, self._invalid, self._first_rows)
+                data = DataSummary.collect(self._accumulator, self._invalid, self._one_hot, self._first_row_sums)
         except Exception as error:
             text = f"Collecting the metrics' data failed with {describe_error(error)}. Reset and evaluate again."
             return RankSummary(self._deferred_error or text)

@@ -1,6 +1,6 @@
 """What a careful reader would notice in a report, in plain words and only where it holds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,16 +10,22 @@ from lightning_evalkit.counts import Counts
 from lightning_evalkit.distributed.result import MergedState, SyncResult
 from lightning_evalkit.inputs.tasks import Binary, Multiclass, Multilabel, Task
 from lightning_evalkit.messages import listed
+from lightning_evalkit.metrics.base import Metric
+from lightning_evalkit.metrics.precision_recall_f1 import f_beta
+from lightning_evalkit.metrics.two_classes import is_two_class_multiclass, with_default_average
 from lightning_evalkit.report import Reliability, Report, codes
 from lightning_evalkit.states.counts import ClassCounts
 
 # Smaller gaps are not worth a sentence, however sure we are of them.
 _MIN_CALIBRATION_GAP = 0.05
 _MIN_SLICE_GAP = 0.02
+_MIN_F1_GAP = 0.1
 _FALSE_ALARM_RATE = 0.05
 
 
-def find_findings(report: Report, synced: SyncResult, counts_state: ClassCounts) -> list[tuple[str, str]]:
+def find_findings(
+    report: Report, synced: SyncResult, metrics: Mapping[str, Metric], counts_state: ClassCounts
+) -> list[tuple[str, str]]:
     """The code and the sentence of each finding."""
     input_format = synced.whole.input_format
     task = input_format.task
@@ -28,6 +34,8 @@ def find_findings(report: Report, synced: SyncResult, counts_state: ClassCounts)
         codes.MAJORITY_CLASS: _no_better_than_majority(task, counts, report.class_names),
         codes.NEVER_PREDICTED: _never_predicted(task, counts, report.class_names),
     }
+    if is_two_class_multiclass(input_format) and with_default_average(metrics):
+        sentences[codes.MACRO_OF_TWO_CLASSES] = _macro_of_two_classes(counts, report.class_names)
     # Telling a gap from noise takes the number of independent samples, which weights and flattened tokens hide.
     if not input_format.has_weights and not synced.flattened:
         sentences[codes.POOR_CALIBRATION] = _poor_calibration(task, report)
@@ -57,6 +65,17 @@ def _never_predicted(task: Task, counts: Counts, class_names: list[str]) -> Iter
         yield f"{task.class_noun.capitalize()} {listed(missed)} occurs but is never predicted."
     elif missed:
         yield f"{task.class_noun_plural.capitalize()} {listed(missed)} occur but are never predicted."
+
+
+def _macro_of_two_classes(counts: Counts, class_names: list[str]) -> Iterator[str]:
+    by_class = f_beta(counts, beta=1)
+    macro = by_class.mean()
+    if abs(macro - by_class[1]) >= _MIN_F1_GAP:
+        yield (
+            f"F1 is {macro:.2f} as the macro average over the two classes, which is what this report gives, but "
+            f"{by_class[1]:.2f} for the class {class_names[1]!r} alone. If that class is what matters, set "
+            'task="binary".'
+        )
 
 
 def _poor_calibration(task: Task, report: Report) -> Iterator[str]:

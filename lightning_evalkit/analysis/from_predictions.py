@@ -36,7 +36,7 @@ def saved_format(report: Report, samples: Batch, score_type: str) -> InputFormat
     return InputFormat(
         task=TASKS[report.task](len(report.class_names)),
         score_columns=0 if samples.scores is None else samples.scores.shape[1],
-        ignore_index=report.ignore_index,
+        ignore_index=Options.create(ignore_index=report.ignore_index).ignore_index,
         declared_score_type=None if samples.scores is None else score_type,
         declared_class_names=tuple(report.class_names),
         has_weights=samples.weights is not None,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -87,7 +88,7 @@ def build_report(collection: MetricCollection, synced: SyncResult) -> Report:
 
     report.flattened = synced.flattened
     report.mistakes = synced.mistakes
-    for code, text in find_findings(report, synced, counts_state):
+    for code, text in find_findings(report, synced, metrics, counts_state):
         report.findings.append(text)
         report.finding_codes.append(code)
     if options.intervals:
@@ -111,6 +112,7 @@ def _basic_report(
     input_format = merged.input_format
     task = input_format.task
     counts = merged.states[counts_state]
+    ignore_index = input_format.ignore_index
     report = Report(
         task=task.name,
         scores=merged.score_type,
@@ -120,7 +122,7 @@ def _basic_report(
         support=counts.support.astype(counts_state.dtype(input_format)),
         results={name: _to_result(values[name], metric) for name, metric in metrics.items()},
         reliability=_reliability(merged),
-        ignore_index=input_format.ignore_index,
+        ignore_index=math.nan if isinstance(ignore_index, str) else ignore_index,
         notes=undefined_notes(values, input_format),
     )
     if counts_state.thresholds is not None:

@@ -11,6 +11,7 @@ from lightning_evalkit import arrays
 from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.messages import counted, listed
 from lightning_evalkit.report import codes
+from lightning_evalkit.states.accumulator import SampleIds
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,17 +19,19 @@ class RankIds:
     """One rank's ids: first those that are in the states already and cannot be dropped, then the held ones."""
 
     ids: np.ndarray
+    has_valid_target: np.ndarray
     num_counted: int
     # For each held sample, a checksum of its targets and one of its scores. They tell a repeat from a reused id.
     target_checksums: np.ndarray
     first_scores: np.ndarray
 
     @classmethod
-    def collect(cls, counted_ids: Sequence[np.ndarray], held: Sequence[Batch]) -> RankIds:
-        held_ids = [arrays.to_numpy(batch.ids) for batch in held]
+    def collect(cls, counted_ids: Sequence[SampleIds], held: Sequence[Batch]) -> RankIds:
+        parts = [*counted_ids, *map(SampleIds.of, held)]
         return cls(
-            ids=arrays.concatenate_ids([*counted_ids, *held_ids]),
-            num_counted=sum(map(len, counted_ids)),
+            ids=arrays.concatenate_ids([part.ids for part in parts]),
+            has_valid_target=np.concatenate([part.has_valid_target for part in parts]),
+            num_counted=sum(len(part.ids) for part in counted_ids),
             target_checksums=np.concatenate([np.empty(0, np.uint32), *map(_target_checksums, held)]),
             first_scores=np.concatenate([np.empty(0, np.float32), *map(_first_scores, held)]),
         )
@@ -64,15 +67,19 @@ def find_repeats(ranks: Sequence[RankIds | None]) -> Repeats:
     present = [rank for rank in ranks if rank is not None]
     if not present:
         return Repeats()
-    counted_ids = [rank.ids[: rank.num_counted] for rank in present]
-    held_ids = [rank.ids[rank.num_counted :] for rank in present]
-    ids = arrays.concatenate_ids(counted_ids + held_ids)
-    num_counted = sum(map(len, counted_ids))
+    parts = [(rank, slice(rank.num_counted)) for rank in present]
+    parts += [(rank, slice(rank.num_counted, None)) for rank in present]
+    ids = arrays.concatenate_ids([rank.ids[samples] for rank, samples in parts])
+    has_valid_target = np.concatenate([rank.has_valid_target[samples] for rank, samples in parts])
+    num_counted = sum(rank.num_counted for rank in present)
 
-    _, first_of_id, id_of_sample = np.unique(ids, return_index=True, return_inverse=True)
-    first_occurrence = first_of_id[id_of_sample]
+    # A masked copy, as a user's own padding is, must not take the place of the sample that counts.
+    order = np.argsort(~has_valid_target, kind="stable")
+    _, first_of_id, id_in_order = np.unique(ids[order], return_index=True, return_inverse=True)
+    first_occurrence = np.empty_like(order)
+    first_occurrence[order] = order[first_of_id[id_in_order]]
     is_first = first_occurrence == np.arange(len(ids))
-    counted_twice = int((~is_first[:num_counted]).sum())
+    counted_twice = int((~is_first & has_valid_target)[:num_counted].sum())
     if counted_twice:
         raise ValueError(
             f"Repeated ids ({counted(counted_twice, 'sample')}) can no longer be dropped, because the predictions "
@@ -80,7 +87,7 @@ def find_repeats(ranks: Sequence[RankIds | None]) -> Repeats:
         )
 
     # Only the held samples can still be compared with their repeats.
-    comparable = first_occurrence >= num_counted
+    comparable = (first_occurrence >= num_counted) & has_valid_target
     targets = np.concatenate([np.zeros(num_counted, np.uint32), *(rank.target_checksums for rank in present)])
     reused = ids[comparable & (targets != targets[first_occurrence])]
     if len(reused):
@@ -123,4 +130,6 @@ def _first_scores(batch: Batch) -> np.ndarray:
     values = batch.predicted if batch.scores is None else batch.scores
     assert values is not None
     first_column = arrays.to_numpy(values.reshape(batch.num_rows, -1)[:, 0]).astype(np.float32)
+    if batch.valid is not None:
+        first_column[~arrays.to_numpy(batch.valid.reshape(batch.num_rows, -1)[:, 0])] = 0
     return first_column if batch.sample_rows is None else first_column[batch.first_rows()]

@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from lightning_evalkit import arrays
+from lightning_evalkit.arrays import Array
 from lightning_evalkit.distributed.ranks import raise_on_all_ranks
 from lightning_evalkit.distributed.repeated_ids import RankIds
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.invalid_values import InvalidValueCounts
-from lightning_evalkit.inputs.row_sum_checks import FirstRowSums, sanity_notes
-from lightning_evalkit.options import Options
+from lightning_evalkit.inputs.one_hot import OneHotCheck
+from lightning_evalkit.inputs.row_sums import NOT_NORMALISED_TEXT, are_not_normalised
+from lightning_evalkit.report import codes
 from lightning_evalkit.states.accumulator import Accumulator, DatasetInfo
 from lightning_evalkit.states.plan import StatePlan
 from lightning_evalkit.states.slices import oversized_groups, slice_keys
@@ -23,7 +26,8 @@ class DataSummary:
 
     input_format: InputFormat
     invalid: InvalidValueCounts
-    suspicions: set[str]
+    one_hot: OneHotCheck
+    not_normalised: bool
     num_rows: int
     multi_row: bool
     uses_histograms: bool
@@ -34,14 +38,15 @@ class DataSummary:
 
     @classmethod
     def collect(
-        cls, accumulator: Accumulator, invalid: InvalidValueCounts, first_rows: FirstRowSums | None
+        cls, accumulator: Accumulator, invalid: InvalidValueCounts, one_hot: OneHotCheck, first_row_sums: Array | None
     ) -> DataSummary:
         """This waits for the device."""
         input_format = accumulator.input_format
         return cls(
             input_format=input_format,
             invalid=InvalidValueCounts.sum_on_cpu([invalid]),
-            suspicions=set() if first_rows is None else first_rows.suspicions(input_format),
+            one_hot=one_hot.to(arrays.CPU),
+            not_normalised=are_not_normalised(first_row_sums),
             num_rows=accumulator.num_rows,
             multi_row=accumulator.multi_row,
             uses_histograms=accumulator.uses_histograms,
@@ -100,12 +105,15 @@ def describe_dataset(ranks: Sequence[DataSummary], plan: StatePlan, max_score_by
 
 
 def check_first_rows(
-    ranks: Sequence[DataSummary], plan: StatePlan, score_type: str, options: Options
+    ranks: Sequence[DataSummary], plan: StatePlan, score_type: str, one_hot_matters: bool
 ) -> dict[str, str]:
-    """The warnings for what the first rows of every rank suggest."""
-    suspicions = set.intersection(*(rank.suspicions for rank in ranks))
+    """The warnings for what the first rows of every rank suggest. Raises where a number would plainly be wrong."""
+    one_hot = OneHotCheck.sum_on_cpu(rank.one_hot for rank in ranks)
+    notes = one_hot.notes(ranks[0].input_format, one_hot_matters)
     probabilities_matter = score_type == "probabilities" and any(state.uses_probabilities for state in plan.states)
-    return sanity_notes(suspicions, options, probabilities_matter)
+    if probabilities_matter and all(rank.not_normalised for rank in ranks):
+        notes[codes.NOT_NORMALISED] = NOT_NORMALISED_TEXT
+    return notes
 
 
 def _comparable_parts(input_format: InputFormat) -> dict[str, Any]:

@@ -75,6 +75,13 @@ class Batch:
         """`valid`, also where it is None. For a batch on the CPU."""
         return np.ones(self.target.shape, bool) if self.valid is None else self.valid
 
+    def has_valid_target(self) -> np.ndarray:
+        """For each sample, whether anything of it is neither masked nor ignored. This waits for the device."""
+        if self.valid is None:
+            return np.ones(self.num_samples, bool)
+        by_row = arrays.to_numpy(arrays.any_in_row(self.valid))
+        return by_row if self.sample_rows is None else np.logical_or.reduceat(by_row, self.first_rows())
+
     def row_weights(self) -> Array | None:
         """For a multiclass batch, how much each row counts. None if all count once."""
         if self.weights is None:

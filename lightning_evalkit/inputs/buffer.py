@@ -1,5 +1,7 @@
 """Joins small batches into one large batch, which costs little more to check and count than a small one."""
 
+import torch
+
 from lightning_evalkit import arrays
 from lightning_evalkit.arrays import Array
 from lightning_evalkit.inputs.reader import RawBatch
@@ -21,6 +23,11 @@ class BatchBuffer:
     @property
     def is_empty(self) -> bool:
         return not self._num_rows
+
+    @property
+    def device(self) -> torch.device | None:
+        """Of the batches that it holds."""
+        return None if self.is_empty or self._storage is None else arrays.device_of(self._storage.target)
 
     def add(self, batch: RawBatch) -> bool:
         """False if the batch does not fit: the buffer must be emptied first, or the batch is large by itself."""

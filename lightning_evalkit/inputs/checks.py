@@ -11,12 +11,13 @@ from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.invalid_values import NOT_PROBABILITY, InvalidValueCounts
 from lightning_evalkit.inputs.reader import RawBatch
 from lightning_evalkit.inputs.tasks import Task
+from lightning_evalkit.options import IGNORE_NAN
 
 # Rounded probabilities can exceed 1 slightly. Published ones were seen to do so by 1e-5.
 PROBABILITY_TOLERANCE = 1e-4
 
 
-def check_values(raw: RawBatch, invalid: InvalidValueCounts) -> Batch:
+def check_values(raw: RawBatch, invalid: InvalidValueCounts, samples_are_kept: bool) -> Batch:
     """Invalid labels become 0, so that the states can take the batch. `invalid` then prevents any result."""
     input_format = raw.layout.input_format
     task = input_format.task
@@ -24,10 +25,14 @@ def check_values(raw: RawBatch, invalid: InvalidValueCounts) -> Batch:
     target = _widened(raw.target)
     mask = None if raw.mask is None else _check_mask(raw.mask, invalid)
     valid = _counted(target, mask, input_format.ignore_index)
+    invalid.note_labels(target, valid, task)
     target = _check_labels("target", target, valid, task, invalid)
 
     if input_format.has_scores:
         scores = _as_floats(raw.preds)
+        if mask is not None and samples_are_kept:
+            # No metric reads masked scores, but they would be saved, and would decide what the bootstrap draws.
+            scores = _zero_unless(mask.reshape(len(mask), -1), scores)
         predicted, problems = task.inspect_scores(scores)
         for problem, places in problems.items():
             invalid.add(problem, places, valid=valid)
@@ -63,11 +68,11 @@ def _check_mask(mask: Array, invalid: InvalidValueCounts) -> Array:
     return is_set
 
 
-def _counted(target: Array, mask: Array | None, ignore_index: int | None) -> Array | None:
+def _counted(target: Array, mask: Array | None, ignore_index: int | str | None) -> Array | None:
     """The targets that are neither masked nor ignored. None where all are known to count."""
     valid = mask
     if ignore_index is not None:
-        not_ignored = target != ignore_index
+        not_ignored = ~arrays.library(target).isnan(target) if ignore_index == IGNORE_NAN else target != ignore_index
         valid = not_ignored if mask is None else mask & not_ignored
     if valid is None or (arrays.is_numpy(valid) and valid.all()):
         return None

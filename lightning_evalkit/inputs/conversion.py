@@ -32,6 +32,12 @@ def convert_weights(value: Any, preds: Array, rows_per_sample: int) -> Array:
     weights = arrays.to_device_of(weights, preds)
     num_samples = len(preds)
     if len(weights) != num_samples or prod(weights.shape[1:]) not in (1, rows_per_sample):
+        if weights.shape == preds.shape:
+            raise ValueError(
+                f"weights has one value for each class or label, {tuple(weights.shape)}, but all labels of a sample "
+                f"share one weight. Give one per sample, ({num_samples},), or one per token or pixel. To leave out "
+                'unknown labels, give a mask instead: update(..., mask=weights > 0), or EvalCallback(mask="key").'
+            )
         raise ValueError(
             f"weights has shape {tuple(weights.shape)}, but preds has shape {tuple(preds.shape)}. Give one weight "
             f"per sample, ({num_samples},), or one per token or pixel."

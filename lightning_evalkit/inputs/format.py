@@ -15,7 +15,8 @@ class InputFormat:
     task: Task
     # The scores in a row. 0 if the predictions are labels.
     score_columns: int
-    ignore_index: int | None = None
+    # As in `Options`.
+    ignore_index: int | str | None = None
     # "logits" or "probabilities", if the user has said so. Otherwise the values decide.
     declared_score_type: str | None = None
     declared_class_names: tuple[str, ...] | None = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,12 +12,18 @@ import torch
 from lightning_evalkit import arrays
 from lightning_evalkit.arrays import Array
 from lightning_evalkit.inputs.format import InputFormat
+from lightning_evalkit.inputs.label_advice import label_advice
 from lightning_evalkit.inputs.tasks import Task
 from lightning_evalkit.messages import counted
 
 # Scores outside 0 to 1. Under scores="auto" they are no error, but the proof that the scores are logits.
 NOT_PROBABILITY = "not a probability"
 ONLY_LABELS = "preds holds labels, not scores. Pass logits or probabilities instead of their argmax"
+# Arithmetic in 16 bits, such as a mean of sigmoids, can end a few rounding steps above 1. These values stay the
+# same when the scores are widened, so they also tell the type that they were computed in.
+_ROUNDED_ONES = [
+    1 + steps * torch.finfo(dtype).eps for dtype in (torch.bfloat16, torch.float16) for steps in range(1, 9)
+]
 
 
 class UnusableScoresError(ValueError):
@@ -45,6 +51,8 @@ class InvalidValueCounts:
     """By problem: the name of an argument of `update` for bad values there, "nan", "infinite" and NOT_PROBABILITY."""
 
     problems: dict[str, ValueRange] = field(default_factory=dict)
+    # For the first and the last label, whether any target had it. That tells shifted labels from unknown ones.
+    seen_labels: dict[int, Array] = field(default_factory=dict)
 
     def add(self, problem: str, invalid: Array, values: Array | None = None, valid: Array | None = None) -> None:
         """`invalid` is a mask. Give the `values` if the error shows them, and `valid` to leave out ignored rows."""
@@ -62,21 +70,35 @@ class InvalidValueCounts:
         high = where(invalid, values, -math.inf).max()
         self._add_range(problem, ValueRange(size, low, high))
 
+    def note_labels(self, target: Array, valid: Array | None, task: Task) -> None:
+        for label in (0, task.num_label_values - 1):
+            seen = self.seen_labels.get(label, False)
+            if arrays.is_numpy(seen) and seen:
+                continue
+            has_label = target == label if valid is None else (target == label) & valid
+            found = has_label.any()
+            self.seen_labels[label] = found if arrays.is_numpy(seen) else arrays.to_device_of(seen, found) | found
+
     def _add_range(self, problem: str, found: ValueRange) -> None:
         known = self.problems.get(problem)
         self.problems[problem] = found if known is None else known.plus(found)
 
     def to(self, device: torch.device) -> InvalidValueCounts:
-        return InvalidValueCounts({problem: found.to(device) for problem, found in self.problems.items()})
+        return InvalidValueCounts(
+            {problem: found.to(device) for problem, found in self.problems.items()},
+            {label: arrays.to_device(seen, device) for label, seen in self.seen_labels.items()},
+        )
 
     @classmethod
     def sum_on_cpu(cls, parts: Iterable[InvalidValueCounts]) -> InvalidValueCounts:
-        """Only the problems that occurred. This waits for the device."""
+        """Only the problems and labels that occurred. This waits for the device."""
         total = cls()
         for part in parts:
-            for problem, found in part.to(arrays.CPU).problems.items():
+            on_cpu = part.to(arrays.CPU)
+            for problem, found in on_cpu.problems.items():
                 if found.num_values:
                     total._add_range(problem, found)
+            total.seen_labels |= {label: seen for label, seen in on_cpu.seen_labels.items() if seen}
         return total
 
     def without_errors(self) -> InvalidValueCounts:
@@ -91,27 +113,39 @@ class InvalidValueCounts:
             return (input_format.declared_score_type,)
         found = self.problems.get(NOT_PROBABILITY)
         if found is not None and arrays.is_numpy(found.num_values) and found.num_values:
-            return ("logits",)
+            may_be_rounded_ones = found.low > 1 and found.high <= max(_ROUNDED_ONES)
+            if not may_be_rounded_ones:
+                return ("logits",)
         return ("probabilities", "logits")
 
-    def score_type(self, input_format: InputFormat) -> str:
-        """ "labels", "probabilities" or "logits", by all values so far. This waits for the device."""
+    def likely_score_type(self, input_format: InputFormat) -> str:
+        """By all values so far. Once it is "logits", it stays so. This waits for the device."""
         return self.sum_on_cpu([self]).possible_score_types(input_format)[0]
+
+    def score_type(self, input_format: InputFormat) -> str:
+        """ "labels", "probabilities" or "logits", once the pass is over. Call it on the result of `sum_on_cpu`."""
+        possible = self.possible_score_types(input_format)
+        return possible[-1] if self._has_scores_outside_0_to_1() else possible[0]
+
+    def _has_scores_outside_0_to_1(self) -> bool:
+        found = self.problems.get(NOT_PROBABILITY)
+        return found is not None and not (float(found.low) in _ROUNDED_ONES and float(found.high) in _ROUNDED_ONES)
 
     def raise_errors(self, input_format: InputFormat) -> None:
         """Raise if there was any problem. Call it on the result of `sum_on_cpu`."""
         if input_format.integer_scores and NOT_PROBABILITY not in self.problems:
             raise UnusableScoresError(f"There is nothing to rank: {ONLY_LABELS}.")
         problems = dict(sorted(self.problems.items()))
-        if input_format.declared_score_type != "probabilities":
+        if input_format.declared_score_type != "probabilities" or not self._has_scores_outside_0_to_1():
             problems.pop(NOT_PROBABILITY, None)
         if not problems:
             return
-        text = "\n".join(_message(problem, found, input_format.task) for problem, found in problems.items())
+        task = input_format.task
+        text = "\n".join(_message(problem, found, task, self.seen_labels) for problem, found in problems.items())
         raise UnusableScoresError(text) if problems.keys() <= {"nan", "infinite"} else ValueError(text)
 
 
-def _message(problem: str, found: ValueRange, task: Task) -> str:
+def _message(problem: str, found: ValueRange, task: Task, seen_labels: Collection[int]) -> str:
     size = int(found.num_values)
     if problem == "nan":
         return f"preds has {counted(size, 'NaN score')}. The model may have diverged: check its inputs and loss."
@@ -134,21 +168,10 @@ def _message(problem: str, found: ValueRange, task: Task) -> str:
         )
     if problem == "weights":
         return f"weights has {values}. Weights must be finite and not negative."
-    return f"{problem} has {values}. {_label_advice(problem, low, high, task)}"
+    return f"{problem} has {values}. {label_advice(problem, low, high, task, seen_labels)}"
 
 
 def _describe_range(low: float, high: float) -> str:
     if math.isnan(low):
         return "NaN among them"
     return f"{low:g}" if low == high else f"from {low:g} to {high:g}"
-
-
-def _label_advice(argument: str, low: float, high: float, task: Task) -> str:
-    rule, fixes = task.label_advice(argument, low, high)
-    if not (low.is_integer() and high.is_integer()):
-        if argument == "preds":
-            return f"{rule} Pass one score per class, (N, {task.num_label_values}), or set task='binary'."
-        return f"{rule} Soft targets cannot be scored: pass the hard labels, such as (target >= 0.5)."
-    if argument == "target" and low == high:
-        fixes.append(f"to leave these out set ignore_index={low:.0f}")
-    return f"{rule} Fix: {'; or '.join(fixes) or 'map the labels to that range'}."

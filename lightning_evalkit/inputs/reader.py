@@ -20,6 +20,7 @@ from lightning_evalkit.inputs.conversion import (
 )
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.mask import mask_as_rows
+from lightning_evalkit.inputs.one_hot import Axis, possible_axes
 from lightning_evalkit.inputs.shapes import infer_task
 from lightning_evalkit.options import Options
 
@@ -33,6 +34,7 @@ class BatchLayout(NamedTuple):
     rows_per_sample: int
     # Batches with equal keys can share a buffer.
     buffer_key: tuple[Any, ...]
+    one_hot_axes: tuple[Axis, ...]
 
 
 class RawBatch(NamedTuple):
@@ -160,8 +162,9 @@ class InputReader:
             integer_scores=integer_scores,
         )
         rows_per_sample = prod(preds.shape[1:]) // columns
-        buffer_key = (rows_per_sample, preds.dtype, target.dtype, arrays.device_of(preds))
-        return BatchLayout(input_format, axis if preds.ndim > 2 else None, rows_per_sample, buffer_key)
+        one_hot_axes = possible_axes(tuple(target.shape), input_format, options)
+        buffer_key = (rows_per_sample, preds.dtype, target.dtype, arrays.device_of(preds), one_hot_axes)
+        return BatchLayout(input_format, axis if preds.ndim > 2 else None, rows_per_sample, buffer_key, one_hot_axes)
 
 
 def _as_rows(

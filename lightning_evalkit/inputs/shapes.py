@@ -111,16 +111,17 @@ class _ShapeRules:
             return "multilabel"
         raise self._error(
             ", which fits several tasks. Set task='binary', task='multilabel' with num_labels, or for "
-            "predicted classes task='multiclass' with num_classes."
+            "predicted classes task='multiclass' with num_classes. If the target is one-hot, pass target.argmax(dim=1)."
         )
 
     def _predicted_classes(self) -> InferredTask:
         num_classes = self.num_classes or len(self.options.class_names or ())
         has_columns = not self.are_labels and len(self.preds) > 1 and self.preds[-1] > 1
         if has_columns and num_classes in (0, self.preds[1], self.preds[-1]):
+            class_dim = self.class_dim or (1 if num_classes in (0, self.preds[1]) else -1)
             raise self._error(
                 ", but a multiclass target holds one class index a row, not one-hot or soft values. Pass "
-                "target.argmax(dim=1), or set task='multilabel' if a row can have several classes."
+                f"target.argmax(dim={class_dim}), or set task='multilabel' if a row can have several classes."
             )
         if not num_classes:
             raise self._error(", so preds holds labels, which do not tell how many classes there are. Set num_classes.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lightning_evalkit.kfold import checks
-from lightning_evalkit.options import Options
+from lightning_evalkit.options import Options, to_plain
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Arguments:
         """New Trainer arguments for one fold, so that no callback carries state from the fold before."""
         if not callable(self.trainer):
             return deepcopy(dict(self.trainer))
-        arguments = self.trainer(fold_path)
+        arguments = to_plain(self.trainer(fold_path))
         checks.check_trainer_arguments(arguments)
         return arguments
 

@@ -24,13 +24,17 @@ class SampleLabels:
     multi_hot: np.ndarray | None = None
 
 
-def read_labels(dataset: Any, stratify: Any) -> SampleLabels | None:
+def read_labels(dataset: Any, stratify: Any, nan_is_unknown: bool = False) -> SampleLabels | None:
     """The labels that `stratify` asks for, or None if the folds are not stratified."""
     if stratify is False or stratify is None:
         return None
     labels = _dataset_labels(dataset) if stratify is True else _as_array(stratify)
     if labels is None:
         return None
+    if nan_is_unknown and labels.dtype.kind == "f":
+        # An unknown label of several is not a positive. Samples of unknown class are spread like a class.
+        has_several_labels = labels.size > len(labels)
+        labels = np.where(np.isnan(labels), 0 if has_several_labels else -1, labels)
     if _is_multi_hot(labels):
         multi_hot = labels == 1
         classes = _as_integers(_rarest_label(multi_hot), len(dataset), "stratify")

@@ -15,6 +15,7 @@ from lightning_evalkit.kfold.run_description import describe_settings
 from lightning_evalkit.kfold.split import Folds, make_folds
 from lightning_evalkit.kfold.training import FoldRunner
 from lightning_evalkit.lightning.folds import is_rank_zero
+from lightning_evalkit.options import IGNORE_NAN, to_plain
 from lightning_evalkit.report import Report, codes
 
 
@@ -101,9 +102,9 @@ def cross_validate(
         k=k,
         seed=seed,
         val_fraction=val_fraction,
-        loader={"batch_size": batch_size, **(loader or {})},
-        trainer={} if trainer is None else trainer,
-        callback_options={**options, "save_predictions": True, "seed": seed},
+        loader={"batch_size": batch_size, **to_plain(loader or {})},
+        trainer={} if trainer is None else to_plain(trainer),
+        callback_options={**to_plain(options), "save_predictions": True, "seed": seed},
     )
     with _progress_bars(arguments.shared_trainer_arguments):
         folds = _split_dataset(arguments, stratify, groups)
@@ -127,7 +128,9 @@ def _progress_bars(trainer_arguments: Mapping[str, Any]) -> AbstractContextManag
 
 def _split_dataset(arguments: Arguments, stratify: Any, groups: Any) -> Folds:
     num_samples = len(arguments.dataset)
-    labels = read_labels(arguments.dataset, stratify)
+    has_mask = arguments.callback_options.get("mask") is not None
+    nan_is_unknown = has_mask or arguments.test_options().ignore_index == IGNORE_NAN
+    labels = read_labels(arguments.dataset, stratify, nan_is_unknown)
     group_numbers = read_groups(groups, num_samples)
     return make_folds(num_samples, arguments.k, labels, group_numbers, arguments.seed)
 

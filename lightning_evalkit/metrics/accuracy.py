@@ -43,6 +43,7 @@ class Accuracy(CountMetric):
 
     name = "accuracy"
     _arguments = ("top_k",)
+    differs_for_one_hot = True
 
     def __init__(self, task: str | None = None, *, top_k: int = 1, **options: Any) -> None:
         super().__init__(task, **options)
@@ -66,14 +67,19 @@ class Accuracy(CountMetric):
 
         _, total = task.accuracy_terms(states[0])
         result = self._averaged(accuracy, input_format, states[0], present=total > 0)
-        if self.options.average != DEFAULT:
+        if not self._counts_rows_alike:
             return result
         # For a class it would only repeat the recall, but for a label it says something new.
         per_label = result.per_class if isinstance(task, Multilabel) else None
         return replace(result, per_class=per_label, average=None)
 
     def average_for(self, task: Task) -> str | None:
-        return "micro" if self.options.average == DEFAULT else self.options.average
+        return "micro" if self._counts_rows_alike else self.options.average
+
+    @property
+    def _counts_rows_alike(self) -> bool:
+        # The accuracy of the positive class alone would be its recall.
+        return self.options.average in (DEFAULT, "binary")
 
     def with_defaults(self, defaults: Options, tuned_thresholds: Thresholds | None = None) -> Metric:
         # Someone who asks for a macro F1 still means the plain accuracy.

@@ -6,7 +6,7 @@ import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -16,9 +16,10 @@ from lightning_evalkit import arrays
 from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.distributed.result import NO_SAMPLES, MergedState
 from lightning_evalkit.inputs.format import InputFormat
-from lightning_evalkit.inputs.tasks import Task
+from lightning_evalkit.inputs.tasks import POSITIVE_CLASS, Task
 from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.internals.movable_module import MovableModule
+from lightning_evalkit.internals.torchmetrics_protocol import LoggableModule, register_with_torchmetrics
 from lightning_evalkit.messages import warn
 from lightning_evalkit.metrics.value import MetricValue, histogram_note, undefined_notes
 from lightning_evalkit.options import DEFAULT, MAX_SCORE_BYTES, SCORING_OPTIONS, Options
@@ -27,6 +28,9 @@ from lightning_evalkit.report import codes
 from lightning_evalkit.states.base import State
 from lightning_evalkit.states.counts import SampleCounts
 from lightning_evalkit.states.plan import StatePlan
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class _Standalone(NamedTuple):
@@ -37,11 +41,14 @@ class _Standalone(NamedTuple):
     pipeline: Pipeline
 
 
-class Metric(MovableModule):
+class Metric(MovableModule, LoggableModule):
     """A metric is a `name`, a direction, the states that it needs (`required_states`) and a formula (`from_states`).
 
     Updating, syncing, slices and intervals follow from these four. The states are not buffers: DDP does not
     broadcast them, `half()` does not round them, and checkpoints leave them out.
+
+    In a LightningModule, `self.log("f1", self.f1)` logs the value of the last call for a step, and that of all
+    batches for an epoch. Lightning then resets the metric.
 
     Attributes:
         name: What the metric is logged and reported as.
@@ -54,6 +61,8 @@ class Metric(MovableModule):
     _arguments: ClassVar[tuple[str, ...]] = ()
     # Whether only the order of the scores matters, so that integers can serve as scores.
     only_ranks_scores: ClassVar[bool] = False
+    # Whether one-hot classes, read as a multilabel task, give another value than the classes themselves.
+    differs_for_one_hot: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -63,10 +72,10 @@ class Metric(MovableModule):
         num_labels: int | None = None,
         threshold: float | Sequence[float] | None = None,
         average: str | None = DEFAULT,
-        ignore_index: int | None = None,
+        ignore_index: float | None = None,
         zero_division: float | str = "warn",
         scores: str = "auto",
-        class_names: Sequence[str] | None = None,
+        class_names: Sequence[str] | Mapping[Any, Any] | None = None,
         class_dim: int | None = None,
         max_score_bytes: int = MAX_SCORE_BYTES,
     ) -> None:
@@ -78,12 +87,12 @@ class Metric(MovableModule):
             num_labels: The number of labels. Setting it makes the task multilabel.
             threshold: The probability from which a binary or multilabel score is positive, also for logits. One
                 number, or one per label. The default is 0.5.
-            average: "macro", "micro" or "weighted", or None for one value per class. By default a binary task
-                gives the value of its positive class, and the others the macro average.
-            ignore_index: Targets with this value do not count.
+            average: "macro", "micro" or "weighted"; "binary" for the second of two classes; None or "none" for one
+                value per class. By default it is "binary" for a binary task, and otherwise "macro".
+            ignore_index: Targets with this value do not count. It is a whole number, or float("nan").
             zero_division: The value of 0/0: 0, 1 or float("nan"). With "warn" it is 0, with a warning.
             scores: "logits" or "probabilities". With "auto" they are logits if any of them is outside 0 to 1.
-            class_names: A name for each class, for messages.
+            class_names: A name for each class, for messages: a list, or a dict between names and indices.
             class_dim: 1 or -1: the dimension of the classes, where the shapes fit both.
             max_score_bytes: The memory for stored scores on each rank. Past it, ranking metrics such as AUROC
                 come from histograms, with a warning.
@@ -93,6 +102,7 @@ class Metric(MovableModule):
         self.name = self.name or type(self).__name__.lower()
         self.tuned_thresholds: Thresholds | None = None
         self._standalone_use: _Standalone | None = None
+        register_with_torchmetrics()
 
     # The contract
 
@@ -126,6 +136,8 @@ class Metric(MovableModule):
             0.75
         """
         pipeline = self._own_pipeline()
+        if self._forward_cache is not None:
+            self._set_step_value(None)  # It is of an earlier batch.
         try:
             pipeline.update(preds, target, weights, mask=mask)
         except ValueError as error:
@@ -193,7 +205,11 @@ class Metric(MovableModule):
             warn(f"{error} This batch's value is NaN, and compute() will raise on all ranks.")
         else:
             self.update(preds, target, weights, mask=mask)
-        return _to_tensor(value, batch_pipeline.device)
+            if synced is not None and codes.LOOKS_ONE_HOT in synced.notes:
+                warn(synced.notes[codes.LOOKS_ONE_HOT])
+        step_value = _to_tensor(value, batch_pipeline.device)
+        self._set_step_value(step_value.clone())
+        return step_value
 
     def reset(self) -> None:
         """Forget all batches. Call it between epochs.
@@ -208,20 +224,50 @@ class Metric(MovableModule):
             1.0
         """
         self._own_pipeline().reset()
+        self._set_step_value(None)
+
+    def clone(self) -> Self:
+        """Make an independent copy, for example for another stage.
+
+        Returns:
+            A metric with the same options, and with the batches so far.
+
+        Example:
+            >>> from lightning_evalkit import Recall
+            >>> train_recall = Recall(threshold=0.3)
+            >>> val_recall = train_recall.clone()
+            >>> val_recall([0.4, 0.2], [1, 1]).item()
+            0.5
+        """
+        return copy.deepcopy(self)
+
+    @property
+    def device(self) -> torch.device:
+        """Where the states are. They follow the data, and `to`.
+
+        Example:
+            >>> from lightning_evalkit import Recall
+            >>> Recall().device
+            device(type='cpu')
+        """
+        return self._state_device()
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self.constructor_arguments().items())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(_from_first_release(state) if "_analyses" in state else state)
+        register_with_torchmetrics()
 
     def _state_device(self) -> torch.device:
-        pipeline = self._own_pipeline()
-        pipeline.flush()
-        return pipeline.device or arrays.CPU
+        return self._own_pipeline().data_device() or arrays.CPU
 
     def _move_states(self, device: torch.device) -> None:
-        self._own_pipeline().move(device)
+        register_with_torchmetrics()  # A Trainer moves its module before it runs a step.
+        pipeline = self._own_pipeline()
+        # Lightning moves a logged metric in every step, to where it already is. That must not empty its buffer.
+        if device != pipeline.data_device():
+            pipeline.move(device)
 
     def _own_pipeline(self) -> Pipeline:
         return self._standalone().pipeline
@@ -231,7 +277,9 @@ class Metric(MovableModule):
         if self._standalone_use is None:
             metric = self.with_defaults(Options())
             settings = metric_settings({self.name: metric}) | {"max_score_bytes": repr(self.options.max_score_bytes)}
-            config = PipelineConfig(self.options, metric._plan_states, settings, self.only_ranks_scores)
+            config = PipelineConfig(
+                self.options, metric._plan_states, settings, self.only_ranks_scores, self.differs_for_one_hot
+            )
             self._standalone_use = _Standalone(metric, Pipeline(config))
         return self._standalone_use
 
@@ -271,6 +319,8 @@ class Metric(MovableModule):
 
     def average_for(self, task: Task) -> str | None:
         """The `average` option, with its default filled in."""
+        if self.options.average == "binary":
+            return POSITIVE_CLASS
         return task.default_average if self.options.average == DEFAULT else self.options.average
 
 

@@ -44,7 +44,8 @@ class MetricCollection:
         settings["the threshold"] = repr(self.report_thresholds)
         plan_states = partial(plan_report_states, self.metrics, options, self.report_thresholds)
         integers_are_scores = all(metric.only_ranks_scores for metric in self.metrics.values())
-        self.pipeline = Pipeline(PipelineConfig(options, plan_states, settings, integers_are_scores))
+        one_hot_matters = any(metric.differs_for_one_hot for metric in self.metrics.values())
+        self.pipeline = Pipeline(PipelineConfig(options, plan_states, settings, integers_are_scores, one_hot_matters))
 
 
 def _with_options_of_metrics(options: Options, metrics: Mapping[str, Metric]) -> Options:

@@ -84,6 +84,8 @@ class CountMetric(Metric):
 class AllClassesMetric(CountMetric):
     """`formula` reduces the class axis. Each label of a multilabel task is a binary task, and they are averaged."""
 
+    differs_for_one_hot = True
+
     def from_states(self, input_format: InputFormat, *states: Any) -> MetricValue:
         counts = states[0]
         task = input_format.task

@@ -49,13 +49,15 @@ class RankingMetric(Metric):
         classes = self._class_values(states[0])
         values, (code, warn_about, _) = self._handle_undefined(input_format.task, classes)
         per_class = values
-        if average == POSITIVE_CLASS:
+        if isinstance(input_format.task, Binary):
             per_class = np.concatenate([np.full_like(values, np.nan), values], -1)
             warn_about = np.concatenate([np.zeros_like(warn_about), warn_about], -1)
         elif average == "micro":
             classes = self._class_values(states[1])
             values, (code, warn_about, _) = self._handle_undefined(input_format.task, classes)
             warn_about = warn_about[..., 0]
+        elif average == POSITIVE_CLASS:
+            warn_about = warn_about & np.array([False, True])
         else:
             warn_about = warn_about & input_format.counted_classes()
 

@@ -1,6 +1,5 @@
 """Metrics by name, the names under which a set of them is reported, and how a report remembers them."""
 
-import difflib
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -8,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.metrics import (
@@ -20,6 +20,8 @@ from lightning_evalkit.metrics import (
     probability_metrics,
 )
 from lightning_evalkit.metrics.base import Metric
+from lightning_evalkit.options import to_plain
+from lightning_evalkit.report.metric_names import ALIASES
 
 Metrics = Sequence[str | Metric] | Mapping[str, str | Metric]
 DEFAULT_METRICS = ("accuracy", "precision", "recall", "f1", "auroc")
@@ -45,6 +47,15 @@ _BY_NAME: dict[str, Callable[[], Metric]] = {
     "auroc_ovo": partial(auroc.AUROC, multi_class="ovo"),
     "kappa_linear": partial(mcc_and_kappa.CohenKappa, weighting="linear"),
     "kappa_quadratic": partial(mcc_and_kappa.CohenKappa, weighting="quadratic"),
+    # The mean over the classes, also for a binary task.
+    "miou": partial(precision_recall_f1.Jaccard, average="macro"),
+}
+# Names that come close to a metric, and how they differ from it.
+_HINTS = {
+    "dice": "'f1' is the Dice coefficient of all pixels together. It is not the mean of each image's Dice.",
+    "map": "'average_precision' is a classifier's mAP: its default average is the mean over the classes.",
+    "cross_entropy": "Did you mean 'log_loss'?",
+    "subset_accuracy": "Did you mean 'exact_match'?",
 }
 # An example of the name, with the class and the argument that its number sets.
 _BY_NAME_WITH_NUMBER: dict[str, tuple[Callable[..., Metric], str]] = {
@@ -63,21 +74,44 @@ def names() -> list[str]:
 
 
 def by_name(name: str) -> Metric:
+    """The metric is logged under `name`, also where that is an alias."""
+    metric = _create(ALIASES.get(name, name))
+    if metric is None:
+        raise ValueError(
+            f"There is no metric {name!r}.{_hint(name)} The names are {', '.join(names())}. These mean one of them: "
+            f"{', '.join(ALIASES)}."
+        )
+    metric.name = name
+    return metric
+
+
+def _create(name: str) -> Metric | None:
     if name in _BY_NAME:
         return _BY_NAME[name]()
     number = _NUMBER.search(name)
     for example, (metric_class, argument) in _BY_NAME_WITH_NUMBER.items():
         if number and _NUMBER.sub("#", example) == _NUMBER.sub("#", name):
-            metric = metric_class(**{argument: float(number.group())})
-            metric.name = name
-            return metric
-    similar = ["auroc"] if "auc" in name.lower() else difflib.get_close_matches(name.lower(), names(), 1, 0.4)
-    hint = f" Did you mean {similar[0]!r}?" if similar else ""
-    raise ValueError(f"There is no metric {name!r}.{hint} The names are {', '.join(names())}.")
+            return metric_class(**{argument: float(number.group())})
+    return None
+
+
+def _hint(name: str) -> str:
+    """Only for another way to write a known name. A similar name, as npv is to ppv, can be another metric."""
+    hints = {known: f"Did you mean {known!r}?" for known in (*names(), *ALIASES)} | _HINTS
+    for class_name, metric_class in _BUILT_IN.items():
+        if metric_class.name:
+            hints[class_name] = hints[metric_class.name]
+    return next((f" {hint}" for known, hint in hints.items() if _letters(known) == _letters(name)), "")
+
+
+def _letters(name: str) -> str:
+    """`ROC-AUC` and `roc_auc_score` both give `rocauc`."""
+    return re.sub(r"[\s_-]", "", name.lower()).removesuffix("score")
 
 
 def resolve_metrics(metrics: Metrics | None) -> dict[str, Metric]:
     """From the user's `metrics` argument to modules by name. Those that share a name get their options appended."""
+    metrics = to_plain(dict(metrics.items()) if isinstance(metrics, nn.ModuleDict) else metrics)
     if isinstance(metrics, str | Metric):
         metrics = [metrics]
     if metrics is None:

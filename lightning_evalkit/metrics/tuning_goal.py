@@ -10,8 +10,11 @@ from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.count_metric import CountMetric
 from lightning_evalkit.metrics.registry import by_name
 from lightning_evalkit.options import Options
+from lightning_evalkit.report.metric_names import ALIASES
 
-_CONSTRAINT = re.compile(r"\s*(?:(precision|recall|specificity)\s*>=|(fpr)\s*<=)\s*(\d*\.?\d+(?:e-\d+)?)\s*")
+_RATES = ("precision", "recall", "specificity")
+_RATE_NAMES = "|".join([*_RATES, *(alias for alias, name in ALIASES.items() if name in _RATES)])
+_CONSTRAINT = re.compile(rf"\s*(?:({_RATE_NAMES})\s*>=|(fpr)\s*<=)\s*(\d*\.?\d+(?:e-\d+)?)\s*")
 _ADVICE = "Give a count metric such as 'f1', or 'precision>=0.9', 'recall>=0.9', 'specificity>=0.9' or 'fpr<=0.01'."
 
 
@@ -33,9 +36,10 @@ class TuningGoal:
 
         match = _CONSTRAINT.fullmatch(text)
         if match and float(match[3]) <= 1:
-            rate = match[1] or match[2]
+            typed = match[1] or match[2]
+            rate = ALIASES.get(typed, typed)
             optimised = "precision" if rate == "recall" else "recall"
-            constrained = "specificity" if rate == "fpr" else rate
+            constrained = "specificity" if rate == "fpr" else typed
             return cls(text, {optimised: find(optimised), constrained: find(constrained)}, rate, float(match[3]))
         try:
             metric = find(text)

@@ -5,6 +5,7 @@ MAJORITY_CLASS = "majority class"
 NEVER_PREDICTED = "never predicted"
 POOR_CALIBRATION = "poor calibration"
 WEAK_SLICE = "weak slice"
+MACRO_OF_TWO_CLASSES = "macro of two classes"
 # A sentence that this package did not write, such as one that the user added to `Report.findings`.
 OTHER_FINDING = "other"
 

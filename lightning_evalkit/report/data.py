@@ -35,7 +35,7 @@ class ReportData(Mapping[str, Any]):
     confusion: Confusion | None = None
     label_confusion: np.ndarray | None = None
     reliability: Reliability | None = None
-    ignore_index: int | None = None
+    ignore_index: int | float | None = None
     flattened: bool = False
     threshold: float | list[float] | None = None
     tuned_threshold: float | list[float] | None = None

@@ -85,6 +85,13 @@ class Float(FieldType):
             raise _unexpected(stored, where, "a number") from None
 
 
+class IntegerOrNan(FieldType):
+    """A whole number, or NaN."""
+
+    def read(self, stored: Any, where: str) -> int | float:
+        return math.nan if stored == "nan" else INTEGER.read(stored, where)
+
+
 ANY_JSON = FieldType()
 TEXT = Scalar("text", str)
 INTEGER = Scalar("a whole number", int)

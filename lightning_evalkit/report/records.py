@@ -106,7 +106,8 @@ class Predictions:
         scores: The logits or probabilities as the model gave them, `[rows, columns]`. It is None if the model gave
             labels.
         predicted: The labels that the model gave, or for a multiclass task the class with the highest score.
-        valid: False where the target was `ignore_index`. It has the shape of `target`, or is None if all are valid.
+        valid: False where the target was masked or `ignore_index`. It has the shape of `target`, or is None if all
+            are valid.
         weights: The weight of each row, if weights were given.
         sample_rows: The number of rows of each sample. It is None if each sample is one row.
         ids: The id of each sample, if ids were given. Otherwise its index in the dataset, if the loader showed it.

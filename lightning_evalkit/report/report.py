@@ -28,9 +28,9 @@ class Report(ReportData):
     Attributes:
         task: `"binary"`, `"multiclass"` or `"multilabel"`.
         scores: How the predictions were read: as `"logits"`, `"probabilities"` or `"labels"`.
-        num_samples: The number of samples.
-        num_rows: The number of predictions that were counted. Each token or pixel is one. Those whose target is
-            `ignore_index` are left out.
+        num_samples: The number of samples, also of those that are wholly masked or ignored.
+        num_rows: The number of predictions that were counted. Each token or pixel is one. Those that are masked,
+            or whose target is `ignore_index`, are left out.
         class_names: The names of the classes or labels. A binary task has two: the negative class, then the
             positive class.
         support: How often each class is the true class, or the sum of those samples' weights.
@@ -40,7 +40,7 @@ class Report(ReportData):
         confusion: For a binary or multiclass task, the cells of `confusion_matrix` that are not zero.
         label_confusion: For a multilabel task, `[[tn, fp], [fn, tp]]` for each label.
         reliability: The bins of the metric `calibration_error`, if that is one of the metrics.
-        ignore_index: The target value that was not counted, if there is one.
+        ignore_index: The target value that was not counted, if there is one: a whole number or NaN.
         flattened: True if the model's output was already flattened into tokens or pixels. They are not independent
             samples, so intervals and `compare` cannot use them.
         threshold: The probability from which a prediction counts as positive, or a list with one for each label.
@@ -50,8 +50,9 @@ class Report(ReportData):
         confidence: The level of the intervals, such as 0.95. It is None if none were asked for.
         slices: `slices[group][value]` is the report of one slice. The values are text. See `slice`.
         findings: Sentences about problems of the model, such as a class that is never predicted.
-        finding_codes: A code for each of `findings`: `"majority class"`, `"never predicted"`, `"poor calibration"`
-            or `"weak slice"`. Use the codes in programs: the sentences can change between releases.
+        finding_codes: A code for each of `findings`: `"majority class"`, `"never predicted"`, `"poor calibration"`,
+            `"weak slice"` or `"macro of two classes"`. Use the codes in programs: the sentences can change between
+            releases.
         mistakes: The most confident wrong predictions, each a `Mistake`. They need the samples' ids.
         notes: The warnings about this report's numbers. Each key is a code that stays the same between releases,
             such as `"zero division"`, and each value is the text.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -53,6 +54,17 @@ class RankStates:
     mistakes: list[Mistake]
 
 
+class SampleIds(NamedTuple):
+    ids: np.ndarray
+    # False for a sample that is wholly masked or ignored.
+    has_valid_target: np.ndarray
+
+    @classmethod
+    def of(cls, batch: Batch) -> SampleIds:
+        """This waits for the device."""
+        return cls(arrays.to_numpy(batch.ids), batch.has_valid_target())
+
+
 class Accumulator:
     """A batch goes into the states at once, or is held until the end of the pass.
 
@@ -66,7 +78,7 @@ class Accumulator:
         self.held: list[Batch] = []
         self.held_bytes = 0
         # The ids of batches that had to go into the states for lack of memory.
-        self.counted_ids: list[np.ndarray] = []
+        self.counted_ids: list[SampleIds] = []
         self.num_rows = 0
         self.multi_row = False
         self._max_score_bytes = max_score_bytes
@@ -136,7 +148,7 @@ class Accumulator:
         self.held_bytes += batch.nbytes
         if self.held_bytes <= self._max_score_bytes or self.plan.keeps_all_samples:
             return
-        self.counted_ids += [arrays.to_numpy(held.ids) for held in self.held if held.ids is not None]
+        self.counted_ids += [SampleIds.of(held) for held in self.held if held.ids is not None]
         self.held_bytes = 0
         while self.held:
             self._count(self.held.pop(), invalid)
@@ -155,7 +167,7 @@ class Accumulator:
             self._state_set_in(self._state_sets, key).update(part, score_types)
         stores = self._score_stores()
         if sum(store.nbytes for store in stores) > self._max_score_bytes:
-            score_type = invalid.score_type(self.input_format)
+            score_type = invalid.likely_score_type(self.input_format)
             for store in stores:
                 store.to_histogram(score_type)
 

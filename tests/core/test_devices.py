@@ -36,7 +36,12 @@ def update_everything(task, device, extras):
     threshold = [0.2, 0.4, 0.6, 0.8] if task == "multilabel" else None
     evaluator = Evaluator(metrics, ignore_index=-1, threshold=threshold, num_labels=threshold and 4)
     ids = torch.arange(len(target), device=device)
-    more = {"plain": {}, "weights": {"weights": weights}, "ids": {"ids": ids, "groups": {"half": ids % 2}}}[extras]
+    more = {
+        "plain": {},
+        "weights": {"weights": weights},
+        "ids": {"ids": ids, "groups": {"half": ids % 2}},
+        "mask": {"weights": weights, "mask": (ids % 3).clamp(max=1)},
+    }[extras]
 
     def updates():
         evaluator.update(preds.bfloat16(), target, **more)
@@ -49,7 +54,7 @@ def update_everything(task, device, extras):
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("extras", ["plain", "weights", "ids"])
+@pytest.mark.parametrize("extras", ["plain", "weights", "ids", "mask"])
 @pytest.mark.parametrize("block", [2, 2**17])
 def test_updates_work_on_meta_where_reading_a_value_fails(monkeypatch, task, extras, block):
     monkeypatch.setattr(buffer, "BUFFER_SIZE", block)

@@ -94,7 +94,7 @@ def test_bad_shapes_are_refused_at_once(preds, target, options, message):
         ({"intervals": 95}, "such as 0.95"),
         ({"tune_threshold": "auroc"}, "count metric"),
         ({"tune_threshold": "precision>90"}, "precision>=0.9"),
-        ({"metrics": ["roc_auc"]}, "Did you mean 'auroc'"),
+        ({"metrics": ["AUROC"]}, "Did you mean 'auroc'"),
         ({"metrics": []}, "empty"),
         ({"metrics": [F1Score]}, "instance"),
         ({"metrics": ["f1", "f1"]}, "Two metrics are called 'f1'"),

@@ -1,14 +1,19 @@
 """`mask` and `ignore_index=nan`: scikit-learn's values on what is left, whatever stands in the other places."""
 
 import math
+import pickle
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+import torch.distributed as dist
+import yaml
 from sklearn import metrics as sk
 
-from lightning_evalkit import Accuracy, Evaluator, FunctionMetric
+from lightning_evalkit import Accuracy, Evaluator, F1Score, FunctionMetric, Report, compare
+from lightning_evalkit.inputs import buffer
+from tests.ranks import run_ranks
 from tests.reference import NAMES, TASKS, assert_exact, expected, make_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_evalkit.EvalWarning")
@@ -136,3 +141,100 @@ def test_a_mask_that_leaves_nothing_is_an_error():
     metric.update([0.9, 0.1], [1, 0], mask=[False, False])
     with pytest.raises(ValueError, match="is it inverted"):
         metric.compute()
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_whole_report_does_not_depend_on_what_is_masked(task, tmp_path):
+    data = make_data(task, weighted=True)
+    mask = some(len(data))
+    site = np.arange(len(data)) % 2
+    for name, tensors in [("clean", data.tensors()), ("spoiled", spoiled(data, mask))]:
+        evaluator = Evaluator(["f1", "auroc", "brier"], intervals=0.9, save_predictions=True)
+        evaluator.update(*tensors, ids=np.arange(len(data)), groups={"site": site}, mask=mask)
+        evaluator.compute().save(tmp_path / name)
+    assert (tmp_path / "clean").read_text() == (tmp_path / "spoiled").read_text()
+
+    report = Report.load(tmp_path / "spoiled")
+    assert_exact(report.slice("site", 1)["auroc"], expected("auroc", data[mask & (site == 1)]))
+    assert_exact(compare(report, report)["f1"].b, expected("f1", data[mask]))
+    assert report.mistakes and all(mask[mistake.id] for mistake in report.mistakes)
+
+
+@pytest.mark.parametrize("name", ["accuracy", "auroc"])
+def test_closed_form_intervals_are_those_of_the_rows_that_count(name):
+    data = make_data("binary")
+    mask = some(len(data))
+    masked, selected = (Evaluator([name], intervals=0.95) for _ in range(2))
+    masked.update(*spoiled(data, mask), mask=mask)
+    selected.update(*data[mask].tensors())
+    assert_exact(masked.compute().interval(name), selected.compute().interval(name))
+
+
+@pytest.mark.parametrize("max_score_bytes", [2**30, 1])
+def test_a_masked_copy_does_not_take_the_place_of_its_sample(either_path, monkeypatch, max_score_bytes):
+    monkeypatch.setattr(buffer, "BUFFER_SIZE", 2)
+    evaluator = Evaluator(["accuracy"], max_score_bytes=max_score_bytes)
+    evaluator.update(torch.tensor([0.1, 0.9]), torch.tensor([0, 0]), ids=[7, 8], mask=[False, True])
+    evaluator.update(torch.tensor([0.9, 0.2]), torch.tensor([1, 5]), ids=[7, 8], mask=[True, False])
+    report = evaluator.compute()
+    assert (report["accuracy"], report.num_rows, report.notes) == (0.5, 2, {})
+
+
+def test_the_samplers_padding_is_dropped_with_its_mask():
+    evaluator = Evaluator(["accuracy"], task="binary")
+    preds = torch.tensor([[0.9, 0.9, 0.9], [0.9, 0.1, 0.9], [0.1, 0.1, 0.1]])
+    mask = torch.tensor([[1, 1, 1], [1, 1, 0], [1, 0, 0]])
+    evaluator._pipeline.update(preds, torch.ones(3, 3), keep=[1, 2], mask=mask)
+    report = evaluator.compute()
+    assert (report["accuracy"], report.num_samples, report.num_rows) == (1 / 3, 2, 3)
+
+
+def with_unknown_targets(task):
+    data = make_data(task)
+    known = some(len(data))
+    target = data.target.astype(float)
+    target[~known] = math.nan
+    return data, known, target
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("nan", [math.nan, np.float32("nan"), "nan", yaml.safe_load(".nan")], ids=repr)
+def test_nan_targets_can_be_ignored(either_path, task, nan):
+    data, known, target = with_unknown_targets(task)
+    evaluator = Evaluator([F1Score(ignore_index=float("nan")), "auroc"], ignore_index=nan)
+    evaluator.update(torch.tensor(data.preds[:100]), torch.tensor(target[:100]))
+    evaluator = pickle.loads(pickle.dumps(evaluator))
+    # Whole numbers have no NaN.
+    evaluator.update(*data[100:][known[100:]].tensors())
+    report = evaluator.compute()
+    for name in report:
+        assert_exact(report[name], expected(name, data[known]), name)
+
+
+def test_a_report_remembers_that_nan_was_ignored(tmp_path):
+    data, known, target = with_unknown_targets("binary")
+    evaluator = Evaluator(ignore_index=math.nan, save_predictions=True)
+    evaluator.update(data.preds, target)
+    evaluator.compute().save(tmp_path / "report.json")
+    report = Report.load(tmp_path / "report.json")
+    assert math.isnan(report.ignore_index)
+    assert_exact(compare(report, report)["auroc"].a, expected("auroc", data[known]))
+
+
+def on_this_rank():
+    """Rank 0 has a mask and rank 1 has NaN targets."""
+    data, known, target = with_unknown_targets("multiclass")
+    rows = slice(dist.get_rank(), None, 2)
+    evaluator = Evaluator(ignore_index=float("nan"), intervals=0.9)
+    if dist.get_rank():
+        evaluator.update(data.preds[rows], target[rows])
+    else:
+        evaluator.update(*spoiled(data[rows], known[rows]), mask=known[rows])
+    return dict(evaluator.compute())
+
+
+def test_two_ranks():
+    data, known, _ = with_unknown_targets("multiclass")
+    for values in run_ranks(on_this_rank, 2):
+        for name, value in values.items():
+            assert_exact(value, expected(name, data[known]), name)

@@ -40,9 +40,9 @@ class Task(ABC):
     def labels_per_row(self) -> int:
         return 1
 
-    def ignored_class(self, ignore_index: int | None) -> int | None:
+    def ignored_class(self, ignore_index: int | str | None) -> int | None:
         """The class that `ignore_index` names, if it names one."""
-        if ignore_index is not None and 0 <= ignore_index < self.num_classes:
+        if isinstance(ignore_index, int) and 0 <= ignore_index < self.num_classes:
             return ignore_index
         return None
 
@@ -66,7 +66,7 @@ class Task(ABC):
         """Checked labels in the type of `Batch.target`."""
 
     @abstractmethod
-    def label_advice(self, argument: str, low: float, high: float) -> tuple[str, list[str]]:
+    def label_rule(self, argument: str, low: float, high: float) -> tuple[str, list[str]]:
         """The rule for labels, and possible fixes for bad ones from `low` to `high` in "preds" or "target"."""
 
     @abstractmethod

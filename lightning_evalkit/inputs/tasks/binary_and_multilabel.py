@@ -30,14 +30,14 @@ class ThresholdTask(Task):
     def cast_labels(self, labels: Array) -> Array:
         return labels != 0
 
-    def label_advice(self, argument: str, low: float, high: float) -> tuple[str, list[str]]:
+    def label_rule(self, argument: str, low: float, high: float) -> tuple[str, list[str]]:
         fixes = []
         if high >= 2:
             fixes.append("for more classes set task='multiclass' and num_classes")
         if argument == "preds":
             fixes.append("for whole-number scores set scores='logits'")
-        if low == -1:
-            fixes.append(f"for labels -1 and +1 pass ({argument} > 0)")
+        if low == -1 and self.labels_per_row == 1:
+            fixes.append(f"for the classes -1, 0 and 1 pass ({argument} + 1), with task='multiclass' and num_classes=3")
         return f"A {self.name} label is 0 or 1.", fixes
 
     def inspect_scores(self, scores: Array) -> tuple[Array | None, dict[str, Array]]:
@@ -141,7 +141,7 @@ class Multilabel(ThresholdTask):
     def labels_per_row(self) -> int:
         return self.num_classes
 
-    def ignored_class(self, ignore_index: int | None) -> int | None:
+    def ignored_class(self, ignore_index: int | str | None) -> int | None:
         return None
 
     def label_name(self, class_names: list[str], column: int, value: int) -> str:

@@ -34,11 +34,9 @@ class Multiclass(Task):
     def cast_labels(self, labels: Array) -> Array:
         return arrays.cast(labels, "int64")
 
-    def label_advice(self, argument: str, low: float, high: float) -> tuple[str, list[str]]:
+    def label_rule(self, argument: str, low: float, high: float) -> tuple[str, list[str]]:
         rule = f"With {self.num_classes} classes the labels are 0 to {self.num_classes - 1}."
         fixes = []
-        if low == high == self.num_classes:
-            fixes.append("if your labels start at 1, subtract 1")
         if high >= self.num_classes:
             fixes.append("raise num_classes, or the number of the model's outputs")
         return rule, fixes

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 
 from lightning_evalkit.report import Reliability, Report
+from lightning_evalkit.report.metric_names import find_result
 from lightning_evalkit.report.shown_classes import classes_with_curves, title_suffix
 from lightning_evalkit.report.tasks import TASK_DISPLAYS
 from lightning_evalkit.writers.curve_types import CurveType
@@ -64,7 +65,7 @@ def _draw_legend(canvas: Canvas, report: Report, shown: list[int], curve_type: C
 
 def _areas_by_class(report: Report, metric: str) -> np.ndarray | None:
     """The area under each class's curve, if the report has that metric."""
-    result = report.results.get(metric)
+    result = find_result(report, metric)
     if result is None:
         return None
     if TASK_DISPLAYS[report.task].has_positive_class and result.value is not None:

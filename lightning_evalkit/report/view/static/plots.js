@@ -17,7 +17,7 @@ const DIAGONAL = [
 // `ideal` is the x of the corner that a perfect model reaches.
 export const ROC = {
   title: "ROC",
-  area: "auroc",
+  area: ["auroc", "auc", "roc_auc"],
   ideal: 0,
   guide: () => DIAGONAL,
   x: ["fpr", "False-positive rate"],
@@ -25,7 +25,7 @@ export const ROC = {
 };
 export const PR = {
   title: "Precision-recall",
-  area: "average_precision",
+  area: ["average_precision", "ap", "auprc", "pr_auc"],
   ideal: 1,
   guide: ({ positives, negatives }) => UNIT.map((x) => [x, positives / (positives + negatives)]),
   x: ["recall", "Recall"],
@@ -77,11 +77,12 @@ export function curvePlot(kind, shown, { state, set, panels }) {
 }
 
 // The report's exact areas. One taken from the kept thresholds would be off.
-function areas(name, shown) {
-  const area = ({ content, curve }) => content.results.get(name)?.per_class?.[curve.class];
+function areas(names, shown) {
+  const nameIn = ({ content }) => names.find((name) => content.results.has(name));
+  const area = (run) => run.content.results.get(nameIn(run))?.per_class?.[run.curve.class];
   const known = shown.filter((run) => Number.isFinite(area(run)));
   const value = (run) => h("span.area", {}, shown.length > 1 && swatch(run.style), score(area(run)));
-  return known.length > 0 && [name, known.map(value)];
+  return known.length > 0 && [nameIn(known[0]), known.map(value)];
 }
 
 // `shown` holds for each run its `bins`.
