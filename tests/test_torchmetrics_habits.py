@@ -159,6 +159,9 @@ def test_torchmetrics_own_code_works_beside_ours():
         values = collection(torch.tensor([0.9, 0.1, 0.1]), torch.tensor([1, 1, 1]), mask=torch.tensor([1, 1, 0]))
     assert values == collection.compute() == pytest.approx({"ours": 1 / 2, "theirs": 1 / 3})
     assert list(pickle.loads(pickle.dumps(collection.clone(prefix="a_"))).compute()) == ["a_ours", "a_theirs"]
+    by_class = torchmetrics.ClasswiseWrapper(Recall(average="none"))
+    by_class.update(torch.tensor([0.9, 0.1, 0.1]), torch.tensor([1, 1, 0]))
+    assert by_class.compute() == {"recall_0": 1, "recall_1": 0.5}
     assert not isinstance(torch.nn.Identity(), torchmetrics.Metric)
     assert not isinstance(Recall(), type(theirs))
 

@@ -19,7 +19,7 @@ from lightning_evalkit.states.counts import ClassCounts
 # Smaller gaps are not worth a sentence, however sure we are of them.
 _MIN_CALIBRATION_GAP = 0.05
 _MIN_SLICE_GAP = 0.02
-_MIN_F1_GAP = 0.1
+_MIN_F1_GAP = 0.15
 _FALSE_ALARM_RATE = 0.05
 
 
@@ -72,7 +72,7 @@ def _macro_of_two_classes(counts: Counts, class_names: list[str]) -> Iterator[st
     macro = by_class.mean()
     if abs(macro - by_class[1]) >= _MIN_F1_GAP:
         yield (
-            f"F1 is {macro:.2f} as the macro average over the two classes, which is what this report gives, but "
+            f"F1 is {macro:.2f} as the macro average over the two classes, which is the default here, but "
             f"{by_class[1]:.2f} for the class {class_names[1]!r} alone. If that class is what matters, set "
             'task="binary".'
         )

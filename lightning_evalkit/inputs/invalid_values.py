@@ -102,8 +102,9 @@ class InvalidValueCounts:
         return total
 
     def without_errors(self) -> InvalidValueCounts:
-        """Only what tells the score type."""
-        return InvalidValueCounts({name: found for name, found in self.problems.items() if name == NOT_PROBABILITY})
+        """Only what tells the score type, and the labels seen."""
+        problems = {name: found for name, found in self.problems.items() if name == NOT_PROBABILITY}
+        return InvalidValueCounts(problems, dict(self.seen_labels))
 
     def possible_score_types(self, input_format: InputFormat) -> tuple[str, ...]:
         """What the predictions can still be, as far as is known without waiting. The first is the more likely."""

@@ -18,7 +18,7 @@ from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.invalid_values import UnusableScoresError
 from lightning_evalkit.inputs.row_sums import SUM_TOLERANCE
-from lightning_evalkit.inputs.shapes import Shape, without_ones
+from lightning_evalkit.inputs.shapes import Shape
 from lightning_evalkit.options import Options
 from lightning_evalkit.report import codes
 
@@ -40,16 +40,16 @@ class Axis(NamedTuple):
 
 
 def possible_axes(target: Shape, input_format: InputFormat, options: Options) -> tuple[Axis, ...]:
-    """There are none if the predictions have a class axis that the target lacks, or if the user said "multilabel"."""
+    """The first and the last axis of a sample that have several values.
+
+    There are none if the predictions have a class axis that the target lacks, or if the user said "multilabel".
+    """
     declared_multilabel = options.task == "multilabel" or options.num_labels
     if declared_multilabel or input_format.score_columns > input_format.task.labels_per_row:
         return ()
-    sizes = without_ones(target)
-    axes = []
-    if sizes and target[1] > 1:
-        axes.append(Axis(1, target[1], prod(sizes[1:])))
-    if len(target) > 2 and target[1] > 1 and target[-1] > 1:
-        axes.append(Axis(-1, target[-1], 1))
+    dims = [dim for dim in range(1, len(target)) if target[dim] > 1]
+    axes = [Axis(dim, target[dim], prod(target[dim + 1 :])) for dim in dims[:1]]
+    axes += [Axis(dim - len(target), target[dim], 1) for dim in dims[1:][-1:]]
     return tuple(axes)
 
 
@@ -83,9 +83,7 @@ class OneHotCheck:
 
         found = {}
         for axis in axes:
-            # On the CPU the first few values usually clear an axis, which spares a pass over all of them.
-            first_cells = min(_SURE_VECTORS * axis.size * axis.stride, cells_per_sample * num_samples)
-            if not (arrays.is_numpy(batch.target) and _count(batch, first_cells, axis, input_format).other_targets):
+            if not _is_cleared_at_a_glance(batch, axis):
                 found[axis.dim, axis.size] = _count(batch, num_samples * cells_per_sample, axis, input_format)
         self._merge(found)
 
@@ -140,6 +138,17 @@ class OneHotCheck:
 def _is_class_axis(size: int, input_format: InputFormat) -> bool:
     """Whether a binary or multiclass task has as many classes as the axis has values."""
     return input_format.task.labels_per_row == 1 and size == input_format.task.num_classes
+
+
+def _is_cleared_at_a_glance(batch: Batch, axis: Axis) -> bool:
+    """On the CPU the first few vectors usually clear an axis, which spares a pass over all of them."""
+    if not arrays.is_numpy(batch.target):
+        return False
+    first = (slice(_SURE_VECTORS), slice(None), slice(_SURE_VECTORS))
+    is_other = batch.target.reshape(-1, axis.size, axis.stride)[first].sum(1) != 1
+    if batch.valid is not None:
+        is_other &= batch.valid.reshape(-1, axis.size, axis.stride)[first].any(1)
+    return bool(is_other.any())
 
 
 def _count(batch: Batch, num_cells: int, axis: Axis, input_format: InputFormat) -> VectorCounts:

@@ -46,7 +46,8 @@ class _ShapeRules:
         if without_ones(self.preds) != without_ones(self.target):
             raise self._error(
                 ". They need the same shape, or for a multiclass task one more dimension in preds, as in "
-                "(N, C) and (N,), (N, C, H, W) and (N, H, W), or (B, T, C) and (B, T). Are they swapped?"
+                "(N, C) and (N,), (N, C, H, W) and (N, H, W), or (B, T, C) and (B, T). Are they swapped? For a "
+                "one-hot target, pass target.argmax(dim=1)."
             )
         task = self.task or self._task_of_equal_shapes()
         if task == "binary":

@@ -5,20 +5,21 @@ That class is abstract, so another class can be registered with it. Lightning ha
 
 import inspect
 import sys
-from types import MappingProxyType
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
 
 class LoggableModule(nn.Module):
-    """Has the private attributes that Lightning and torchmetrics' `MetricCollection` read of a metric."""
+    """Has the private attributes that Lightning and torchmetrics' containers read of a metric."""
 
     # What `self.log` logs for a step.
     _forward_cache: Tensor | None = None
     _computed = None
     # A `MetricCollection` lets metrics with equal states share them. It leaves alone those that list none.
-    _defaults: Any = MappingProxyType({})
+    _defaults: ClassVar[dict[str, Any]] = {}
+    _persistent: ClassVar[dict[str, Any]] = {}
+    _reductions: ClassVar[dict[str, Any]] = {}
 
     def _set_step_value(self, value: Tensor | None) -> None:
         vars(self)["_forward_cache"] = value  # `nn.Module.__setattr__` takes microseconds.

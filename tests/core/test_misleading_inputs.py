@@ -85,6 +85,7 @@ def all_wrong(shape, classes, dim):
         ((1, 4, 5, 6), 4, 1, {"num_classes": 4}),
         ((2, 5, 6), 2, 1, {"task": "binary"}),
         ((2, 5, 6), 2, 1, {"num_classes": 2}),
+        ((2, 1, 5, 6), 3, 2, {"num_classes": 3}),
         ((2, 7), 3, -1, {"num_classes": 3}),
         ((2, 7), 2, -1, {"task": "binary"}),
         ((4,), 3, 1, {"num_classes": 3}),
