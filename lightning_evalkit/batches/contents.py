@@ -1,5 +1,6 @@
 """Finds the values in a batch or in a dataset's item, however they are nested."""
 
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from numbers import Real
@@ -47,6 +48,25 @@ def named_values(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, 
     elif len(path) < _MAX_DEPTH:
         for name, part in _parts(value):
             yield from named_values(part, (*path, str(name)))
+
+
+def all_as_tensors(batch: Any) -> dict[str, Tensor]:
+    """By path, all values of a batch as plain tensors of real numbers. Strings become checksums."""
+    tensors = {path: as_tensor(value) for path, value in named_values(batch)}
+    return {path: tensor for path, tensor in tensors.items() if not tensor.is_complex()}
+
+
+def as_tensor(value: Any) -> Tensor:
+    """A tensor without its gradient and its subclass, or a copy of anything that `named_values` yields."""
+    if isinstance(value, Tensor):
+        tensor = value.detach().as_subclass(Tensor)
+        # torch has few operations for the wide unsigned types.
+        return tensor.long() if tensor.dtype in (torch.uint16, torch.uint32, torch.uint64) else tensor
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        checksums = [zlib.crc32(str(text).encode(errors="replace")) for text in array.flat]
+        array = np.array(checksums, np.int64).reshape(array.shape)
+    return as_tensor(torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C")))
 
 
 def is_readable(tensor: Tensor) -> bool:

@@ -1,6 +1,6 @@
 """The boolean masks that a step can make from its batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -77,7 +77,7 @@ def masks_in(batch: Any, shape: Sequence[int]) -> Iterator[tuple[str, Tensor]]:
         yield str(rule), rule.apply(tensors[rule.path], shape)
 
 
-def mask_rules(tensors: dict[str, Tensor], shape: Sequence[int], count: int | None = None) -> Iterator[MaskRule]:
+def mask_rules(tensors: Mapping[str, Tensor], shape: Sequence[int], count: int | None = None) -> Iterator[MaskRule]:
     """The rules behind `masks_in`, the likeliest first. Any value may be the filler if it leaves `count` values."""
     rules: list[MaskRule] = []
     for path, tensor in tensors.items():

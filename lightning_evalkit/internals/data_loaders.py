@@ -1,114 +1,133 @@
 """Shows a recorder what the iterators of a `DataLoader` draw, collate and deliver.
 
-The loader and its samplers stay as they are. While any loader has a recorder, `DataLoader._get_iterator` is replaced,
-and gives the new iterators of those loaders a wrapper around the sampler.
+The loader and its samplers stay as they are. While any loader has a recorder, the constructor of torch's iterators is
+replaced, and hooks the new iterators of those loaders. torchdata's `StatefulDataLoader` builds on the same class.
 """
 
+import gc
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader
+from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 # A recorder has `new_pass()`, `latest_pass`, `inspect_collate` and `owners`, as in `distributed/sampling/recording.py`.
 recorders: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
-_torch_get_iterator = DataLoader._get_iterator
+_torch_init = _BaseDataLoaderIter.__init__
 # Set in the process that is about to collate a batch which the recorder wants to inspect.
 _inspect_next_batch = False
 
 
 def recordable_loader(loader: Any) -> Any:
-    """The `DataLoader` that makes the batches, also inside Fabric's or Accelerate's. None if it iterates otherwise."""
+    """The `DataLoader` that makes the batches, also inside Fabric's or Accelerate's. None if there is none."""
     attributes = getattr(loader, "__dict__", {})
     loader = attributes.get("_dataloader", attributes.get("base_dataloader", loader))
-    get_iterator = getattr(type(loader), "_get_iterator", None)
-    if get_iterator in (_torch_get_iterator, _get_recorded_iterator) and type(loader).__hash__ is not None:
-        return loader
-    return None
+    return loader if isinstance(loader, DataLoader) and type(loader).__hash__ is not None else None
 
 
 def add_recorder(loader: Any, recorder: Any) -> None:
     """From its next pass on, the loader reports to `recorder`."""
     recorders[loader] = recorder
-    DataLoader._get_iterator = _get_recorded_iterator  # type: ignore[method-assign, assignment]
-    iterator = loader._iterator
-    if iterator is not None and not isinstance(iterator._index_sampler, _RecordedSampler):
+    _BaseDataLoaderIter.__init__ = _init_and_hook  # type: ignore[method-assign, assignment]
+    if loader._iterator is not None:
         # Persistent workers are running already, and keep the collate_fn that they have.
-        iterator._index_sampler = _RecordedSampler(loader)
-        _report_deliveries(iterator)
+        _IteratorHooks.of(loader._iterator, loader)
+
+
+def join_running_passes(loader: Any) -> None:
+    """Record the rest of the passes that have begun. A loader does not know its iterators, so they are searched for."""
+    recorder = recorders[loader]
+    for iterator in gc.get_objects():
+        if not issubclass(type(iterator), _BaseDataLoaderIter):
+            continue
+        if getattr(iterator, "_index_sampler", None) is loader._index_sampler:
+            hooks = _IteratorHooks.of(iterator, loader)
+            if hooks.recorded_pass is None:
+                hooks.recorded_pass = recorder.latest_pass = recorder.new_pass()
+                num_delivered = iterator._num_yielded
+                hooks.recorded_pass.join(getattr(iterator, "_send_idx", num_delivered), num_delivered)
 
 
 def remove_owner(owner_id: int) -> None:
-    """Remove the recorders that only this owner needed. After the last one, `DataLoader` is torch's again."""
+    """Remove the recorders that only this owner needed. After the last one, the iterators are torch's again."""
     for loader, recorder in list(recorders.items()):
         recorder.owners.discard(owner_id)
         if not recorder.owners:
             recorders.pop(loader, None)
-    if not recorders and DataLoader._get_iterator is _get_recorded_iterator:
-        DataLoader._get_iterator = _torch_get_iterator  # type: ignore[method-assign]
+    if not recorders and _BaseDataLoaderIter.__init__ is _init_and_hook:
+        _BaseDataLoaderIter.__init__ = _torch_init  # type: ignore[method-assign]
 
 
-def _get_recorded_iterator(loader: Any) -> Any:
+def _init_and_hook(iterator: Any, loader: Any) -> None:
+    _torch_init(iterator, loader)
     recorder = recorders.get(loader) if type(loader).__hash__ is not None else None
-    if recorder is None:
-        return _torch_get_iterator(loader)
-    sampler_name = "sampler" if loader.batch_sampler is None else "batch_sampler"
-    wrappers: dict[str, Any] = {sampler_name: _RecordedSampler(loader)}
-    if recorder.inspect_collate is not None:
-        wrappers["collate_fn"] = partial(_collate, loader.collate_fn, recorder.inspect_collate)
-    originals = {name: vars(loader)[name] for name in wrappers}
-    # An iterator takes both from the loader when it is made, and never looks again.
-    vars(loader).update(wrappers)
-    try:
-        iterator = _torch_get_iterator(loader)
-    finally:
-        vars(loader).update(originals)
-    _report_deliveries(iterator)
-    return iterator
+    if recorder is not None:
+        _IteratorHooks.of(iterator, loader).is_at_start = True
+        if recorder.inspect_collate is not None:
+            iterator._collate_fn = partial(_collate, iterator._collate_fn, recorder.inspect_collate)
 
 
-class _RecordedSampler:
-    """Yields what the loader's sampler yields, at the same moments."""
+class _IteratorHooks:
+    """Stands in for three methods of one iterator, and calls each exactly when the iterator would."""
 
-    def __init__(self, loader: Any) -> None:
-        self._sampler = loader._index_sampler
-        self._has_workers = loader.num_workers > 0
+    def __init__(self, iterator: Any, loader: Any) -> None:
         # Weak, because a cycle would keep the workers running.
+        self._iterator: Callable[[], Any] = weakref.ref(iterator)
         self._loader = weakref.ref(loader)
+        self.is_at_start = False
         self.recorded_pass: Any = None
+        iterator._reset = self.reset
+        iterator._next_index = self.next_index
+        iterator._next_data = self.next_data
 
-    def recorder(self) -> Any:
+    @classmethod
+    def of(cls, iterator: Any, loader: Any) -> "_IteratorHooks":
+        hooks = getattr(iterator._next_data, "__self__", None)
+        return hooks if isinstance(hooks, cls) else cls(iterator, loader)
+
+    def reset(self, *args: Any, **kwargs: Any) -> None:
+        self.is_at_start = True
+        self.recorded_pass = None
+        iterator = self._iterator()
+        type(iterator)._reset(iterator, *args, **kwargs)
+
+    def next_index(self) -> Any:
+        iterator = self._iterator()
+        try:
+            indices = type(iterator)._next_index(iterator)
+        except StopIteration:
+            if self.recorded_pass is not None:
+                self.recorded_pass.is_complete = True
+            raise
+        recorder = self._recorder()
+        if self.is_at_start and recorder is not None:
+            self.recorded_pass = recorder.new_pass()
+        self.is_at_start = False
+        wants_inspection = self.recorded_pass is not None and self.recorded_pass.add(indices)
+        if not wants_inspection or getattr(iterator._collate_fn, "func", None) is not _collate:
+            return indices
+        return _InspectionRequest(indices) if iterator._num_workers else _request_inspection(indices)
+
+    def next_data(self) -> Any:
+        iterator = self._iterator()
+        # With `in_order=False`, only the workers' list of open tasks shows which batch has arrived.
+        open_tasks = set(getattr(iterator, "_task_info", ()))
+        batch = type(iterator)._next_data(iterator)
+        findings = None
+        if isinstance(batch, _InspectedBatch):
+            batch, findings = batch
+        recorder = self._recorder()
+        if recorder is not None and self.recorded_pass is not None:
+            finished_tasks = open_tasks.difference(getattr(iterator, "_task_info", ()))
+            self.recorded_pass.deliver(min(finished_tasks, default=-1), batch, findings)
+            recorder.latest_pass = self.recorded_pass
+        return batch
+
+    def _recorder(self) -> Any:
         loader = self._loader()
         return None if loader is None else recorders.get(loader)
-
-    def __len__(self) -> int:
-        return len(self._sampler)
-
-    def __iter__(self) -> Iterator[Any]:
-        batches = iter(self._sampler)
-        recorder = self.recorder()
-        if recorder is None:
-            self.recorded_pass = None
-            return batches
-        self.recorded_pass = recorder.new_pass()
-        return _recorded_batches(batches, self.recorded_pass, self._has_workers)
-
-
-def _recorded_batches(batches: Iterator[Any], recorded_pass: Any, has_workers: bool) -> Iterator[Any]:
-    while True:
-        try:
-            indices = next(batches)
-        except StopIteration:
-            recorded_pass.is_complete = True
-            return
-        wants_inspection = recorded_pass.add(indices)
-        if not wants_inspection:
-            yield indices
-        elif has_workers:
-            yield _InspectionRequest(indices)
-        else:
-            yield _request_inspection(indices)
 
 
 def _request_inspection(indices: Any) -> Any:
@@ -140,24 +159,3 @@ def _collate(collate_fn: Callable[[Any], Any], inspect: Callable[..., tuple[Any,
         return collate_fn(items)
     _inspect_next_batch = False
     return _InspectedBatch(*inspect(collate_fn, items))
-
-
-def _report_deliveries(iterator: Any) -> None:
-    iterator._next_data = partial(_deliver, weakref.ref(iterator))
-
-
-def _deliver(iterator_ref: Callable[[], Any]) -> Any:
-    iterator = iterator_ref()
-    # With `in_order=False`, only the workers' list of open tasks shows which batch has arrived.
-    open_tasks = set(getattr(iterator, "_task_info", ()))
-    batch = type(iterator)._next_data(iterator)
-    findings = None
-    if isinstance(batch, _InspectedBatch):
-        batch, findings = batch
-    sampler = iterator._index_sampler
-    recorder = sampler.recorder()
-    if recorder is not None and sampler.recorded_pass is not None:
-        finished_tasks = open_tasks.difference(getattr(iterator, "_task_info", ()))
-        sampler.recorded_pass.deliver(min(finished_tasks, default=-1), batch, findings)
-        recorder.latest_pass = sampler.recorded_pass
-    return batch

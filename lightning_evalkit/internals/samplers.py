@@ -3,9 +3,9 @@
 from typing import Any
 
 
-def is_wrapped_sampler(dataset: Any) -> bool:
-    """Whether this dataset is really a custom sampler in Lightning's wrapper."""
-    return hasattr(dataset, "_sampler") and hasattr(dataset, "_sampler_list")
+def wrapped_sampler(dataset: Any) -> Any:
+    """The custom sampler, if this dataset is really one in Lightning's wrapper. Otherwise None."""
+    return dataset._sampler if hasattr(dataset, "_sampler") and hasattr(dataset, "_sampler_list") else None
 
 
 def wrapped_sampler_indices(dataset: Any) -> list[Any]:

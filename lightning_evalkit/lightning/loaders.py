@@ -6,7 +6,13 @@ from typing import Any
 from lightning.pytorch import Trainer
 
 from lightning_evalkit.distributed.ranks import Ranks
-from lightning_evalkit.distributed.sampling import CombinedLoaderTracker, LoaderTracker, start_recording, stop_recording
+from lightning_evalkit.distributed.sampling import (
+    CombinedLoaderTracker,
+    LengthWatcher,
+    LoaderTracker,
+    start_recording,
+    stop_recording,
+)
 from lightning_evalkit.internals import trainer as trainer_internals
 from lightning_evalkit.internals.class_by_name import is_a
 
@@ -40,6 +46,7 @@ class _LoaderHook:
         self.was_instance_attribute = "process_dataloader" in vars(trainer.strategy)
         self.records_training = False
         self.needs_indices = False
+        self.sampler_lengths = LengthWatcher()
 
     def __call__(self, loader: Any) -> Any:
         loader = self.process_dataloader(loader)
@@ -47,10 +54,9 @@ class _LoaderHook:
         return loader
 
     def record(self, loader: Any) -> None:
-        if not self.trainer.training:
-            start_recording(loader, self, needs_indices=self.needs_indices)
-        elif self.records_training:
-            start_recording(loader, self)
+        if self.records_training or not self.trainer.training:
+            self.sampler_lengths.watch(loader)
+            start_recording(loader, self, needs_indices=self.needs_indices and not self.trainer.training)
 
 
 def record_loaders(trainer: Trainer, training: bool, needs_indices: bool) -> None:
@@ -69,6 +75,7 @@ def stop_recording_loaders(trainer: Trainer) -> None:
     if not isinstance(hook, _LoaderHook):
         return
     stop_recording(hook)
+    hook.sampler_lengths.close()
     del trainer.strategy.process_dataloader
     if hook.was_instance_attribute:
         trainer.strategy.process_dataloader = hook.process_dataloader  # type: ignore[method-assign, assignment]

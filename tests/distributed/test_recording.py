@@ -10,7 +10,9 @@ import random
 import numpy as np
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, SequentialSampler
+from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from lightning_evalkit import EvalCallback, Evaluator
 from lightning_evalkit.distributed.ranks import Ranks
@@ -19,7 +21,7 @@ from lightning_evalkit.distributed.sampling.row_hashes import batch_hashes
 from tests.distributed.setups import DATA, EVERY, Shuffling, by_length
 from tests.lightning.kit import Echo, dataset, exactly, loader, reference, trainer
 
-TORCH_GET_ITERATOR = DataLoader._get_iterator
+TORCH_INIT = _BaseDataLoaderIter.__init__
 
 
 class Restless:
@@ -86,7 +88,7 @@ def test_a_run_leaves_torch_and_the_strategy_as_they_were(fails):
     else:
         runner.validate(Echo(), batches, verbose=False)
     assert "process_dataloader" not in vars(runner.strategy)
-    assert DataLoader._get_iterator is TORCH_GET_ITERATOR
+    assert _BaseDataLoaderIter.__init__ is TORCH_INIT
 
 
 def test_workers_end_when_a_recorded_pass_is_abandoned():
@@ -139,6 +141,6 @@ def test_stock_samplers_need_no_recording(size, ranks):
 
 
 def test_hashes_need_no_host_and_tell_one_hot_rows_apart():
-    on_meta = [torch.ones(4, 3, device="meta"), torch.ones(4, dtype=torch.bool, device="meta")]
-    assert batch_hashes(on_meta, 4, None, None).samples.shape == (4,)
+    with FakeTensorMode():  # Reading a value raises.
+        assert batch_hashes([torch.ones(4, 3), torch.ones(4, dtype=torch.bool)], 4, None, None).samples.shape == (4,)
     assert len(batch_hashes(torch.eye(200), 200, None, None).samples.unique()) == 200

@@ -3,5 +3,6 @@
 from lightning_evalkit.distributed.sampling.combined_loader import CombinedLoaderTracker
 from lightning_evalkit.distributed.sampling.padding import LoaderTracker
 from lightning_evalkit.distributed.sampling.recording import start_recording, stop_recording
+from lightning_evalkit.distributed.sampling.sampler_lengths import LengthWatcher
 
-__all__ = ["CombinedLoaderTracker", "LoaderTracker", "start_recording", "stop_recording"]
+__all__ = ["CombinedLoaderTracker", "LengthWatcher", "LoaderTracker", "start_recording", "stop_recording"]

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from lightning_evalkit.batches.contents import tensors_in
 from lightning_evalkit.distributed.coverage import CoverageResult
-from lightning_evalkit.distributed.sampling.batch_contents import tensors_in
 from lightning_evalkit.distributed.sampling.coverage_warnings import GIVE_IDS
-from lightning_evalkit.distributed.sampling.padding import LoaderTracker
+from lightning_evalkit.distributed.sampling.padding import LoaderTracker, first_length
 from lightning_evalkit.distributed.sampling.rank_record import RankRecord
 from lightning_evalkit.messages import counted
 from lightning_evalkit.report import codes
@@ -138,8 +138,7 @@ def _value_at(batch: Any, path: tuple[Any, ...]) -> Any:
 
 
 def _follow(tracker: LoaderTracker, batch: Any, ids: Any) -> _LoaderBatch:
-    tensors = tensors_in(batch)
-    size = tracker.next_size or (len(tensors[0]) if tensors else 0)
+    size = tracker.next_size or first_length(batch, 0)
     if tracker.has_ended:  # A loader that has started over gives nothing new.
         return _LoaderBatch(batch, size, [])
     kept = tracker.keep(size, ids=ids, batch=batch)

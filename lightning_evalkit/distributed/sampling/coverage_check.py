@@ -89,7 +89,9 @@ def _causes(
             causes.append(coverage_warnings.REACHED_LIMIT)
     if is_short or not has_ids:
         causes.append(overlap.loss_warning)
-    padding_warnings = [counts.padding_warning for counts in all_counts if counts.padding_warning]
+    padding_warnings = [warning for record in records if (warning := _padding_warning(record, records))]
+    if coverage_warnings.NOT_PADDING in padding_warnings:
+        causes.append(coverage_warnings.NOT_PADDING)
     if not has_ids:
         # Padding that counts is also an overlap of the ranks, and says more about it.
         causes += padding_warnings
@@ -102,6 +104,21 @@ def _causes(
         if has_ids:
             causes.append(coverage_warnings.SHARED_IDS)
     return [cause for cause in dict.fromkeys(causes) if cause]
+
+
+def _padding_warning(record: RankRecord, records: list[RankRecord]) -> str | None:
+    """Why a rank's padding may count, after the other ranks have confirmed what they can."""
+    padding = record.padding
+    others = [other for other in records if other is not record]
+    if padding.guessed_index is not None and all(other.samples.drawn is not None for other in records):
+        is_counted = any(padding.guessed_index in other.samples.drawn for other in records)  # type: ignore[operator]
+        if not is_counted:
+            return coverage_warnings.NOT_PADDING
+    if padding.is_unconfirmed:
+        first_hashes = {value for other in others for value in other.padding.first_hashes} - {None}
+        if padding.dropped_hash not in first_hashes:
+            return coverage_warnings.ORDER_UNCONFIRMED
+    return record.counts.padding_warning
 
 
 def _describe_count(num_counted: int, expected: int | None, noun: str) -> str:

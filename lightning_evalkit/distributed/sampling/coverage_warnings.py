@@ -36,8 +36,12 @@ ORDER_UNCONFIRMED = (
     f"{_PADDING} was left out at the position where the sampler put it, but the batches do not confirm that "
     f"the dataset, collate_fn and the step keep the order. If they do, the metrics are exact. To be sure, {GIVE_IDS}"
 )
+NOT_PADDING = (
+    "a rank's last sample was left out as padding, but the subclass of DistributedSampler repeats another one, "
+    f"which counts twice. Let it put the repeated sample last, or {GIVE_IDS}"
+)
 NOT_RECORDED = (
-    f"{_PADDING} counts twice, because the batch sampler hides its position. Use torch's DataLoader and "
+    f"{_PADDING} counts twice, because the batch sampler hides its position. Use a DataLoader and torch's "
     f"DistributedSampler, create an Evaluator before you iterate its loader, or {GIVE_IDS}"
 )
 

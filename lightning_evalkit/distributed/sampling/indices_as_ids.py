@@ -30,7 +30,7 @@ def find_index_ids(records: Mapping[int, RankRecord]) -> IndexIds | None:
     ranks = np.repeat(list(records), [len(part) for part in index_lists])
 
     is_first = _is_first(indices, ranks)
-    if all(record.samples.shard for record in records.values()):
+    if all(record.samples.has_distributed_sampler for record in records.values()):
         is_first = _is_first(indices)
     elif all(record.sample_hashes is not None for record in records.values()):
         # The ranks may hold a dataset each, so an index names one sample on two ranks only if its contents are equal.

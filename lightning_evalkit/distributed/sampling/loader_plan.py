@@ -13,7 +13,8 @@ from torch.utils.data import (
     default_collate,
 )
 
-from lightning_evalkit.internals.samplers import is_wrapped_sampler
+from lightning_evalkit.distributed.sampling.sampler_lengths import length_of
+from lightning_evalkit.internals.samplers import wrapped_sampler
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,12 +24,14 @@ class LoaderPlan:
     has_sampler: bool = False
     # The sampler of single indices, if the loader shows one.
     sampler: Any = None
+    sampler_length: int | None = None
     # Whether the batches are consecutive parts of what `sampler` yields, as in a plain `BatchSampler`.
     batches_follow_sampler: bool = False
     # The samples in each batch, padding included. None if only the pass itself can show them.
     sizes: list[int] | None = None
     # Whether this rank's `DistributedSampler` ends with a sample that only evens out the ranks.
     has_padding: bool = False
+    any_rank_has_padding: bool = False
     # The length of the dataset, and how many samples the sampler is meant to cover.
     dataset_length: int | None = None
     expected_samples: int | None = None
@@ -48,7 +51,7 @@ class LoaderPlan:
     def has_custom_sampler(self) -> bool:
         """Whether only the recorded indices show which samples the rank reads."""
         if self.is_sharded:
-            return is_wrapped_sampler(self.sampler.dataset)
+            return wrapped_sampler(self.sampler.dataset) is not None
         return self.has_sampler and not self.reads_all
 
 
@@ -56,7 +59,7 @@ def plan_of(loader: Any) -> LoaderPlan:
     dataset = getattr(loader, "dataset", None)
     batch_sampler = getattr(loader, "batch_sampler", None)
     sampler = getattr(loader, "sampler", None)
-    length = _length_of(dataset)
+    length = length_of(dataset)
     if length is None or isinstance(dataset, IterableDataset) or (batch_sampler is None and sampler is None):
         batch_size = None if dataset is None else getattr(loader, "batch_size", None)
         return LoaderPlan(
@@ -75,23 +78,29 @@ def plan_of(loader: Any) -> LoaderPlan:
     is_distributed_sampler = isinstance(sampler, DistributedSampler)
     is_stock = is_distributed_sampler or _reads_all(sampler, length)
     # A custom sampler of whole batches may find its `len()` by drawing them, so it is not asked.
-    sampler_length = None if prebatched and not is_stock else _length_of(sampler)
+    sampler_length = None if prebatched and not is_stock else length_of(sampler)
 
     sizes = None
     arrives_in_order = getattr(loader, "in_order", True) or getattr(loader, "num_workers", 0) < 2
     if is_plain and arrives_in_order and sampler_length is not None:
         sizes = _batch_sizes(sampler_length, batch_sampler)
     expected_samples = sampler_length
-    has_padding = False
+    has_padding = any_rank_has_padding = False
     if is_distributed_sampler:
-        expected_samples = _length_of(getattr(sampler, "dataset", None)) or length
-        has_padding = sampler_length == _length_without_padding(sampler, expected_samples) + 1
+        # A subclass need not have these attributes.
+        expected_samples = length_of(getattr(sampler, "dataset", None)) or length
+        num_replicas = getattr(sampler, "num_replicas", 1)
+        sampler_length = sampler_length or getattr(sampler, "num_samples", 0)
+        has_padding = sampler_length == len(range(getattr(sampler, "rank", 0), expected_samples, num_replicas)) + 1
+        any_rank_has_padding = sampler_length * num_replicas > expected_samples
     return LoaderPlan(
         has_sampler=True,
         sampler=sampler,
+        sampler_length=sampler_length,
         batches_follow_sampler=is_plain,
         sizes=sizes,
         has_padding=has_padding,
+        any_rank_has_padding=any_rank_has_padding,
         dataset_length=length,
         expected_samples=expected_samples,
         reads_all=is_plain and _reads_all(sampler, length),
@@ -107,7 +116,7 @@ def shards_round_robin(sampler: Any) -> bool:
     if not isinstance(sampler, DistributedSampler):
         return False
     if type(sampler).__iter__.__qualname__ == "DistributedSamplerWrapper.__iter__":
-        return is_wrapped_sampler(sampler.dataset)
+        return wrapped_sampler(sampler.dataset) is not None
     return _iterates_like(sampler, DistributedSampler)
 
 
@@ -124,18 +133,6 @@ def _has_custom_getitems(dataset: Any) -> bool:
     if getitems is Subset.__getitems__:
         return _has_custom_getitems(dataset.dataset)
     return callable(getitems) and not getattr(getitems, "__module__", "").startswith("datasets.")
-
-
-def _length_of(value: Any) -> int | None:
-    try:
-        return len(value)
-    except (TypeError, NotImplementedError, AttributeError):
-        return None
-
-
-def _length_without_padding(sampler: Any, total: int) -> int:
-    """A subclass need not have `rank` and `num_replicas`."""
-    return len(range(getattr(sampler, "rank", 0), total, getattr(sampler, "num_replicas", 1)))
 
 
 def _reads_all(sampler: Any, length: int) -> bool:

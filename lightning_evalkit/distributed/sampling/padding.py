@@ -1,5 +1,6 @@
 """Follows one pass over one loader on this rank, and drops the sample that the sampler repeated as padding."""
 
+from functools import cached_property
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -7,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_evalkit.batches.contents import tensors_in
 from lightning_evalkit.distributed.coverage import CoverageResult
 from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.distributed.sampling import coverage_warnings, row_hashes
-from lightning_evalkit.distributed.sampling.batch_contents import tensors_in
 from lightning_evalkit.distributed.sampling.coverage_check import check_coverage
-from lightning_evalkit.distributed.sampling.loader_plan import plan_of
+from lightning_evalkit.distributed.sampling.loader_plan import LoaderPlan, plan_of
 from lightning_evalkit.distributed.sampling.padding_rows import PaddingFinder
-from lightning_evalkit.distributed.sampling.rank_record import PassCounts, RankRecord, describe_samples
+from lightning_evalkit.distributed.sampling.rank_record import PaddingRecord, PassCounts, RankRecord, describe_samples
 from lightning_evalkit.distributed.sampling.recording import DrawnBatch, RecordedPass, latest_pass
 
 
@@ -40,21 +41,34 @@ class LoaderTracker:
     """
 
     def __init__(self, loader: Any, ranks: Ranks, *, training: bool = False) -> None:
-        self._plan = plan_of(loader)
         self._loader = loader
         self._training = training
         self._world_size = ranks.size
         self._recorded: RecordedPass | None = None
-        self._padding_finder = PaddingFinder(self._plan.has_custom_collate)
+        # How many batches of the recorded pass came before the first that this tracker saw.
+        self._batches_missed = 0
         self._counts = PassCounts()
         self._counts_before_last_keep = self._counts
         self._counted: list[_CountedBatch] = []
         self._steps_match_batches = True
-        # Only the contents show whether the ranks read one dataset, or have a dataset each.
-        self._needs_hashes = ranks.size > 1 and not self._plan.is_sharded
         self._gather_hashes: row_hashes.GatherHashes | None = None
         # Of a stream's first two batches, which come from two workers.
         self._worker_hashes: dict[int, Any] = {}
+        self._padding = PaddingRecord()
+
+    @cached_property
+    def _plan(self) -> LoaderPlan:
+        """Made at the first batch, when a custom sampler has shown its length."""
+        return plan_of(self._loader)
+
+    @cached_property
+    def _padding_finder(self) -> PaddingFinder:
+        return PaddingFinder(self._plan.has_custom_collate)
+
+    @cached_property
+    def _needs_hashes(self) -> bool:
+        """Only the contents show whether the ranks read one dataset, or have a dataset each."""
+        return self._world_size > 1 and not self._plan.is_sharded
 
     @property
     def position(self) -> int:
@@ -81,6 +95,8 @@ class LoaderTracker:
         """Take note of the running pass, before a step can begin another one to look at examples."""
         if self._recorded is None and not self.position:
             self._recorded = latest_pass(self._loader)
+            if self._recorded is not None and self._recorded.was_joined:
+                self._batches_missed = max(len(self._recorded.batches) - 1, 0)
 
     def keep(
         self, num_rows: int, *, target: Any = None, preds: Any = None, ids: Any = None, batch: Any = None
@@ -104,20 +120,30 @@ class LoaderTracker:
         if self._plan.prebatched and drawn.size is not None:
             num_samples = drawn.size
 
+        # Tokens that kept their sample axis are no flattened ones, whatever the earlier batches had.
+        had_other_rows = (counts.flattened or counts.missing_rows) and getattr(target, "ndim", 0) < 3
+        rows_are_samples = num_rows == drawn.size and not had_other_rows
+        # If the batches are held, the indices of all ranks will show which sample is there twice.
+        indices_will_show = ids is not None or (self.may_repeat_samples and rows_are_samples)
+        if not counts.batches and self._may_reorder_unseen:
+            self._padding = PaddingRecord(first_hashes=row_hashes.unique_hashes(batch, num_samples, preds, target))
+
         kept = None
-        if drawn.padding is not None:
-            one_row_each = not (counts.flattened or counts.missing_rows) if counts.rows else None
-            padding_rows = self._padding_finder.find(drawn, num_rows, target, ids, batch, one_row_each)
+        if drawn.padding is not None and not (drawn.padding_is_guess and indices_will_show):
+            may_be_masked = rows_are_samples and not counts.rows
+            finder = self._padding_finder
+            padding_rows = finder.find(drawn, num_rows, target, ids, batch, None if may_be_masked else rows_are_samples)
             if padding_rows is None:
                 counts = counts._replace(padding_warning=coverage_warnings.ROWS_UNMATCHED)
             else:
+                self._note_padding(drawn, preds, target, batch)
                 kept = sorted(set(range(num_rows)).difference(padding_rows))
                 num_samples -= 1
                 missing_rows = max(num_samples - len(kept), 0)
                 counted = counted.without_padding(drawn)
                 counts = counts._replace(padding_dropped=True)
-        elif self._plan.has_padding or drawn.indices is not None:
-            self._padding_finder.remember(drawn, target, batch)
+        elif rows_are_samples or self._plan.has_padding:
+            self._padding_finder.remember(drawn, target, ids, batch, rows_are_samples)
 
         if counted.indices is not None or counted.hashes is not None:
             self._counted.append(counted)
@@ -155,11 +181,15 @@ class LoaderTracker:
     def record(self) -> RankRecord:
         """What the other ranks need to know of this pass."""
         self._check_updates_match_batches()
-        order_is_confirmed = self._padding_finder.order_is_confirmed() and not self._plan.fetches_whole_batches
-        if self._counts.padding_dropped and not order_is_confirmed:
-            self._counts = self._counts._replace(padding_warning=coverage_warnings.ORDER_UNCONFIRMED)
         plan = self._plan
         counts = self._counts
+        padding = self._padding
+        if counts.padding_dropped:
+            finder = self._padding_finder
+            if finder.doubts_position(not (counts.flattened or counts.missing_rows), counts.batches):
+                counts = counts._replace(padding_warning=coverage_warnings.ORDER_UNCONFIRMED)
+            elif not finder.confirms_position(plan.fetches_whole_batches):
+                padding = padding._replace(is_unconfirmed=True)
         first_hashes = self._worker_hashes.get(0)
         if first_hashes is not None and first_hashes == self._worker_hashes.get(1):
             counts = counts._replace(warning=coverage_warnings.WORKERS_REPEAT)
@@ -169,7 +199,8 @@ class LoaderTracker:
         indices = self._counted_indices()
         # Keys of other types are compared as text, and two of them may print alike.
         has_integer_indices = indices is not None and indices.dtype.kind == "i"
-        rows_are_samples = has_integer_indices and not self._training and self._rows_are_samples()
+        order_is_known = not (counts.padding_warning or padding.is_unconfirmed)
+        rows_are_samples = has_integer_indices and order_is_known and self._rows_are_samples()
         hashes = [batch.hashes for batch in self._counted if batch.hashes is not None]
         sample_hashes = None
         if hashes and all(batch.samples is not None for batch in hashes):
@@ -188,6 +219,7 @@ class LoaderTracker:
             tensor_hashes=tensor_hashes,
             sample_hashes=sample_hashes if rows_are_samples else None,
             gather_hashes=self._gather_hashes,
+            padding=padding,
         )
 
     def check_coverage(
@@ -202,13 +234,28 @@ class LoaderTracker:
             self.before_step()
         if not self._steps_match_batches:
             return DrawnBatch()
-        if self._recorded is not None and position < len(self._recorded.batches):
-            return self._recorded.batches[position]
+        if self._recorded is not None and position + self._batches_missed < len(self._recorded.batches):
+            return self._recorded.batches[position + self._batches_missed]
         sizes = self._plan.sizes
         if sizes is None or position >= len(sizes):
             return DrawnBatch()
-        has_padding = self._plan.has_padding and position == len(sizes) - 1 and sum(sizes) == len(self._plan.sampler)
+        has_padding = self._plan.has_padding and position == len(sizes) - 1 and sum(sizes) == self._plan.sampler_length
         return DrawnBatch(sizes[position], padding=sizes[position] - 1 if has_padding else None)
+
+    @property
+    def _may_reorder_unseen(self) -> bool:
+        """Whether a rank may have to drop its padding at a position that nothing in its own batches confirms."""
+        plan = self._plan
+        return plan.any_rank_has_padding and (plan.has_custom_collate or plan.fetches_whole_batches)
+
+    def _note_padding(self, drawn: DrawnBatch, preds: Any, target: Any, batch: Any) -> None:
+        """Keep what lets the other ranks confirm that the dropped sample was a repeated one."""
+        if drawn.padding_is_guess and drawn.indices is not None:
+            self._padding = self._padding._replace(guessed_index=drawn.indices[-1].item())
+        position = self._padding_finder.position
+        if self._may_reorder_unseen and drawn.size and position is not None:
+            hashes = row_hashes.unique_hashes(batch, drawn.size, preds, target)
+            self._padding = self._padding._replace(dropped_hash=hashes[position] if hashes else None)
 
     def _num_batches(self) -> int | None:
         if self._recorded is not None and self._recorded.is_complete:
@@ -223,8 +270,8 @@ class LoaderTracker:
         if full_size is None or num_rows == full_size:
             return num_rows
         if num_rows > full_size:
-            return min(_first_length(batch, num_rows), full_size)
-        lengths = {len(tensor) for tensor in tensors_in(batch)}
+            return min(first_length(batch, num_rows), full_size)
+        lengths = {len(tensor) for tensor in tensors_in(batch) if tensor.ndim}
         return full_size if lengths == {full_size} else num_rows
 
     def _hash(
@@ -233,7 +280,7 @@ class LoaderTracker:
         """Keep what will show gathered outputs, and ranks or workers that read the same samples."""
         is_only_padding = drawn.padding is not None and drawn.size == 1
         if self._world_size > 1 and not self.position and not is_only_padding:
-            size = self.next_size or _first_length(batch, num_samples)
+            size = self.next_size or first_length(batch, num_samples)
             self._gather_hashes = row_hashes.gather_hashes(batch, size, preds, target, self._world_size)
         if has_ids:
             return None
@@ -265,7 +312,7 @@ class LoaderTracker:
         """Whether the rows that count are known to be the recorded indices, one by one."""
         counts = self._counts
         has_other_rows = counts.flattened or counts.missing_rows or self._plan.prebatched
-        may_be_reordered = self._plan.has_custom_collate or self._plan.fetches_whole_batches or counts.padding_warning
+        may_be_reordered = self._plan.has_custom_collate or self._plan.fetches_whole_batches or self._training
         return not (counts.has_ids or has_other_rows or may_be_reordered) and self._padding_finder.keeps_order()
 
 
@@ -275,6 +322,6 @@ def _is_time_first(preds: Any, target: Any, num_samples: int) -> bool:
     return are_tensors and preds.ndim > target.ndim > 1 and target.shape[1] == num_samples
 
 
-def _first_length(batch: Any, default: int) -> int:
-    tensors = tensors_in(batch)
-    return len(tensors[0]) if tensors else default
+def first_length(batch: Any, default: int) -> int:
+    """The length of the batch's first tensor."""
+    return next((len(tensor) for tensor in tensors_in(batch) if tensor.ndim), default)

@@ -1,161 +1,167 @@
 """Decides which rows of the one padded batch to drop."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from torch import Tensor
 
-from lightning_evalkit.distributed.sampling import row_matching
-from lightning_evalkit.distributed.sampling.batch_contents import arrays_in, as_numbers, tensors_in
-from lightning_evalkit.distributed.sampling.collate_order import BatchPosition, CollateFindings, position_in_batch
-from lightning_evalkit.distributed.sampling.moved_samples import has_moved, position_after_move
+from lightning_evalkit.batches.contents import all_as_tensors, as_tensor
+from lightning_evalkit.batches.row_layouts import RowLayout, RowLayoutFinder, has_row_for_each_sample
+from lightning_evalkit.batches.sample_lookup import copy_rows
 from lightning_evalkit.distributed.sampling.recording import DrawnBatch
-from lightning_evalkit.distributed.sampling.step_order import BatchLabels, chance_of_same_counts, is_reordered
-
-# With fewer rows than this, the targets can match a mask by chance.
-_MIN_ROWS_TO_SHOW_A_MASK = 10
-# With fewer rows than this, distinct targets can be another tensor's values by chance.
-_MIN_ROWS_TO_MOVE = 5
-# The labels of the first batches show whether the step reorders rows. Segmentation masks are large, so fewer are kept.
-_MAX_BATCHES_REMEMBERED = 8
-_MAX_VALUES_REMEMBERED = 2**20
-# Above this chance of a false alarm, the padding is dropped by its position all the same, with a warning.
-_MAX_CHANCE_OF_FALSE_ALARM = 1e-3
+from lightning_evalkit.distributed.sampling.sample_positions import BatchLookup, SamplePosition, find_position
 
 
 class PaddingFinder:
-    """Follows the batches of one pass, because the padded one alone can be too small to show that rows move."""
+    """Follows the first batches of a pass too, because the padded one alone can be too small to show how rows move.
+
+    It reads the values of those batches, and so waits for the device.
+    """
 
     def __init__(self, has_custom_collate: bool) -> None:
         self._has_custom_collate = has_custom_collate
-        self._collate_findings: list[CollateFindings] = []
-        # For the first batches without padding, copies of the target and of the tensors that it may come from.
-        self._first_labels: list[list[Tensor]] = []
-        self._needs_more_labels = True
-        self._first_batch_has_moved = False
-        self._padded_target: Any = None
-        self._padded_batch: DrawnBatch | None = None
-        # Set if the padding was dropped because the step seemed to keep the order.
-        self._padded_labels: BatchLabels | None = None
+        self._layouts = RowLayoutFinder()
+        self._lookups: list[BatchLookup] = []
+        self._padded_lookup: BatchLookup | None = None
+        # Whether the padded batch's samples were copied before a custom collate_fn could reorder them.
+        self._saw_items = False
+        # Where the padding was taken to be in its batch.
+        self.position: int | None = None
+        self._was_alone = False
+        self._took_rows_for_samples = False
+        # Whether nothing showed that the padded batch's rows are samples, and not as many masked tokens.
+        self._rows_may_be_tokens = False
 
-    def remember(self, drawn: DrawnBatch, target: Any, batch: Any) -> None:
-        """For each batch without padding. It waits for the device only once, where indices serve as ids."""
-        if drawn.tensors:
-            with suppress(Exception):  # Batches can hold anything.
-                self._first_batch_has_moved = has_moved(drawn.tensors, batch)
-        if drawn.collate_findings is not None:
-            self._collate_findings.append(drawn.collate_findings)
-        if self._needs_more_labels:
-            self._needs_more_labels = self._copy_labels(target, batch, drawn.size)
-
-    def _copy_labels(self, target: Any, batch: Any, batch_size: int | None) -> bool:
-        """Keep the target and the tensors that it may come from. Returns whether to do so for the next batch too."""
-        has_one_row_per_sample = isinstance(target, Tensor) and target.ndim > 0 and len(target) == batch_size
-        if not has_one_row_per_sample:
-            return False
-        sizes = (len(target), target.numel())
-        sources = [tensor for tensor in tensors_in(batch) if len(tensor) == len(target) and tensor.numel() in sizes]
-        if not sources:
-            return False
-        self._first_labels.append([tensor.detach().clone() for tensor in (target, *sources)])
-        num_batches = len(self._first_labels)
-        has_room = num_batches * target.numel() < _MAX_VALUES_REMEMBERED
-        return has_room and num_batches < _MAX_BATCHES_REMEMBERED
+    def remember(self, drawn: DrawnBatch, target: Any, ids: Any, batch: Any, rows_are_samples: bool) -> None:
+        """Learn from a batch without padding, if its samples were copied."""
+        if drawn.copies is None or batch is None:
+            return
+        with suppress(Exception):  # Batches can hold anything.
+            tensors = all_as_tensors(batch)
+            target = None if target is None else as_tensor(target)
+            layouts = [] if rows_are_samples or target is None else self._layouts.update(target, tensors)
+            results = _results(target, ids, tensors, layouts, rows_are_samples)
+            lookup = self._look_up(drawn, 0, tensors, results)
+            if lookup is not None:
+                self._lookups.append(lookup)
+            if layouts and drawn.size:
+                self._layouts.sample_axis(layouts[0], target, tensors, drawn.size)  # type: ignore[arg-type]
 
     def find(
-        self, drawn: DrawnBatch, num_rows: int, target: Any, ids: Any, batch: Any, one_row_each: bool | None
+        self, drawn: DrawnBatch, num_rows: int, target: Any, ids: Any, batch: Any, rows_are_samples: bool | None
     ) -> tuple[int, ...] | None:
-        """The padding's rows, or None if they cannot be told from the others. This reads the batch's values.
+        """The padding's rows, or None if they cannot be told from the others.
 
-        `one_row_each`: whether the earlier batches had one row for each sample. None if there were none.
+        `rows_are_samples`: whether this batch and the earlier ones have a row for each sample. None for a first batch
+        that has, because a mask can leave just as many tokens.
         """
         if drawn.size == 1 or not num_rows:
+            self._was_alone = True
             return tuple(range(num_rows))
-        self._padded_batch = drawn
-        if self._has_custom_collate and isinstance(target, Tensor):
-            self._padded_target = as_numbers(target).copy()
-        place = self._place_in_batch(drawn)
-        # Ids will show for certain which sample is there twice.
-        leaves_it_to_ids = ids is not None and not place.is_confirmed
-        if place.position is None or leaves_it_to_ids:
-            return None
         try:
-            position = position_after_move(place.position, drawn.tensors or [], batch)
-            return self._rows_of(position, drawn, num_rows, target, ids, batch, one_row_each)
+            target = None if target is None else as_tensor(target)
+            rows = self._find(drawn, num_rows, target, ids, all_as_tensors(batch), rows_are_samples)
         except Exception:  # Batches can hold anything. A target that is really wrong gets its error from the reader.
             return None
+        return rows
 
-    def order_is_confirmed(self) -> bool:
-        """Whether the whole pass confirms the rows that `find` gave."""
-        if self._padded_batch is None:
+    def doubts_position(self, rows_are_samples: bool, num_batches: int) -> bool:
+        """At the end of the pass: whether something speaks against the rows that `find` gave."""
+        if (self._took_rows_for_samples and not rows_are_samples) or (self._rows_may_be_tokens and num_batches == 1):
             return True
-        if self._padded_labels is not None and self._step_reorders():
+        found = self._position()
+        return found is not None and (found.is_doubtful or found.position != self.position)
+
+    def confirms_position(self, fetches_whole_batches: bool = False) -> bool:
+        """Whether the dataset and the collate_fn are known to have put the padding where it was dropped."""
+        if self._was_alone:
+            return True
+        if fetches_whole_batches:
             return False
-        place = self._place_in_batch(self._padded_batch)
-        return place.position is not None and place.is_confirmed
+        found = self._position()
+        return not self._has_custom_collate or (self._saw_items and found is not None and found.is_confirmed)
 
     def keeps_order(self) -> bool:
         """Whether nothing shows that rows move between the loader and the step's result."""
-        return not (self._first_batch_has_moved or self._step_reorders())
+        lookups = [*self._lookups, *filter(None, [self._padded_lookup])]
+        found = find_position(lookups) if lookups else SamplePosition(None)
+        return not (found.has_moved or found.is_doubtful)
 
-    def _step_reorders(self) -> bool:
-        """Whether the targets of the first batches and the padded one were their labels in another order."""
-        return is_reordered(self._known_labels())
+    def _position(self) -> SamplePosition | None:
+        return None if self._padded_lookup is None else find_position([*self._lookups, self._padded_lookup])
 
-    def _known_labels(self) -> list[BatchLabels]:
-        batches = [] if self._padded_labels is None else [self._padded_labels]
-        for tensors in self._first_labels:
-            target, *sources = map(as_numbers, tensors)
-            batches.append(BatchLabels.of(target, sources))
-        return batches
-
-    def _place_in_batch(self, drawn: DrawnBatch) -> BatchPosition:
-        assert drawn.padding is not None
-        if not self._has_custom_collate:
-            return BatchPosition(drawn.padding)
-        return position_in_batch(drawn.padding, drawn.collate_findings, self._collate_findings, self._padded_target)
-
-    def _rows_of(
+    def _find(
         self,
-        sample: int,
         drawn: DrawnBatch,
         num_rows: int,
-        target: Any,
+        target: Tensor | None,
         ids: Any,
-        batch: Any,
-        one_row_each: bool | None,
+        tensors: Mapping[str, Tensor],
+        rows_are_samples: bool | None,
     ) -> tuple[int, ...] | None:
+        assert drawn.size is not None and drawn.padding is not None
+        layouts = []
+        if target is not None and rows_are_samples is None and has_row_for_each_sample(target, tensors):
+            rows_are_samples = True
+        if target is not None and not rows_are_samples:
+            layouts = self._layouts.update(target, tensors)
+        if rows_are_samples is None and not any(layout.masks or layout.view != "whole" for layout in layouts):
+            rows_are_samples = True
+            self._rows_may_be_tokens = not layouts and any(map(_may_be_token_labels, tensors.values()))
+
+        results = _results(target, ids, tensors, layouts, bool(rows_are_samples))
+        self._saw_items = drawn.item_order is not None
+        self._padded_lookup = self._look_up(drawn, drawn.padding, tensors, results)
+        found = self._position() or SamplePosition(drawn.padding)
+        # Ids will show for certain which sample is there twice.
+        leaves_it_to_ids = ids is not None and (found.is_doubtful or not self.confirms_position())
+        if found.position is None or leaves_it_to_ids:
+            return None
+        self.position = found.position
+        is_time_first = any(match.is_time_first for match in found.matches)
+        if rows_are_samples:
+            self._took_rows_for_samples = target is None or target.ndim < 3
+            has_square_labels = any(tensor.shape[:2] == (num_rows, num_rows) for tensor in tensors.values())
+            has_tokens = target is not None and target.numel() > num_rows
+            may_be_steps = has_tokens and has_square_labels and is_time_first and self._layouts.is_time_first is None
+            return None if may_be_steps and not self._result_has_samples_first() else (found.position,)
+
+        if is_time_first:
+            self._layouts.is_time_first = True
+        sizes = [match.sizes for match in found.matches if match.sizes]
+        if not (sizes or found.has_moved):
+            sizes = [[shape[0] for shape in field.shapes] for field in (drawn.copies or {}).values()]
+        answers = set()
+        for layout in layouts:
+            for samples in self._layouts.samples_of_rows(layout, target, tensors, drawn.size, sizes):  # type: ignore[arg-type]
+                answers.add(tuple((samples == found.position).nonzero().flatten().tolist()))
+        return answers.pop() if len(answers) == 1 else None
+
+    def _result_has_samples_first(self) -> bool:
+        assert self._padded_lookup is not None
+        matches = self._padded_lookup.matches.items()
+        return any(place == "target" and not match.is_time_first for (place, _), match in matches)
+
+    def _look_up(
+        self, drawn: DrawnBatch, sample: int, tensors: Mapping[str, Tensor], results: dict[str, Tensor]
+    ) -> BatchLookup | None:
         assert drawn.size is not None
-        has_a_row_each = num_rows == drawn.size
-        if target is None:
-            return (sample,) if has_a_row_each else None
-        arrays = arrays_in(batch)
-        target = as_numbers(target)
-        is_first_batch = one_row_each is None
-        labels = BatchLabels.of(target, arrays) if has_a_row_each else None
-        if labels is not None:
-            # Ids that the batch shows tell the rows apart better than labels do.
-            row = None if ids is None else BatchLabels.of(as_numbers(ids), arrays).find_distinct_row(sample)
-            if row is not None:
-                return (row,)
-            # A mask can leave as many tokens as there are samples, and a first batch has to show that.
-            seems_unmasked = num_rows < _MIN_ROWS_TO_SHOW_A_MASK or labels.sources_with_same_rows()
-            if one_row_each or (is_first_batch and seems_unmasked):
-                return self._single_row(labels, sample, ids is not None)
+        copies = drawn.copies or copy_rows(tensors, drawn.size)
+        if drawn.item_order is not None:
+            sample = drawn.item_order.index(sample)
+        return BatchLookup.of(copies, sample, drawn.size, tensors, **results) if copies else None
 
-        findings = drawn.collate_findings or CollateFindings()
-        answers = row_matching.find_rows(target, arrays, drawn.size, sample, findings.lengths, findings.time_first)
-        if not answers and labels is not None and is_first_batch:
-            return self._single_row(labels, sample, ids is not None)
-        return answers[0] if len(answers) == 1 else None
 
-    def _single_row(self, labels: BatchLabels, sample: int, has_ids: bool) -> tuple[int, ...] | None:
-        self._padded_labels = labels
-        if not self._step_reorders():
-            return (sample,)
-        row = labels.find_distinct_row(sample) if len(labels.target) >= _MIN_ROWS_TO_MOVE else None
-        may_be_chance = chance_of_same_counts(self._known_labels()) > _MAX_CHANCE_OF_FALSE_ALARM
-        if row is None and may_be_chance and not has_ids:
-            return (sample,)
-        self._padded_labels = None
-        return None if row is None else (row,)
+def _results(
+    target: Tensor | None, ids: Any, tensors: Mapping[str, Tensor], layouts: list[RowLayout], rows_are_samples: bool
+) -> dict[str, Tensor]:
+    """The tensors whose order is that of the step's rows. Ids tell the samples apart better than labels do."""
+    if not rows_are_samples:
+        return {"target": tensors[layouts[0].path]} if layouts else {}
+    results = {"ids": ids, "target": target}
+    return {name: as_tensor(values) for name, values in results.items() if values is not None}
+
+
+def _may_be_token_labels(tensor: Tensor) -> bool:
+    return tensor.ndim == 2 and tensor.shape[1] > 1 and not tensor.is_floating_point()

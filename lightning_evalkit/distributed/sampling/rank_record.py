@@ -1,6 +1,7 @@
 """What a rank sends to the others about its pass."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -42,6 +43,18 @@ class PassCounts(NamedTuple):
         return PassCounts(self.batches + 1, self.batches_kept, self.samples + size, self.rows + size, *unchanged)
 
 
+class PaddingRecord(NamedTuple):
+    """What lets the ranks check together that each dropped a repeated sample, where one alone could not tell."""
+
+    # Nothing on this rank confirms that the padding was at the position that was dropped.
+    is_unconfirmed: bool = False
+    # The hash of the dropped sample, and those of the first batch. The padding repeats some rank's first sample.
+    dropped_hash: int | None = None
+    first_hashes: Sequence[int | None] = ()
+    # The index of the dropped sample, if it was only taken for the padding because it came last.
+    guessed_index: Any = None
+
+
 class SamplerShard(NamedTuple):
     """A `DistributedSampler`'s shard, and digests of the sequence that it is taken from."""
 
@@ -68,6 +81,8 @@ class RankSamples(NamedTuple):
     indices: np.ndarray | None = None
     # The same as the user knows them: in the loader's dataset, or in the one that its `Subset` was taken from.
     ids: np.ndarray | None = None
+    # The same as the sampler yielded them.
+    drawn: np.ndarray | None = None
     # Whether the batches came in the order of an unshuffled `DistributedSampler`.
     in_dataset_order: bool = False
 
@@ -90,6 +105,7 @@ class RankRecord:
     tensor_hashes: list[int]
     sample_hashes: np.ndarray | None
     gather_hashes: GatherHashes | None
+    padding: PaddingRecord
 
 
 def describe_samples(plan: LoaderPlan, dataset: Any, indices: np.ndarray | None, world_size: int) -> RankSamples:
@@ -114,6 +130,7 @@ def describe_samples(plan: LoaderPlan, dataset: Any, indices: np.ndarray | None,
         subset=subset if plan.reads_all else None,
         indices=None if indices is None else _select(indices, subsets),
         ids=None if indices is None else _select(indices, subsets[:1]),
+        drawn=indices if isinstance(plan.sampler, DistributedSampler) and shard is None else None,
         in_dataset_order=shard is not None and shard.seed is None and plan.sizes is not None,
     )
 

@@ -2,6 +2,7 @@
 
 import operator
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -10,14 +11,14 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import DistributedSampler
 
-from lightning_evalkit.distributed.sampling.collate_order import CollateFindings, inspect_collate
-from lightning_evalkit.distributed.sampling.loader_plan import LoaderPlan, plan_of
-from lightning_evalkit.distributed.sampling.moved_samples import TensorCopy, copy_tensors
+from lightning_evalkit.batches.sample_lookup import FieldCopy, copy_items, copy_rows
+from lightning_evalkit.distributed.sampling.loader_plan import LoaderPlan, plan_of, shards_round_robin
 from lightning_evalkit.internals import data_loaders
 from lightning_evalkit.internals.samplers import wrapped_sampler_indices
 
-# The padded batch alone can be too small to show that a collate_fn sorts, so the first samples are inspected too.
-_FIRST_SAMPLES_INSPECTED = 128
+# The padded batch alone can be too small to show that rows move, so the first samples of a pass are copied too.
+_FIRST_SAMPLES_COPIED = 128
+_FIRST_BATCHES_COPIED = 32
 
 
 @dataclass(slots=True)
@@ -28,11 +29,15 @@ class DrawnBatch:
     indices: np.ndarray | None = None
     # The position of the padding among the indices, if this batch has it.
     padding: int | None = None
-    collate_findings: CollateFindings | None = None
+    # Set where the sampler's own code may have put the padding anywhere, and the last sample is taken for it.
+    padding_is_guess: bool = False
+    # Some values of each sample, by field, from before anything could reorder them.
+    needs_copies: bool = False
+    copies: dict[str, FieldCopy] | None = None
+    # If those are of a custom collate_fn's items: the position at which each was drawn. It may sort its list in place.
+    item_order: list[int] | None = None
     # The batch itself, where the recorder keeps it.
     batch: Any = None
-    # Of the padded batch and the first one, as the loader delivered them.
-    tensors: list[TensorCopy] | None = None
     # Keys that are no integers. An object may print as its address, which stays its own only while it lives.
     keys: Any = None
 
@@ -40,92 +45,133 @@ class DrawnBatch:
 class RecordedPass:
     """One pass over a loader."""
 
-    def __init__(self, plan: LoaderPlan, keeps_batches: bool, indices_are_ids: bool) -> None:
+    def __init__(self, plan: LoaderPlan, keeps_batches: bool, needs_indices: bool) -> None:
         # In the order in which the loader delivered them.
         self.batches: list[DrawnBatch] = []
-        # Whether the sampler has ended.
+        # Whether the sampler has ended, and whether it had begun before the recording did.
         self.is_complete = False
+        self.was_joined = False
         self._plan = plan
         self._keeps_batches = keeps_batches
-        self._indices_are_ids = indices_are_ids
+        indices_are_ids = (needs_indices or plan.has_custom_sampler) and not plan.has_custom_collate
+        self._copies_first_batches = plan.has_padding or indices_are_ids
         self._drawn: list[DrawnBatch] = []
         self._num_samples = 0
         self._looks_for_padding = plan.has_padding
-        self._shard: np.ndarray | None = None
-        self._members: set[Any] = set()
+        # What torch's formula gives this rank. None once the sampler has yielded something else.
+        self._shard: set[Any] | None = None
+        self._padding_index: Any = None
+        if plan.has_padding and not plan.is_sharded:
+            shard = _shard_indices(plan).tolist()
+            self._shard = set(shard)
+            self._padding_index = shard[-1] if shard else None
 
     @property
     def num_drawn(self) -> int:
         return len(self._drawn)
 
+    def join(self, num_drawn: int, num_delivered: int) -> None:
+        """So many batches came before the recording began."""
+        self.was_joined = True
+        self._drawn = [DrawnBatch() for _ in range(num_drawn)]
+        self.batches = [DrawnBatch() for _ in range(num_delivered)]
+
     def add(self, keys: Any) -> bool:
-        """The sampler has yielded a batch. Returns whether to inspect what the collate_fn does with it."""
+        """The sampler has yielded a batch. Returns whether to copy the items that the collate_fn gets for it."""
         plan = self._plan
         drawn = DrawnBatch()
-        is_early = max(self._num_samples, len(self._drawn)) < _FIRST_SAMPLES_INSPECTED
-        if _is_sequence(keys):
-            drawn.indices = as_indices(keys)
-        elif plan.prebatched:
-            drawn.indices = as_indices([keys])
-        if drawn.indices is not None:
-            if drawn.indices.dtype.kind != "i":
-                drawn.keys = keys
-            # A `DistributedSampler` counts a ready-made batch as one sample.
-            is_one_item = plan.prebatched and isinstance(plan.sampler, DistributedSampler)
-            drawn.size = 1 if is_one_item else len(drawn.indices)
-            self._num_samples += drawn.size
-            if self._looks_for_padding:
-                drawn.padding = self._find_padding(drawn.indices, drawn.size)
+        is_early = self._num_samples < _FIRST_SAMPLES_COPIED and len(self._drawn) < _FIRST_BATCHES_COPIED
         self._drawn.append(drawn)
-        return plan.has_padding and plan.has_custom_collate and (is_early or drawn.padding is not None)
+        if not (_is_sequence(keys) or plan.prebatched):
+            return False
+        drawn.indices = as_indices(keys if _is_sequence(keys) else [keys])
+        if drawn.indices.dtype.kind != "i":
+            drawn.keys = keys
+        # A `DistributedSampler` counts a ready-made batch as one sample.
+        is_one_item = plan.prebatched and isinstance(plan.sampler, DistributedSampler)
+        drawn.size = 1 if is_one_item else len(drawn.indices)
+        self._num_samples += drawn.size
+        if self._looks_for_padding:
+            self._mark_padding(drawn)
+        drawn.needs_copies = drawn.size > 1 and (drawn.padding is not None or (is_early and self._copies_first_batches))
+        return drawn.needs_copies and plan.has_custom_collate
 
-    def deliver(self, number: int, batch: Any, findings: CollateFindings | None) -> None:
+    def deliver(self, number: int, batch: Any, items: "_ItemCopies | None") -> None:
         """The loader hands out the batch that was drawn as this number. -1 is the last one drawn."""
         drawn = self._drawn[number]
         # A dataset's `__getitems__` need not give the collate_fn one item for each index.
-        if findings is not None and len(findings.list_order) == drawn.size:
-            drawn.collate_findings = findings
-        # The first batch shows whether the caller reorders rows, or the second if the first has the padding.
-        is_first = all(earlier.padding is not None for earlier in self.batches[:2])
-        if self._keeps_batches and (is_first or drawn.padding is not None):
-            drawn.batch = batch
-        if drawn.size is not None and (drawn.padding is not None or (is_first and self._indices_are_ids)):
+        if items is not None and items.fields and len(items.order) == drawn.size:
+            drawn.copies = items.fields
+            drawn.item_order = items.order
+        elif drawn.needs_copies and drawn.size:
             with suppress(Exception):  # Batches can hold anything.
-                drawn.tensors = copy_tensors(batch, drawn.size)
+                drawn.copies = copy_rows(batch, drawn.size)
+        if self._keeps_batches and (drawn.needs_copies or not self.batches):
+            drawn.batch = batch
         self.batches.append(drawn)
+        # By now the caller is done with that batch, unless it prefetches.
+        if len(self.batches) > 2 and self.batches[-3].padding is None:
+            self.batches[-3].batch = None
 
-    def _find_padding(self, indices: np.ndarray, size: int) -> int | None:
-        sampler = self._plan.sampler
-        if self._plan.batches_follow_sampler:
-            return size - 1 if self._num_samples == len(sampler) else None
-        if self._shard is None:
-            self._shard = _shard_indices(sampler)
-            self._members = set(self._shard.tolist())
-        if not self._members or not self._members.issuperset(indices.tolist()):
-            # The batch sampler does not take its indices from this sampler.
-            self._looks_for_padding = False
-            return None
-        positions = np.flatnonzero(indices == self._shard[-1])
-        if not len(positions):
-            return None
-        self._looks_for_padding = False
-        return int(positions[0])
+    def _mark_padding(self, drawn: DrawnBatch) -> None:
+        assert drawn.indices is not None and drawn.size is not None
+        indices = drawn.indices.tolist()
+        if self._shard is not None and not self._shard.issuperset(indices):
+            self._shard = None
+        if self._shard is not None:
+            # The sampler or the batch sampler has its own order of torch's shard.
+            if self._padding_index in indices:
+                drawn.padding = min(indices.index(self._padding_index), drawn.size - 1)
+        elif self._plan.batches_follow_sampler and self._num_samples == self._plan.sampler_length:
+            drawn.padding_is_guess = not shards_round_robin(self._plan.sampler)
+            if not (drawn.padding_is_guess and self._indices_ascend()):
+                drawn.padding = drawn.size - 1
+        self._looks_for_padding = drawn.padding is None
+
+    def _indices_ascend(self) -> bool:
+        """Then the last is no padding, which would start over."""
+        indices = np.concatenate([drawn.indices for drawn in self._drawn if drawn.indices is not None])
+        return len(indices) > 2 and bool((indices[1:] > indices[:-1]).all())
+
+
+@dataclass(frozen=True)
+class _ItemCopies:
+    fields: dict[str, FieldCopy]
+    order: list[int]
+
+
+def _copy_and_collate(collate_fn: Callable[[Any], Any], items: Any) -> tuple[Any, _ItemCopies | None]:
+    """Calls `collate_fn` once, on the items as they are. Items can be anything, so the copying may fail."""
+    before = list(items) if type(items) is list else []
+    fields = {}
+    with suppress(Exception):
+        fields = copy_items(before)
+    batch = collate_fn(items)
+    order = list(range(len(before)))
+    if before and sorted(map(id, before)) == sorted(map(id, items)):
+        positions: dict[int, list[int]] = {}
+        for position, item in enumerate(before):
+            positions.setdefault(id(item), []).append(position)
+        order = [positions[id(item)].pop(0) for item in items]
+    return batch, _ItemCopies({path: field.in_order(order) for path, field in fields.items()}, order)
 
 
 class LoaderRecorder:
     """Serves all that follow one loader. `internals/data_loaders.py` calls it."""
 
-    def __init__(self, plan: LoaderPlan) -> None:
-        self.plan = plan
-        self.inspect_collate = inspect_collate if plan.has_padding and plan.has_custom_collate else None
+    def __init__(self, loader: Any, plan: LoaderPlan) -> None:
+        self._loader = weakref.ref(loader)
+        # Lightning's wrapper shows whether it pads only once it is iterated.
+        may_pad = plan.has_padding or (plan.has_custom_sampler and isinstance(plan.sampler, DistributedSampler))
+        self.inspect_collate = _copy_and_collate if may_pad and plan.has_custom_collate else None
         self.keeps_batches = False
-        self.indices_are_ids = plan.has_custom_sampler
+        self.needs_indices = False
         # The pass that delivered a batch last.
         self.latest_pass: RecordedPass | None = None
         self.owners: set[int] = set()
 
     def new_pass(self) -> RecordedPass:
-        return RecordedPass(self.plan, self.keeps_batches, self.indices_are_ids)
+        return RecordedPass(plan_of(self._loader()), self.keeps_batches, self.needs_indices)
 
 
 def start_recording(loader: Any, owner: Any, *, needs_indices: bool = False, needs_batches: bool = False) -> None:
@@ -135,7 +181,8 @@ def start_recording(loader: Any, owner: Any, *, needs_indices: bool = False, nee
         loader: Any iterable. Only a `DataLoader` with a sampler can be recorded.
         owner: The object to give to `stop_recording`.
         needs_indices: Record also torch's own samplers.
-        needs_batches: Keep the first batch and the padded one, for a caller that does not see them.
+        needs_batches: Keep the first batches and the padded one, for a caller that does not see them. Such a caller
+            may also come after the pass has begun.
     """
     loader = data_loaders.recordable_loader(loader)
     if loader is None:
@@ -144,13 +191,15 @@ def start_recording(loader: Any, owner: Any, *, needs_indices: bool = False, nee
     is_needed = needs_indices or plan.has_padding or plan.has_custom_sampler or plan.sizes is None
     if not (plan.has_sampler and is_needed):
         return
-    recorder = data_loaders.recorders.get(loader) or LoaderRecorder(plan)
+    recorder = data_loaders.recorders.get(loader) or LoaderRecorder(loader, plan)
     recorder.keeps_batches |= needs_batches
-    recorder.indices_are_ids |= needs_indices
+    recorder.needs_indices |= needs_indices
     if id(owner) not in recorder.owners:
         recorder.owners.add(id(owner))
         weakref.finalize(owner, data_loaders.remove_owner, id(owner))
     data_loaders.add_recorder(loader, recorder)
+    if needs_batches and plan.has_padding and not plan.batches_follow_sampler:
+        data_loaders.join_running_passes(loader)
 
 
 def stop_recording(owner: Any) -> None:
@@ -179,11 +228,15 @@ def _is_sequence(keys: Any) -> bool:
     return isinstance(keys, list | tuple | range)
 
 
-def _shard_indices(sampler: Any) -> np.ndarray:
-    """This rank's indices by torch's formula, which touches no random stream. The caller verifies them."""
+def _shard_indices(plan: LoaderPlan) -> np.ndarray:
+    """This rank's indices by torch's formula. The user's sampler is not called, and no random stream is touched."""
+    sampler = plan.sampler
     try:
-        positions = list(DistributedSampler.__iter__(sampler))
-    except (AttributeError, AssertionError, TypeError):  # A subclass need not have what the formula uses.
+        options = {name: getattr(sampler, name) for name in ("num_replicas", "rank", "shuffle", "seed", "drop_last")}
+        stock: Any = DistributedSampler(range(plan.expected_samples or 0), **options)  # type: ignore[arg-type]
+        stock.set_epoch(sampler.epoch)
+        positions = list(stock)
+    except (AttributeError, TypeError, ValueError):  # A subclass need not have what the formula uses.
         return as_indices([])
     wrapped = wrapped_sampler_indices(sampler.dataset)
     if len(wrapped) > max(positions):

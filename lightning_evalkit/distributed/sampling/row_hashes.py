@@ -1,11 +1,12 @@
 """Hashes of batches, made on the device. Where no sampler shows it, they show whether two ranks hold the same."""
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from lightning_evalkit.distributed.sampling.batch_contents import tensors_in, texts_in
+from lightning_evalkit.batches.contents import as_tensor, named_values, tensors_in
 
 _INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _ODD_FACTOR = 0x2545F4914F6CDD1D
@@ -34,7 +35,7 @@ def batch_hashes(batch: Any, num_samples: int, preds: Any, target: Any) -> Batch
     if not any(tensor.ndim > 1 for tensor in tensors):
         tensors += _with_rows(preds, num_samples)
     parts = [_row_hashes(tensor) for tensor in tensors]
-    labels = [_row_hashes(tensor) for tensor in tensors_in(target) if tensor.numel()]
+    labels = [_row_hashes(tensor) for tensor in tensors_in(target) if tensor.ndim and tensor.numel()]
     samples = None
     if any(tensor.ndim > 1 or tensor.is_floating_point() for tensor in tensors):
         sample_labels = [hashes for hashes in labels if len(hashes) == num_samples]
@@ -50,6 +51,13 @@ def distinctive_hashes(batch: Any, num_samples: int, preds: Any, target: Any) ->
     num_labels = max((len(_row_hashes(tensor).unique()) for tensor in _with_rows(target, num_samples)), default=0)
     has_inputs = any(tensor.ndim > 1 and tensor is not target for tensor in _with_rows(batch, num_samples))
     return samples.tolist() if has_inputs or len(samples.unique()) > num_labels else None
+
+
+def unique_hashes(batch: Any, num_samples: int, preds: Any, target: Any) -> list[int | None]:
+    """The `distinctive_hashes`, with None for samples that are alike."""
+    hashes = distinctive_hashes(batch, num_samples, preds, target) or []
+    counts = Counter(hashes)
+    return [value if counts[value] == 1 else None for value in hashes]
 
 
 def gather_hashes(batch: Any, num_samples: int, preds: Any, target: Any, world_size: int) -> GatherHashes | None:
@@ -75,11 +83,13 @@ def _varies(rows: Tensor) -> bool:
 
 
 def _with_rows(batch: Any, num_rows: int) -> list[Tensor]:
-    return [tensor for tensor in tensors_in(batch) if len(tensor) == num_rows and tensor.numel()]
+    tensors = [tensor for tensor in tensors_in(batch) if not tensor.is_complex()]
+    return [tensor for tensor in tensors if tensor.shape[:1] == (num_rows,) and tensor.numel()]
 
 
 def _text_hashes(batch: Any, num_rows: int) -> list[Tensor]:
-    return [torch.from_numpy(checksums) for checksums in texts_in(batch) if len(checksums) == num_rows]
+    lists = [value for _, value in named_values(batch) if isinstance(value, list | tuple) and len(value) == num_rows]
+    return [as_tensor(values) for values in lists if isinstance(values[0], str)]
 
 
 def _row_hashes(tensor: Tensor) -> Tensor:
