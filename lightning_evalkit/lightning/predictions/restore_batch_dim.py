@@ -1,4 +1,4 @@
-"""Gives a batch of one sample back the dimension that `squeeze()` removed."""
+"""Gives a step's predictions back the axes that it squeezed away or flattened."""
 
 from collections.abc import Mapping
 from math import prod
@@ -6,8 +6,11 @@ from typing import Any
 
 from torch import Tensor
 
-from lightning_evalkit.lightning.predictions.batch_tensors import has_one_sample, same_values, tensors_in
+from lightning_evalkit.batches.contents import tensors_in
+from lightning_evalkit.batches.masks import without_ones
+from lightning_evalkit.lightning.predictions.batch_tensors import has_one_sample, same_values
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
+from lightning_evalkit.lightning.predictions.unflatten import Unflattener
 
 
 class BatchDimRestorer:
@@ -17,61 +20,76 @@ class BatchDimRestorer:
     """
 
     def __init__(self, given: Mapping[str, Any]) -> None:
-        self._task = given.get("task")
-        if self._task is None and "num_labels" in given:
-            self._task = "multilabel"
+        self._may_be_one_channel = given.get("task") != "multilabel" and not given.keys() & {"num_labels", "class_dim"}
+        self._unflattener = Unflattener(given)
         # Of the first batch: the shapes of one sample's predictions and target, and the inferred options.
         self._sample_shapes: tuple[tuple[int, ...], tuple[int, ...]] | None = None
         self._inferred_options: dict[str, Any] = {}
+        # Set if the step squeezes images of one channel: their number of axes.
+        self._image_ndim: int | None = None
+
+    @property
+    def warning(self) -> str | None:
+        """What is in doubt after the batches so far. A later batch may clear it. Each step carries it too."""
+        return self._unflattener.warning
 
     def restore(self, step: StepPredictions, batch: Any, num_samples: int | None) -> StepPredictions:
-        """`step`, with a batch dimension if it has lost it."""
+        """`step` with the samples on its first axis, where the batch shows them.
+
+        `num_samples` is the batch's size according to its sampler, or None.
+        """
         if self._sample_shapes is None:
-            if has_one_sample(batch, num_samples):
-                step = self._restore_first_batch(step, batch)
+            step = self._restore_first_batch(step, batch, num_samples)
             self._sample_shapes = (step.preds.shape[1:], step.target.shape[1:])
             self._inferred_options = step.inferred_options
-            return step
-        preds_shape, target_shape = self._sample_shapes
-        if step.preds.ndim > len(preds_shape) or not has_one_sample(batch, num_samples):
-            return step
-        return step._replace(
-            preds=_with_batch_dim(step.preds, preds_shape),
-            target=_with_batch_dim(step.target, target_shape),
-            inferred_options=self._inferred_options,
-        )
+        elif self._image_ndim is not None:
+            step = _as_one_channel(step, self._image_ndim)
+        elif step.preds.ndim <= len(self._sample_shapes[0]) and has_one_sample(batch, num_samples):
+            step = step._replace(
+                preds=_with_batch_dim(step.preds, self._sample_shapes[0]),
+                target=_with_batch_dim(step.target, self._sample_shapes[1]),
+                inferred_options=self._inferred_options,
+            )
+        return self._unflattener.unflatten(step, batch, num_samples)
 
-    def _restore_first_batch(self, step: StepPredictions, batch: Any) -> StepPredictions:
-        """With no earlier shapes to go by, the batch has to hold the target with one more dimension."""
-        if len(step.preds) == 1 or not _holds_unsqueezed(batch, step.target):
+    def _restore_first_batch(self, step: StepPredictions, batch: Any, num_samples: int | None) -> StepPredictions:
+        """With no earlier shapes to go by, the batch has to hold the target with more axes of size 1."""
+        target = step.target
+        tensors = tensors_in(batch)
+        larger = [tensor for tensor in tensors if tensor.ndim > target.ndim > 0]
+        same_size = [tensor for tensor in larger if without_ones(tensor.shape) == without_ones(target.shape)]
+        labels = next((tensor for tensor in same_size if same_values(tensor, target)), None)
+        if labels is None:
             return step
-        if step.preds.ndim == step.target.ndim == 1:
-            if not self._is_multilabel(step, batch):
-                return step
-            step = step._replace(inferred_options={**step.inferred_options, "task": "multilabel"})
-            if self._task is None:
-                sentence = (
-                    f"The first batch has one sample and {len(step.preds)} scores, which are read as a multilabel "
-                    'task. If each score is a separate prediction, set task="binary".'
-                )
-                description = f"{step.description} {sentence}" if step.description else sentence
-                step = step._replace(description=description)
-        elif step.preds.ndim < 3 or "class_dim" in step.inferred_options:
-            return step
-        return step._replace(preds=step.preds[None], target=step.target[None])
-
-    def _is_multilabel(self, step: StepPredictions, batch: Any) -> bool:
-        """Whether a vector of scores holds the labels of one sample."""
-        if self._task is not None:
-            return self._task == "multilabel"
-        if not step.preds.is_floating_point() or "num_classes" in step.inferred_options:
-            return False
-        return not _has_tokens(batch, step.target)
+        if self._may_be_one_channel and step.preds.shape == target.shape == without_ones(target.shape):
+            self._image_ndim = _image_ndim(labels, tensors)
+        if self._image_ndim is not None:
+            return _as_one_channel(step, self._image_ndim)
+        lacks_batch_dim = len(labels) == 1 and len(step.preds) > 1 and has_one_sample(batch, num_samples)
+        if lacks_batch_dim and step.preds.ndim >= 3 and "class_dim" not in step.inferred_options:
+            return step._replace(preds=step.preds[None], target=target[None])
+        return step
 
 
-def _holds_unsqueezed(batch: Any, target: Tensor) -> bool:
-    shape = (1, *target.shape)
-    return any(tensor.shape == shape and same_values(tensor, target) for tensor in tensors_in(batch))
+def _image_ndim(labels: Tensor, tensors: list[Tensor]) -> int | None:
+    """2 for masks `(N, 1, H, W)`, 3 for volumes, and None for other labels. `(1, H, W)` needs its image beside it."""
+    if labels.ndim >= 4 and labels.shape[1] == 1 and 1 not in labels.shape[2:]:
+        return labels.ndim - 2
+    has_image = any(tensor.ndim == 4 and tensor.shape[2:] == labels.shape[1:] for tensor in tensors)
+    return 2 if labels.ndim == 3 and len(labels) == 1 and has_image else None
+
+
+def _as_one_channel(step: StepPredictions, image_ndim: int) -> StepPredictions:
+    """Without their channel, the rows of an image look like samples with many labels."""
+    shape = (-1, 1, *step.preds.shape[-image_ndim:])
+    inferred = {name: value for name, value in step.inferred_options.items() if name not in ("task", "class_dim")}
+    extras = dict(step.extras)
+    for name in ("mask", "weights"):
+        if getattr(extras.get(name), "shape", None) == step.target.shape:
+            extras[name] = extras[name].reshape(shape)
+    return step._replace(
+        preds=step.preds.reshape(shape), target=step.target.reshape(shape), inferred_options=inferred, extras=extras
+    )
 
 
 def _with_batch_dim(values: Tensor, sample_shape: tuple[int, ...]) -> Tensor:
@@ -80,15 +98,3 @@ def _with_batch_dim(values: Tensor, sample_shape: tuple[int, ...]) -> Tensor:
     if values.ndim < len(sample_shape) and values.numel() == prod(sample_shape):
         return values.reshape(1, *sample_shape)
     return values
-
-
-def _has_tokens(batch: Any, target: Tensor) -> bool:
-    """Whether the batch has an input for each value of `target`. Those are then flattened tokens and not labels."""
-    for tensor in tensors_in(batch):
-        if tensor.shape[:2] != (1, len(target)) or same_values(tensor, target):
-            continue
-        # Embeddings are (1, tokens, features), and token ids are (1, tokens).
-        ndim_of_tokens = 3 if tensor.is_floating_point() else 2
-        if tensor.ndim == ndim_of_tokens:
-            return True
-    return False

@@ -1,0 +1,129 @@
+"""Whether the flattened cells of a matrix `(N, L)` are the L labels of each sample, or its L tokens.
+
+Labels make a multilabel task, and tokens a binary one. Shapes decide wherever they can, since all ranks see the same.
+"""
+
+from collections.abc import Mapping
+from math import comb, prod
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from lightning_evalkit.batches.masks import without_ones
+from lightning_evalkit.batches.row_layouts import RowLayout, Tensors
+from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
+
+# With no more columns than this, an input can have the same size by chance.
+_FEW_COLUMNS = 16
+_ODDS_AGAINST_CHANCE = 200
+
+
+class CellMeaning(NamedTuple):
+    are_labels: bool
+    # False if the batch speaks for both, and the user should be asked.
+    is_clear: bool = True
+
+
+def meaning_of_cells(
+    step: StepPredictions, layout: RowLayout, tensors: Tensors, given: Mapping[str, Any]
+) -> CellMeaning:
+    """For a vector of predictions whose target `layout` makes from a matrix."""
+    labels = tensors[layout.path]
+    num_columns = labels.shape[1]
+    if given.keys() & {"task", "num_labels"}:
+        return CellMeaning(given.get("task", "multilabel") == "multilabel")
+    num_classes = given.get("num_classes") or len(given.get("class_names") or ()) or None
+    are_classes = not step.preds.is_floating_point() and (num_classes or not layout.masks)
+    if are_classes or num_classes not in (None, num_columns) or "num_classes" in step.inferred_options:
+        return CellMeaning(are_labels=False)
+
+    inputs = [tensor for tensor in tensors.values() if tensor is not labels and tensor.shape[:1] == labels.shape[:1]]
+    has_token_ids = any(tensor.shape == labels.shape and _holds_token_ids(tensor) for tensor in inputs)
+    has_embeddings = any(tensor.ndim in (3, 5) and tensor.shape[1] == num_columns for tensor in inputs)
+    # A signal `(N, L)` or `(N, channels, L)` may have a label for each step, or as many values as there are labels.
+    signals = [tensor for tensor in inputs if tensor.ndim in (2, 3) and tensor.shape[-1] == num_columns]
+    may_have_signal = any(tensor.is_floating_point() and not _is_zero_or_one(tensor) for tensor in signals)
+
+    if not layout.masks:
+        if has_token_ids or has_embeddings:
+            return CellMeaning(are_labels=False)
+        return _meaning_without_gaps(step, labels, inputs, may_have_signal)
+    selected = layout.mask(labels.shape, tensors).reshape(len(labels), -1).expand(labels.shape)
+    is_padded = _looks_like_padding(selected)
+    if has_token_ids:
+        return CellMeaning(are_labels=False, is_clear=is_padded or not bool(labels.isnan().any()))
+    if has_embeddings:
+        return CellMeaning(are_labels=False, is_clear=is_padded or num_columns > _FEW_COLUMNS or _ignores(labels))
+    if is_padded and _is_unlikely_by_chance(selected):
+        return CellMeaning(are_labels=False, is_clear=may_have_signal)
+    return CellMeaning(are_labels=True, is_clear=not (is_padded or (may_have_signal and num_columns > _FEW_COLUMNS)))
+
+
+def _meaning_without_gaps(step: StepPredictions, labels: Tensor, inputs: list[Tensor], has_signal: bool) -> CellMeaning:
+    """The step took every cell: it flattened the matrix, or selected the known labels in a batch that lacks none."""
+    target = step.target if step.original_target is None else step.original_target
+    if len(labels) == 1:  # This is what `squeeze()` makes of one sample's labels.
+        return CellMeaning(are_labels=True)
+    if target.device == labels.device and target.data_ptr() == labels.data_ptr():
+        return CellMeaning(are_labels=False)
+    # Flattening gives a view. Only selecting or a cast gives a copy.
+    has_full_mask = any(tensor.shape == labels.shape and bool((tensor == 1).all()) for tensor in inputs)
+    if has_full_mask or (target.dtype == labels.dtype and labels.is_contiguous()):
+        return CellMeaning(are_labels=True, is_clear=not (has_signal and labels.shape[1] > _FEW_COLUMNS))
+    return CellMeaning(are_labels=not has_signal, is_clear=has_signal)
+
+
+def find_label_tensor(
+    step: StepPredictions, layouts: list[RowLayout], tensors: Tensors, given: Mapping[str, Any]
+) -> str | None:
+    """For scores that come from no matrix: the path of a tensor that may hold several labels for them all the same."""
+    if given.get("task") in ("binary", "multiclass") or not step.preds.is_floating_point():
+        return None
+    if layouts:
+        paths = [layout.path for layout in layouts[:1] if layout.mask_axes > 1]
+    else:
+        is_selection = all(tensor.shape[:1] != step.target.shape for tensor in tensors.values())
+        matrices = [path for path, tensor in tensors.items() if tensor.ndim == 2 and tensor.numel() > len(step.target)]
+        # Zeros, ones, and a mark for unknown.
+        paths = [path for path in matrices if is_selection and len(tensors[path].float().nan_to_num().unique()) <= 3]
+    return next((path for path in paths if not _has_input_for_each_cell(path, tensors)), None)
+
+
+def _has_input_for_each_cell(path: str, tensors: Tensors) -> bool:
+    """As tokens have their ids or embeddings, and pixels their image."""
+    labels = tensors[path]
+    cells = without_ones(labels.shape[1:])
+    for tensor in tensors.values():
+        shape = without_ones(tensor.shape[1:])
+        if tensor is labels or tensor.shape[:1] != labels.shape[:1]:
+            continue
+        if len(shape) > len(cells) and cells in (shape[: len(cells)], shape[-len(cells) :]):
+            return True
+        if shape == cells and (_holds_token_ids(tensor) or (len(cells) > 1 and not _is_zero_or_one(tensor))):
+            return True
+    return not cells
+
+
+def _holds_token_ids(tensor: Tensor) -> bool:
+    return not tensor.is_floating_point() and bool((tensor > 1).any())
+
+
+def _ignores(labels: Tensor) -> bool:
+    """Whether it has the filler that is usual for tokens."""
+    return labels.dtype.is_signed and bool((labels == -100).any())
+
+
+def _is_zero_or_one(tensor: Tensor) -> bool:
+    return bool(((tensor == 0) | (tensor == 1)).all())
+
+
+def _looks_like_padding(selected: Tensor) -> bool:
+    """Whether only the ends of the rows are left out, or only their starts."""
+    steps = selected.int().diff(dim=1)
+    return bool((steps <= 0).all() or (steps >= 0).all())
+
+
+def _is_unlikely_by_chance(selected: Tensor) -> bool:
+    """Whether unknown labels would fall on the ends of the rows only rarely."""
+    num_columns = selected.shape[1]
+    return prod(comb(num_columns, count) for count in selected.sum(1).tolist()) > _ODDS_AGAINST_CHANCE

@@ -1,0 +1,140 @@
+"""Gives flattened tokens their sample axis back, and selected labels their matrix, where the batch shows how."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_evalkit.batches.contents import as_tensor, is_readable, named_tensors, named_values
+from lightning_evalkit.batches.row_layouts import RowLayout, RowLayoutFinder, Tensors, has_row_for_each_sample
+from lightning_evalkit.lightning.predictions.label_matrix import LabelMatrixRestorer
+from lightning_evalkit.lightning.predictions.rows_by_sample import group_rows, has_ids_for_rows
+from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
+
+_MAX_FAILED_SEARCHES = 4
+# With more classes than this, the scores are too large to copy into another order.
+_MAX_CLASSES_COPIED = 1024
+
+_WRONG_GUESS = (
+    "The step flattens its predictions, and an early batch did not show where each row came from. Some of its rows "
+    "counted for another sample or label. Return the predictions and the target before they are flattened."
+)
+
+
+class Unflattener:
+    """Serves one loader. It learns from the first batches how the step flattens, and leaves alone what it cannot undo.
+
+    `given` are the options that the user set.
+    """
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self._given = given
+        self._finder = RowLayoutFinder()
+        self._labels = LabelMatrixRestorer(given, self._finder)
+        self._is_first_batch = True
+        self._is_off = False
+        self._has_restored = False
+        self._failed_searches = 0
+
+    @property
+    def warning(self) -> str | None:
+        return self._labels.warning or (_WRONG_GUESS if self._finder.has_guessed_wrong else None)
+
+    def unflatten(self, step: StepPredictions, batch: Any, num_samples: int | None) -> StepPredictions:
+        """`step` with one entry for each sample on the first axis, or else as it is."""
+        is_plain = step.target.shape[:1] == (num_samples,) and not (self._is_first_batch or self._finder.layouts)
+        if not (is_plain or self._is_off) and self._can_be_rows(step):
+            step = self._unflatten(step, batch, num_samples)
+        self._is_first_batch = False
+        warning = self.warning
+        return step if warning is None or step.warning else step._replace(warning=warning)
+
+    def _can_be_rows(self, step: StepPredictions) -> bool:
+        preds, target = step.preds, step.target
+        if not (0 < target.ndim <= preds.ndim <= 2 and is_readable(preds) and is_readable(target)):
+            return False
+        # The restored shapes have their classes last, and a single score on no class axis at all.
+        other_class_dim = 1 if _num_columns(preds) > 1 else -1
+        has_same_rows = len(preds) == len(target) and _num_columns(target) in (1, _num_columns(preds))
+        return has_same_rows and self._given.get("class_dim") != other_class_dim
+
+    def _unflatten(self, step: StepPredictions, batch: Any, num_samples: int | None) -> StepPredictions:
+        target = as_tensor(step.target)
+        tensors = {path: as_tensor(tensor) for path, tensor in named_tensors(batch) if not tensor.is_complex()}
+        sizes = {num_samples} if num_samples else {len(tensor) for tensor in tensors.values() if tensor.ndim}
+        has_row_each = len(target) in sizes
+        if has_row_each and not self._finder.layouts and not self._is_masked_by_chance(step, tensors):
+            # Only a first batch can say that later ones are multilabel. A stream would be searched at every step.
+            self._is_off = _num_columns(target) > 1 or (self._is_first_batch and not num_samples)
+            return step
+
+        if _num_columns(step.preds) > 1:
+            step = self._with_classes_last(step)
+        layouts = self._finder.update(target, tensors, trusts_shapes=True)
+        has_row_ids = not has_row_each and has_ids_for_rows(step)
+        if step.preds.ndim == 1:
+            step = self._labels.decide(step, layouts, tensors, may_restore=self._is_first_batch and not has_row_ids)
+            if self._labels.is_multilabel:
+                return self._labels.restore(step, layouts, tensors)
+
+        restored = None
+        if layouts and not has_row_ids:
+            restored = self._as_tokens(step, layouts, tensors, num_samples or _count_samples(layouts[0], batch))
+        self._has_restored |= restored is not None
+        self._failed_searches += restored is None
+        self._is_off = has_row_ids or (self._failed_searches >= _MAX_FAILED_SEARCHES and not self._has_restored)
+        return restored or step
+
+    def _is_masked_by_chance(self, step: StepPredictions, tensors: Tensors) -> bool:
+        """Whether a mask of the first batch happens to leave as many rows as there are samples."""
+        target = as_tensor(step.target)
+        if not self._is_first_batch or step.extras or has_row_for_each_sample(target, tensors, columns_count=False):
+            return False
+        layouts = self._finder.update(target, tensors)
+        self._finder.layouts = [layout for layout in layouts if layout.has_plain_mask and not layout.renames]
+        return bool(self._finder.layouts)
+
+    def _with_classes_last(self, step: StepPredictions) -> StepPredictions:
+        """With the options that say of the restored shapes what is plain for the rows."""
+        inferred = {**step.inferred_options, "class_dim": -1}
+        if step.preds.shape == step.target.shape and "num_classes" not in self._given:
+            inferred.setdefault("task", "multilabel")
+        return step._replace(inferred_options=inferred)
+
+    def _as_tokens(
+        self, step: StepPredictions, layouts: list[RowLayout], tensors: Tensors, num_samples: int
+    ) -> StepPredictions | None:
+        """None for rows that are whole samples or the nodes of graphs, and where the samples are in doubt."""
+        target = as_tensor(step.target)
+        layout = layouts[0]
+        axis = self._finder.sample_axis(layout, target, tensors, num_samples)
+        is_in_order = not layout.masks and axis == (0 if layout.order == "rows" else 1)
+        are_samples = layout.labels(tensors).numel() == num_samples * _num_columns(target) and not self._has_restored
+        is_too_large = not is_in_order and _num_columns(step.preds) > _MAX_CLASSES_COPIED
+        is_multilabel = self._given.get("task") == "multilabel" or "num_labels" in self._given
+        if axis is None or are_samples or is_too_large or (is_multilabel and _num_columns(step.preds) == 1):
+            return None
+
+        def samples_of(layout: RowLayout) -> Tensor | None:
+            return next(self._finder.samples_of_rows(layout, target, tensors, num_samples), None)
+
+        # Labels that are all equal fit any order, and the usual one is taken. Between masks there is no usual one.
+        may_guess = not layout.masks
+        if not self._finder.settle(samples_of, len(target) if num_samples > 1 else 0, may_guess) and not may_guess:
+            return None
+        samples = None if is_in_order else layout.samples_along(axis, torch.arange(num_samples), target, tensors)
+        return group_rows(step, layout, tensors, num_samples, samples)
+
+
+def _num_columns(rows: Tensor) -> int:
+    return rows.shape[1:].numel()
+
+
+def _count_samples(layout: RowLayout, batch: Any) -> int:
+    """Without a sampler: the labels' first size, unless only their second is that of a vector such as the lengths."""
+    values = dict(named_values(batch))
+    shape = values[layout.path].shape
+    lengths = {len(value) for value in values.values() if isinstance(value, list) or getattr(value, "ndim", 0) == 1}
+    is_time_first = len(shape) > 1 and shape[0] not in lengths and shape[1] in lengths
+    return shape[1] if is_time_first else shape[0]
