@@ -33,7 +33,7 @@ from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.inputs.buffer import BatchBuffer
 from lightning_evalkit.inputs.checks import check_values
 from lightning_evalkit.inputs.format import InputFormat
-from lightning_evalkit.inputs.invalid_values import InvalidValueCounts
+from lightning_evalkit.inputs.invalid_values import NOT_PROBABILITY, InvalidValueCounts
 from lightning_evalkit.inputs.reader import InputReader, RawBatch
 from lightning_evalkit.inputs.row_sum_checks import FirstRowSums
 from lightning_evalkit.messages import describe_error
@@ -175,6 +175,11 @@ class Pipeline:
         samples_at_once = max(1, _SAVED_SCORES_AT_ONCE * batch.num_samples // num_scores)
         for part in batch.split([*range(0, batch.num_samples, samples_at_once), batch.num_samples]):
             accumulator.add(part, self._invalid)
+
+    def note_logits(self) -> None:
+        """The scores are logits, even if all lie between 0 and 1. One rank's word holds for all, as one value does."""
+        if self._config.options.scores is None and NOT_PROBABILITY not in self._invalid.problems:
+            self._invalid.add(NOT_PROBABILITY, np.ones(1, bool))
 
     def defer_error(self, text: str) -> None:
         """Keep an error for `sync` to raise on all ranks together."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -52,14 +53,18 @@ def compute_report(
 
 def check_setup(collection: MetricCollection, pipeline: Pipeline) -> None:
     """Raise what this rank's batches so far prove to be wrong with the data, the options or a metric's formula."""
+    with suppress(UnusableScoresError):
+        values_so_far(collection, pipeline)
+
+
+def values_so_far(collection: MetricCollection, pipeline: Pipeline) -> tuple[int, dict[str, MetricValue]]:
+    """The number of rows and the metrics of this rank's batches, without the rest of a report."""
     with np.errstate(all="ignore"):
-        try:
-            synced = pipeline.sync(Ranks.alone())
-        except UnusableScoresError:
-            return
-        if synced is not None and not synced.whole.is_empty:
-            for metric in single_value_metrics(collection, synced.whole)[0].values():
-                metric.from_merged(synced.whole)
+        synced = pipeline.sync(Ranks.alone())
+        if synced is None or synced.whole.is_empty:
+            return 0, {}
+        metrics, _ = single_value_metrics(collection, synced.whole)
+        return synced.whole.num_rows, {name: metric.from_merged(synced.whole) for name, metric in metrics.items()}
 
 
 def build_report(collection: MetricCollection, synced: SyncResult) -> Report:

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 from torch._subclasses.functional_tensor import FunctionalTensor
 
+from lightning_evalkit.internals.loss_uses import LossUses
 from lightning_evalkit.internals.tensors import copy_on_write
 
 # The name in `torch.nn.functional` -> where the function that it calls lives. Each takes
@@ -39,10 +40,8 @@ class LossCall:
     scores: Tensor
     target: Tensor
     ignore_index: int
-    # The loss is unreduced or weighted per element, so the step may mask rows in a way that we cannot see.
-    maskable: bool
-    # The result, where it is unreduced and the step is not compiled.
-    row_losses: Tensor | None = None
+    # What the step did with the loss of each row. None if it was reduced at once, without weights.
+    uses: LossUses | None = None
 
     def __str__(self) -> str:
         return f"{self.name}(scores {tuple(self.scores.shape)}, target {tuple(self.target.shape)})"
@@ -130,18 +129,24 @@ def _watcher(name: str) -> Callable[..., Tensor]:
         scores, target, weight, *rest = args
         if name in SOFTMAX_LOSSES:
             ignore_index = rest[1]
-            maskable = rest[0] == UNREDUCED
+            is_unreduced = rest[0] == UNREDUCED
+            row_weight = None  # These losses have a weight for each class.
         else:
             ignore_index = -100
-            maskable = rest[-1] == UNREDUCED or weight is not None
+            is_unreduced = rest[-1] == UNREDUCED
+            row_weight = weight
         if type(scores) is not Tensor and (is_fake(scores) or isinstance(scores, FunctionalTensor)):
-            target = _record_in_graph(name, scores, target, ignore_index, maskable)
+            target = _record_in_graph(name, scores, target, ignore_index, is_unreduced, row_weight)
             return original(scores, target, weight, *rest)
         loss = original(*args)
-        row_losses = loss.detach() if loss.ndim else None
-        for recording in _recordings_of_this_thread():
-            call = LossCall(name, scores.detach(), target.detach(), ignore_index, maskable, row_losses)
-            recording.add(call, copy_on_write)
+        recordings = _recordings_of_this_thread()
+        uses = None
+        if recordings and (is_unreduced or row_weight is not None):
+            uses = LossUses(loss.shape if is_unreduced else scores.shape)
+            uses.follow(loss, row_weight)
+            recordings[0].on_close.callback(uses.close)
+        for recording in recordings:
+            recording.add(LossCall(name, scores.detach(), target.detach(), ignore_index, uses), copy_on_write)
         return loss
 
     # Otherwise torch.compile would take this for the user's code, and compile it once per shape.
@@ -152,14 +157,22 @@ def _watcher(name: str) -> Callable[..., Tensor]:
 # leaves this operator in the graph. The loss reads its target from it, which keeps it from being pruned.
 _library = torch.library.Library("lightning_evalkit", "FRAGMENT")
 _library.define(
-    "record_loss(str name, Tensor scores, Tensor target, SymInt ignore_index, bool maskable) -> Tensor",
+    "record_loss(str name, Tensor scores, Tensor target, "
+    "SymInt ignore_index, bool unreduced, Tensor? weight) -> Tensor",
     tags=[torch.Tag.cudagraph_unsafe] if hasattr(torch.Tag, "cudagraph_unsafe") else [],
 )
 
 
-def _run_operator(name: str, scores: Tensor, target: Tensor, ignore_index: int, maskable: bool) -> Tensor:
+def _run_operator(
+    name: str, scores: Tensor, target: Tensor, ignore_index: int, unreduced: bool, weight: Tensor | None
+) -> Tensor:
+    uses = None
+    if unreduced or weight is not None:
+        # What the graph does with an unreduced loss cannot be followed.
+        uses = LossUses(scores.shape, was_lost=unreduced)
+        uses.follow(scores.new_empty(()), weight)
     for recording in _recordings_of_this_thread():
-        recording.add(LossCall(name, scores, target, ignore_index, maskable), torch.clone)
+        recording.add(LossCall(name, scores, target, ignore_index, uses), torch.clone)
     return target.clone(memory_format=torch.contiguous_format)
 
 
@@ -167,7 +180,9 @@ _library.impl("record_loss", torch.compiler.disable(_run_operator), "CompositeEx
 _library.impl("record_loss", lambda name, scores, target, *_: target.new_empty(target.shape), "Meta")
 
 
-def _record_in_graph(name: str, scores: Tensor, target: Tensor, ignore_index: int, maskable: bool) -> Tensor:
+def _record_in_graph(
+    name: str, scores: Tensor, target: Tensor, ignore_index: int, unreduced: bool, weight: Tensor | None
+) -> Tensor:
     from torch._functorch import config
 
     recordings = _recordings_of_this_thread()
@@ -177,7 +192,10 @@ def _record_in_graph(name: str, scores: Tensor, target: Tensor, ignore_index: in
     # so it would mix watched and unwatched graphs.
     if getattr(config, "enable_autograd_cache", False):
         recordings[0].on_close.enter_context(config.patch(enable_autograd_cache=False))
-    copy = torch.ops.lightning_evalkit.record_loss(name, scores.detach(), target.detach(), ignore_index, maskable)
+    weight = None if weight is None else weight.detach()
+    copy = torch.ops.lightning_evalkit.record_loss(
+        name, scores.detach(), target.detach(), ignore_index, unreduced, weight
+    )
     if target.requires_grad:  # Adds zero, which lets the gradient through.
         return copy + (target - target.detach())
     return copy

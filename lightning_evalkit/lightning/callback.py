@@ -10,6 +10,7 @@ from lightning_evalkit.internals import trainer as trainer_internals
 from lightning_evalkit.lightning import loaders, setup_checks
 from lightning_evalkit.lightning.callback_base import Callback
 from lightning_evalkit.lightning.callback_options import TEST_CONFIDENCE, CallbackOptions
+from lightning_evalkit.lightning.predictions.lookups import Lookups
 from lightning_evalkit.lightning.report_output import print_reports
 from lightning_evalkit.lightning.results import LatestResults, ReportsByStage
 from lightning_evalkit.lightning.spawn_results import SpawnFolder
@@ -24,7 +25,8 @@ class EvalCallback(Callback):
     """Logs exact metrics of each validation and test epoch, such as `val/f1`, on any number of processes.
 
     The predictions are what the step returns: `(preds, target)`, or a dict such as `{"logits": ..., "target": ...}`.
-    If it returns none, they are the scores and targets that it passes to its cross-entropy, NLL or BCE loss.
+    If it returns none, they are what it passes to its loss or to a torchmetrics object. For other steps, `preds`
+    and `target` say where they are.
     Curves, tables and report files go to the Trainer's loggers, and `reports` holds the latest reports.
 
     Args:
@@ -53,6 +55,15 @@ class EvalCallback(Callback):
         max_score_bytes: The memory for stored scores on each process. Beyond it the scores go into histograms,
             and AUROC and its relatives become close approximations.
         seed: The seed of the bootstrap that gives the intervals.
+        preds: Where the predictions are: a key of the step's result, or the name of a submodule, whose output is
+            taken. "loss" takes what the step passes to its loss, whatever it returns.
+        target: Where the true classes are, in the step's result or else in the batch: a key, a position, an
+            attribute, or a dotted path such as "graph.y".
+        mask: Where the mask is, like `target`. It is true where a sample, row or cell counts. By default it is the
+            mask of the step's loss. False says that there is none.
+        weights: Where each sample's weight is, like `target`.
+        ids: Where each sample's id is, like `target`. Each id counts once, and names the sample in the report.
+        groups: Where the values for slices are, each like `target`, as in `["site"]`. In a dict, the keys name them.
         extract: A function `(outputs, batch)` that returns `(preds, target)`, or a dict as a step would.
         loss: Which loss to take the predictions from, if the step calls several: a position (0 is the first, -1
             the last) or a name such as "cross_entropy".
@@ -99,6 +110,12 @@ class EvalCallback(Callback):
         save_predictions: bool = False,
         max_score_bytes: int = 2**30,
         seed: int = 0,
+        preds: str | int | None = None,
+        target: str | int | None = None,
+        mask: str | int | Literal[False] | None = None,
+        weights: str | int | None = None,
+        ids: str | int | None = None,
+        groups: list[str | int] | dict[str, str | int] | str | int | None = None,
         extract: Callable[[Any, Any], Any] | None = None,
         loss: int | str | None = None,
         prefix: str = "",
@@ -117,6 +134,7 @@ class EvalCallback(Callback):
             intervals_in_test_only=intervals_in_test_only,
             scores_from_values=scores == "auto",
             extract=extract,
+            lookups=Lookups.create(preds=preds, target=target, mask=mask, weights=weights, ids=ids, groups=groups),
             loss=loss,
             prefix=prefix,
             prog_bar=[prog_bar] if isinstance(prog_bar, str) else prog_bar,
@@ -226,8 +244,8 @@ class EvalCallback(Callback):
     def on_validation_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        """Watch the step's loss, if the predictions may come from it."""
-        self._evaluation_stage().before_step(dataloader_idx)
+        """Watch the step for what may hold its predictions."""
+        self._evaluation_stage().before_step(pl_module, batch, dataloader_idx)
 
     def on_validation_batch_end(
         self,
@@ -239,12 +257,14 @@ class EvalCallback(Callback):
         dataloader_idx: int = 0,
     ) -> None:
         """Add the step's predictions."""
-        self._evaluation_stage().after_step(trainer, outputs, batch, batch_idx, dataloader_idx)
+        stage = self._evaluation_stage()
+        stage.after_step(trainer, outputs, batch, batch_idx, dataloader_idx)
+        stage.check_first_step(trainer)
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Compute the reports and log their values."""
         stage = self._evaluation_stage()
-        stage.stop_watching_loss()
+        stage.stop_watching()
         if not trainer.sanity_checking:
             stage.finish_pass(trainer)
 
@@ -287,7 +307,7 @@ class EvalCallback(Callback):
             return
         if not stage.is_running:  # An epoch that is resumed in the middle has no hook for its start.
             stage.begin_pass(trainer)
-        stage.before_step(0)
+        stage.before_step(pl_module, batch, 0)
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
@@ -296,15 +316,14 @@ class EvalCallback(Callback):
         stage = self._stages.get("train")
         if stage is not None and stage.is_running:
             stage.after_step(trainer, outputs, batch, batch_idx, 0)
-            if trainer.world_size > 1:
-                stage.check_first_training_step()
+            stage.check_first_step(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """With `train=True`, compute, log and write the epoch's report."""
         stage = self._stages.get("train")
         if stage is None:
             return
-        stage.stop_watching_loss()
+        stage.stop_watching()
         if not stage.is_running:
             stage.begin_pass(trainer)
         stage.finish_pass(trainer)

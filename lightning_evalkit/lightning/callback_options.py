@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lightning_evalkit.inputs.thresholds import DEFAULT_THRESHOLD
+from lightning_evalkit.lightning.predictions.lookups import Lookups
 from lightning_evalkit.lightning.predictions.loss import check_loss_option
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.collection import MetricCollection
@@ -26,6 +27,7 @@ class CallbackOptions:
     intervals_in_test_only: bool
     scores_from_values: bool
     extract: Callable[[Any, Any], Any] | None
+    lookups: Lookups
     loss: int | str | None
     prefix: str
     prog_bar: bool | Sequence[str]

@@ -97,6 +97,11 @@ class KeyLogger:
         names = ["threshold", "_tuned", *map(key_part, self._options.metrics)]
         return any(name in key or ascii_key(name) in key for name in names for key in keys_of_others)
 
+    def has_metric_key(self, keys_of_others: set[str]) -> bool:
+        """Whether one of the keys ends in the name of one of our metrics."""
+        names = set(map(key_part, self._options.metrics))
+        return any(key.rpartition("/")[2] in names for key in keys_of_others)
+
     def find_conflict(self, trainer: Trainer, by_loader: ValuesByLoader, keys_of_others: set[str]) -> str | None:
         """The error that `log` would raise."""
         return _conflict_error(self._keyed_values(trainer, by_loader).values, keys_of_others)

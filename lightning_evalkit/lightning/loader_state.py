@@ -11,8 +11,10 @@ from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.lightning.callback_options import CallbackOptions
 from lightning_evalkit.lightning.loaders import AnyLoaderTracker
-from lightning_evalkit.lightning.predictions.source import PredictionSource, is_empty
+from lightning_evalkit.lightning.predictions.returned import is_empty
+from lightning_evalkit.lightning.predictions.source import PredictionSource
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
+from lightning_evalkit.lightning.score_collection import DIFFERENT_LABELS, ScoreCollection
 from lightning_evalkit.messages import describe_error
 from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.report import Report
@@ -21,17 +23,20 @@ from lightning_evalkit.report import Report
 class LoaderStatus(NamedTuple):
     """What the ranks tell each other about a loader before they compute its report."""
 
-    # About a likely mistake in the step, or "".
-    warning: str
+    # About likely mistakes in the step, by topic.
+    warnings: dict[str, str]
     setup_is_wrong: bool
     input_format: InputFormat | None
+    # Whether the scores behind returned labels can be evaluated in their place. None without a batch.
+    has_scores: bool | None
 
     @classmethod
     def combine(cls, ranks: Sequence["LoaderStatus"]) -> "LoaderStatus":
         return cls(
-            warning=next((rank.warning for rank in ranks if rank.warning), ""),
+            warnings={topic: text for rank in reversed(ranks) for topic, text in rank.warnings.items()},
             setup_is_wrong=any(rank.setup_is_wrong for rank in ranks),
             input_format=next((rank.input_format for rank in ranks if rank.input_format), None),
+            has_scores={rank.has_scores for rank in ranks} - {None} == {True},
         )
 
 
@@ -57,25 +62,38 @@ class LoaderState:
     _deferred_error: str | None = field(default=None, init=False)
     setup_is_wrong: bool = field(default=False, init=False)
 
+    def __post_init__(self) -> None:
+        self._scores = ScoreCollection(self._new_collection)
+
     def update(self, outputs: Any, batch: Any) -> None:
         """Read one step's predictions and add those that count."""
         if self._deferred_error is not None:
             return
         try:
-            step = self.source.read(outputs, batch, self.tracker.next_size)
+            step, scores = self.source.read(outputs, batch, self.tracker.next_size)
             if step is None or self._was_skipped_for_overflow(step, outputs):
                 self.tracker.skip()
                 return
             if self._collection is None:
-                self._collection = self._new_collection({**self.source.inferred_options, **step.inferred_options})
+                self._collection = self._new_collection(step.inferred_options)
                 self._collection.pipeline.holds_batches = self.tracker.may_repeat_samples
             # The rows that are not the sampler's padding.
             keep = self.tracker.keep(
                 len(step.preds), target=step.target, preds=step.preds, ids=step.extras.get("ids"), batch=batch
             )
+            has_scores = self._scores.update(scores, keep, self.tracker.may_repeat_samples)
             if self._checks_setup and not self.sanity_checking:
-                self._check_first_step(self._collection, step, keep)
-            self._collection.pipeline.update(step.preds, step.target, keep=keep, **step.extras)
+                if has_scores and scores is not None and self._scores.collection is not None:
+                    self._check_first_step(self._scores.collection, scores.step, keep)
+                else:
+                    self._check_first_step(self._collection, step, keep)
+            try:
+                self._collection.pipeline.update(step.preds, step.target, keep=keep, **step.extras)
+            except ValueError as error:
+                if not has_scores:
+                    raise
+                # The metrics may all need scores. This matters only if the labels have to be evaluated after all.
+                self._collection.pipeline.defer_error(str(error))
         except Exception as error:
             self.setup_is_wrong = self._checks_setup
             costs_only_this_pass = self.fitting and not self.setup_is_wrong
@@ -88,42 +106,64 @@ class LoaderState:
         """Why this rank cannot evaluate the pass."""
         return self._deferred_error or self.source.no_predictions_error
 
+    @property
+    def input_format(self) -> InputFormat | None:
+        """Of what the step gave, which has to be the same on all ranks."""
+        return None if self._collection is None else self._collection.pipeline.input_format
+
     def status(self) -> LoaderStatus:
         """At the end of the pass."""
+        warnings = dict(self.source.warnings)
+        if self._scores.labels_differ():
+            warnings["labels"] = DIFFERENT_LABELS
+        collection = self._best_collection(allows_scores=True)
         return LoaderStatus(
-            warning=self.source.warning or "",
+            warnings=warnings,
             setup_is_wrong=self.setup_is_wrong or self.source.no_predictions_error is not None,
-            input_format=None if self._collection is None else self._collection.pipeline.input_format,
+            input_format=None if collection is None else collection.pipeline.input_format,
+            has_scores=self._scores.is_usable(),
         )
 
     def end_sanity_check(self) -> str | None:
         """What the sanity check's batches prove to be wrong on this rank."""
-        if self.error is not None or self._collection is None:
+        collection = self._best_collection(allows_scores=True)
+        if self.error is not None or collection is None:
             return self.error
         try:
-            check_setup(self._collection, self._collection.pipeline)
+            check_setup(collection, collection.pipeline)
         except Exception as error:
             return describe_failure(error)
         self.source.setup_is_checked = True
         return None
 
-    def preview(self) -> Report | None:
+    def preview(self, allows_scores: bool) -> Report | None:
         """This rank's report so far, if one can be made. It makes no collective."""
-        if self._collection is None:
+        collection = self._best_collection(allows_scores)
+        if collection is None:
             return None
         try:
-            report, _ = compute_report(self._collection, Ranks.alone())
+            report, _ = compute_report(collection, Ranks.alone())
         except ValueError:
             return None
         return report
 
-    def compute(self, ranks: Ranks) -> tuple[Report | None, Thresholds | None]:
-        """A collective. The report of all ranks, and the thresholds that it tuned."""
-        collection = self._new_collection({}) if self._collection is None else self._collection
-        self._collection = None  # Its memory is free before the next loader computes.
+    def compute(self, ranks: Ranks, uses_scores: bool) -> tuple[Report | None, Thresholds | None]:
+        """A collective. The report of all ranks, and the thresholds that it tuned.
+
+        `uses_scores`: whether all ranks evaluate the scores behind the returned labels.
+        """
+        collection = self._best_collection(uses_scores) or self._new_collection({})
+        if self.source.shows_logits:
+            collection.pipeline.note_logits()
+        # Their memory is free before the next loader computes.
+        self._collection = None
+        self._scores.collection = None
         if self.error is not None:
             collection.pipeline.defer_error(self.error)
         return compute_report(collection, ranks, self.tracker)
+
+    def _best_collection(self, allows_scores: bool) -> MetricCollection | None:
+        return self._scores.collection if allows_scores and self._scores.is_usable() else self._collection
 
     @property
     def _checks_setup(self) -> bool:

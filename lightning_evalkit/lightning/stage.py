@@ -1,9 +1,10 @@
 """A stage (train, val or test) and its passes over the loaders: begin, add each step, compute, log, write."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningModule, Trainer
 
 from lightning_evalkit.distributed.ranks import Ranks, raise_on_all_ranks
 from lightning_evalkit.inputs.format import InputFormat
@@ -15,7 +16,6 @@ from lightning_evalkit.lightning.failed_pass import expected_nans, failure_warni
 from lightning_evalkit.lightning.key_logging import KeyLogger
 from lightning_evalkit.lightning.loader_state import LoaderState, LoaderStatus, describe_failure
 from lightning_evalkit.lightning.loaders import UNNAMED_LOADER
-from lightning_evalkit.lightning.predictions.loss import LossCapture
 from lightning_evalkit.lightning.predictions.source import PredictionSource
 from lightning_evalkit.lightning.report_output import publish_reports
 from lightning_evalkit.lightning.results import LatestResults
@@ -45,7 +45,8 @@ class Stage:
         self.sanity_formats: dict[str, InputFormat | None] = {}
         self._options = options
         self._results = results
-        self._loss_capture = LossCapture(options.loss)
+        # What the module and other callbacks logged in the sanity check, also after our hook for the epoch's end.
+        self._keys_in_sanity_check: set[str] = set()
         # By loader name. A source remembers from pass to pass where the predictions are.
         self._sources: dict[str, PredictionSource] = {}
         # By loader name: the last values that were logged. A pass that fails logs NaN under the same keys.
@@ -54,7 +55,6 @@ class Stage:
         self._loaders: list[LoaderState] = []
         self._ranks = Ranks.alone()
         self._step_takes_iterator = False
-        self._watches_loss = False
         self._stale_threshold_warning: str | None = None
         self._weights: WeightSample | None = None
         self._shows_progress = False
@@ -78,7 +78,8 @@ class Stage:
         self._loaders = []
         for name, tracker in loaders.make_trackers(trainer, self._ranks).items():
             if name not in self._sources:
-                self._sources[name] = PredictionSource(self._options.extract, self._loss_capture, self._options.given())
+                self._sources[name] = PredictionSource(self._options)
+            self._sources[name].begin_pass()
             state = LoaderState(
                 name=name,
                 stage=self.name,
@@ -93,21 +94,19 @@ class Stage:
             )
             self._loaders.append(state)
 
-    def before_step(self, loader_index: int) -> None:
-        """Start to watch the loss, unless the step is known to return its predictions."""
+    def before_step(self, module: LightningModule, batch: Any, loader_index: int) -> None:
+        """Start to watch the step, unless it is known to return its predictions."""
         if self._step_takes_iterator:  # Which loader such a step reads is known only afterwards.
-            self._watches_loss = any(loader.source.needs_loss for loader in self._loaders)
+            for loader in self._loaders:
+                loader.source.before_step(module, None)
         else:
             loader = self._loaders[loader_index]
             loader.tracker.before_step()
-            self._watches_loss = loader.source.needs_loss
-        if self._watches_loss:
-            self._loss_capture.start()
+            loader.source.before_step(module, batch)
 
     def after_step(self, trainer: Trainer, outputs: Any, batch: Any, batch_idx: int, loader_index: int) -> None:
         """Add the step's predictions to its loader's state."""
-        if self._watches_loss:
-            self._loss_capture.stop()
+        self.stop_watching()
         loader = self._loaders[loader_index]
         if batch is None and trainer.training:  # Lightning ran no step for it.
             loader.tracker.skip()
@@ -121,44 +120,45 @@ class Stage:
             with progress_bars(self._shows_progress):
                 loader.update(outputs, batch)
         finally:  # The warning may explain an error.
-            if source.warning and trainer.world_size == 1:
-                self.messages.warn_once(loader.name, "loss", source.warning)
+            if source.warnings and trainer.world_size == 1:
+                self._warn_once_each(loader.name, source.warnings)
                 self.messages.emit_warnings()
         if source.description:
             self.messages.inform_once(loader.name, "description", source.description)
 
-    def stop_watching_loss(self) -> None:
-        self._loss_capture.stop()
+    def stop_watching(self) -> None:
+        for source in self._sources.values():
+            source.stop_watching()
 
     def discard_pass(self) -> None:
         """End the pass without a result."""
-        self._loss_capture.stop()
+        self.stop_watching()
         self._loaders = []
 
     def end_sanity_check(self, trainer: Trainer) -> str | None:
         """Discard the pass. Returns the first error that a real pass would raise on this rank."""
         states = self._loaders
-        keys_of_others = set(self.key_logger.keys_of_others(trainer))
+        self._keys_in_sanity_check = set(self.key_logger.keys_of_others(trainer))
+        self._first_step_is_checked = True
         self.discard_pass()
-        self.sanity_formats = {loader.name: loader.status().input_format for loader in states}
+        self.sanity_formats = {loader.name: loader.input_format for loader in states}
         for loader in states:
             error = loader.end_sanity_check()
             if error is not None:
                 return error
-        if not self.key_logger.may_conflict(keys_of_others):
-            return None
-        previews = {loader.name: loader.preview() for loader in states}
-        values = {name: self._scalars(report) for name, report in previews.items() if report is not None}
-        return self.key_logger.find_conflict(trainer, values, keys_of_others)
+        return self._find_key_conflict(trainer, states)
 
-    def check_first_training_step(self) -> None:
-        """Raise a wrong set-up on all ranks now, and not after a whole epoch. Only the first call is a collective."""
-        if self._first_step_is_checked:
+    def check_first_step(self, trainer: Trainer) -> None:
+        """In a fit, raise a wrong set-up on all ranks now, and not after a whole pass.
+
+        Only the first call is a collective. A rank without batches makes it at the end of its pass.
+        """
+        if self._first_step_is_checked or trainer.sanity_checking or trainer.state.fn != "fit":
             return
         self._first_step_is_checked = True
         # A step that has only skipped its batch proves nothing yet.
         own_error = next((loader.error for loader in self._loaders if loader.setup_is_wrong), None)
-        errors_by_rank = self._ranks.gather(own_error)
+        errors_by_rank = self._ranks.gather(own_error or self._find_key_conflict(trainer, self._loaders))
         try:
             raise_on_all_ranks(errors_by_rank)
         except ValueError as error:
@@ -169,23 +169,24 @@ class Stage:
 
         `can_log` is False outside the hooks in which Lightning allows `self.log`.
         """
+        self.check_first_step(trainer)
         states = self._loaders
         self._loaders = []
         self.reports = None
         self._results.reports.pop(self.name, None)
         keys_of_others, statuses = self._gather_from_ranks(trainer, states)
+        allows_scores = self._allows_scores(keys_of_others)
         batch_limits = trainer_internals.batch_limits(trainer)
         reports: dict[str, Report] = {}
         values: dict[str, dict[str, float]] = {}
         tuned: dict[str, Thresholds] = {}
         for loader, status, batch_limit in zip(states, statuses, batch_limits, strict=False):
-            if status.warning:
-                self.messages.warn_once(loader.name, "loss", status.warning)
+            self._warn_once_each(loader.name, status.warnings)
             if loader.tracker.position >= batch_limit and loaders.has_batch_limit(trainer, self.name):
                 loader.tracker.stop_short()
             try:
                 with progress_bars(self._shows_progress):
-                    report, thresholds = loader.compute(self._ranks)
+                    report, thresholds = loader.compute(self._ranks, allows_scores and bool(status.has_scores))
             except Exception as error:
                 values[loader.name] = self._handle_failure(loader, status, error)
                 continue
@@ -217,6 +218,23 @@ class Stage:
         if self.reports is not None:
             publish_reports(trainer, publisher, self.reports, self.key_logger.root + suffix, step)
 
+    def _find_key_conflict(self, trainer: Trainer, states: list[LoaderState]) -> str | None:
+        """The error if the module or another callback has logged one of our keys so far."""
+        keys_of_others = set(self.key_logger.keys_of_others(trainer))
+        if not self.key_logger.may_conflict(keys_of_others):
+            return None
+        previews = {loader.name: loader.preview(self._allows_scores(keys_of_others)) for loader in states}
+        values = {name: self._scalars(report) for name, report in previews.items() if report is not None}
+        return self.key_logger.find_conflict(trainer, values, keys_of_others)
+
+    def _allows_scores(self, keys_of_others: set[str]) -> bool:
+        """The scores behind returned labels add keys such as `val/auroc`, which the module may log itself."""
+        return not self.key_logger.has_metric_key(keys_of_others | self._keys_in_sanity_check)
+
+    def _warn_once_each(self, loader_name: str, warnings: Mapping[str, str]) -> None:
+        for topic, text in warnings.items():
+            self.messages.warn_once(loader_name, topic, text)
+
     def _scalars(self, report: Report) -> dict[str, float]:
         return scalars(report, per_class=self._options.per_class)
 
@@ -232,7 +250,7 @@ class Stage:
 
     def _handle_failure(self, loader: LoaderState, status: LoaderStatus, error: Exception) -> dict[str, float]:
         """Raise, unless a fit can go on. Then warn, and return the NaNs to log."""
-        cause = f"{describe_failure(error)} {status.warning}".rstrip()
+        cause = " ".join([describe_failure(error), *status.warnings.values()])
         if not loader.fitting or status.setup_is_wrong:
             if not isinstance(error, ValueError):
                 raise error

@@ -50,7 +50,6 @@ RETURNS = {
     "probs, targets": lambda b: {"probs": b[0].double().softmax(1), "targets": b[1]},
     "scores, y": lambda b: {"scores": b[0], "y": b[1]},
     "scores beside their argmax": lambda b: {"preds": b[0].argmax(1), "logits": b[0], "y": b[1]},
-    "not the loss's": lambda b: {"loss": F.cross_entropy(-b[0], b[1]), "preds": b[0], "y": b[1]},
     "loss and accuracy": lambda b: (loss_of(b), torch.tensor(1.0)),
     "loss and accuracy with an axis": lambda b: (loss_of(b)[None], torch.ones(1)),
     "loss and logits": lambda b: (loss_of(b), -b[0]),
@@ -85,7 +84,7 @@ def test_extract_of_the_wrong_form_is_named():
 
 
 def test_no_predictions_shows_the_line_to_add():
-    with pytest.raises(ValueError, match=r'(?s)return \{"preds": logits, "target": y\}.*keys \[.total.\]'):
+    with pytest.raises(ValueError, match=r'(?s)keys \[.total.\].*return \{"preds": logits, "target": y\}'):
         validate(EvalCallback(), lambda b: {"total": b[0].sum()})
 
 

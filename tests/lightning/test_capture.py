@@ -165,7 +165,7 @@ def test_several_losses_are_listed_and_one_can_be_picked():
     for pick in [None, "cross_entropy", "nll_loss", 3, -4]:
         with pytest.raises(ValueError) as error:
             run(step, LossCapture(pick))
-        for part in ["loss=2: cross_entropy(scores (8, 4), target (8,))", "prefix", "extract=", 'return {"preds"']:
+        for part in ["loss=2: cross_entropy(scores (8, 4), target (8,))", "prefix"]:
             assert part in str(error.value)
 
 
@@ -187,8 +187,9 @@ def test_a_step_without_a_loss_never_gets_that_of_an_earlier_step():
     capture = LossCapture()
     capture.start()
     F.cross_entropy(*batch())
-    with pytest.raises(ValueError, match=r"called no cross-entropy.*return \{"):
+    with pytest.raises(ValueError, match="called no cross-entropy"):
         run(lambda: F.mse_loss(torch.ones(2), torch.ones(2)), capture)
+    capture.forget()
     with pytest.raises(ValueError, match="not watched"):
         capture.take()
 
@@ -199,7 +200,7 @@ def test_a_torch_without_the_private_function_fails_only_if_it_is_needed(monkeyp
         capture = LossCapture()
         capture.start()
         capture.stop()
-    with pytest.raises(ValueError, match=r"nll_loss is watched\. Return the predictions"):
+    with pytest.raises(ValueError, match="nll_loss is watched"):
         capture.take()
 
 
@@ -233,12 +234,6 @@ def test_a_copy_made_during_a_step_works_alone():
 def test_errors_of_the_loss_stay_the_same():
     with pytest.raises(IndexError, match="out of bounds"):
         run(lambda: F.cross_entropy(torch.randn(1, 3), torch.tensor([7])))
-
-
-def test_an_unreduced_loss_says_that_masks_are_not_seen():
-    assert "masks" in run(lambda: F.cross_entropy(*batch(), reduction="none")).description
-    assert "masks" in run(lambda: bce_logits(torch.ones(3), torch.ones(3), torch.ones(3))).description
-    assert "masks" not in run(lambda: F.cross_entropy(*batch())).description
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

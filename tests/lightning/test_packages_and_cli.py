@@ -63,6 +63,12 @@ tune_threshold: precision>=0.8
 save_predictions: true
 max_score_bytes: 1000000
 seed: 3
+preds: 0
+target: '1'
+mask: false
+weights: null
+ids: 2
+groups: [1]
 loss: 0
 prefix: head
 prog_bar: [f1]
@@ -100,7 +106,8 @@ def test_every_option_that_is_no_function_can_come_from_yaml(from_yaml):
     report = callback.reports["val"]
     assert list(report.values())[1] == exactly(metrics.fbeta_score(target, logits.sigmoid() >= 0.3, beta=2))
     assert (report.confidence, report.class_names) == (0.9, ["ham", "spam"])
-    assert report.predictions is not None
+    assert report.predictions.ids.tolist() == list(range(len(target)))
+    assert list(report.slices["1"]) == ["0", "1"]
 
 
 def test_a_dict_of_metrics_and_null_options_arrive_as_written(from_yaml):

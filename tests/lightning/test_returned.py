@@ -42,19 +42,24 @@ def sigmoid_as_logits(batch):
 
 
 MISTAKES = {
-    "argmax as target": (THREE, lambda z, y: (z, z.argmax(1)), "with itself"),
-    "argmax as labels": (THREE, lambda z, y: {"probs": z.softmax(1), "labels": z.argmax(1)}, "with itself"),
-    "sign as target": (ONE, lambda z, y: (z.sigmoid(), z > 0), "with itself"),
-    "swapped": (TWO, lambda z, y: (y, z.argmax(1)), "swaps"),
-    "swapped, binary": (ONE, lambda z, y: (y, z > 0), "swaps"),
-    "confidence": (TWO, lambda z, y: {"preds": z.argmax(1), "scores": z.softmax(1).amax(1), "y": y}, "confidence"),
-    "top logit": (TWO, lambda z, y: (z.amax(1), y), "confidence"),
-    "binary confidence": (ONE, lambda z, y: (z.abs().sigmoid(), y), "confidence"),
-    "losses": (TWO, lambda z, y: (loss(z, y, reduction="none", label_smoothing=0.2), y), "each sample's loss"),
-    "losses by hand": (TWO, lambda z, y: (-z.log_softmax(1).gather(1, y[:, None]), y), "each sample's loss"),
-    "binary losses": (ONE, lambda z, y: (loss(z, y, reduction="none"), y), "each sample's loss"),
-    "embeddings": (THREE, lambda z, y: (z.repeat(1, 2), y), "embeddings"),
-    "embeddings, binary": (ONE, lambda z, y: (z[:, None] * torch.arange(5), y), "embeddings"),
+    "argmax as target": (THREE, lambda z, y: (z, z.argmax(1)), "accuracy is 1.00 for the returned"),
+    "argmax as labels": (
+        THREE,
+        lambda z, y: {"probs": z.softmax(1), "labels": z.argmax(1)},
+        "accuracy is 1.00 for the returned",
+    ),
+    "sign as target": (ONE, lambda z, y: (z.sigmoid(), z > 0), "accuracy is 1.00 for the returned"),
+    "swapped": (TWO, lambda z, y: (y, z.argmax(1)), "disagrees"),
+    "swapped, binary": (ONE, lambda z, y: (y, z > 0), "disagrees"),
+    "confidence": (TWO, lambda z, y: {"preds": z.argmax(1), "scores": z.softmax(1).amax(1), "y": y}, "disagrees"),
+    "top logit": (TWO, lambda z, y: (z.amax(1), y), "disagrees"),
+    "binary confidence": (ONE, lambda z, y: (z.abs().sigmoid(), y), "disagrees"),
+    "losses": (TWO, lambda z, y: (loss(z, y, reduction="none", label_smoothing=0.2), y), "disagrees"),
+    "losses by hand": (TWO, lambda z, y: (-z.log_softmax(1).gather(1, y[:, None]), y), "disagrees"),
+    "binary losses": (ONE, lambda z, y: (loss(z, y, reduction="none"), y), "disagrees"),
+    "embeddings": (THREE, lambda z, y: (z.repeat(1, 2), y), "disagrees"),
+    "embeddings, binary": (ONE, lambda z, y: (z[:, None] * torch.arange(5), y), "disagrees"),
+    "another head": (THREE, lambda z, y: (z.flip(1) * 2, y), "If they differ on purpose, add preds=0."),
     "sigmoid as logits": (ONE, lambda z, y: {"logits": z.sigmoid(), "y": y}, '"probs"'),
     "softmax as logits": (THREE, lambda z, y: {"logits": z.softmax(1), "y": y}, '"probs"'),
 }
@@ -85,7 +90,7 @@ LEGITIMATE = {
     "margin": (TWO, lambda z, y: (z[:, 1] - z[:, 0], y)),
     "two columns of one logit": (ONE, lambda z, y: (torch.stack([-z, z], 1), y)),
     "sigmoid": (ONE, lambda z, y: {"probs": z.sigmoid(), "y": y}),
-    "another head": (THREE, lambda z, y: (z.flip(1) * 2, y)),
+    "a temperature": (THREE, lambda z, y: (z * 1.1, y)),
     "another head and target": (THREE, lambda z, y: (z[:, 0], y == 0)),
     "spare classes cut off": (
         TensorDataset(F.pad(THREE.tensors[0], (0, 2)), THREE.tensors[1]),
@@ -100,6 +105,136 @@ LEGITIMATE = {
 @pytest.mark.parametrize(("data", "returns"), LEGITIMATE.values(), ids=LEGITIMATE)
 def test_a_legitimate_return_gets_no_warning(data, returns):
     assert run(after_loss(returns), data)[1] == []
+
+
+LM_TOKENS = torch.randint(5, (40, 10), generator=torch.Generator().manual_seed(0))
+# A perfect language model: each position predicts the next token.
+LANGUAGE = TensorDataset(4.0 * F.one_hot(LM_TOKENS.roll(-1, 1)), LM_TOKENS)
+
+
+def causal_step(batch):
+    z, y = batch
+    return {"loss": F.cross_entropy(z[:, :-1].flatten(0, 1), y[:, 1:].flatten()), "logits": z, "labels": y}
+
+
+def test_unshifted_labels_get_both_numbers_and_the_line_that_uses_the_loss():
+    report, (warning,) = run(causal_step, LANGUAGE, 40)
+    assert f"accuracy is {report['accuracy']:.2f} for the returned predictions and 1.00 for the loss's" in warning
+    assert 'add preds="loss"' in warning
+    report, warnings = run(causal_step, LANGUAGE, preds="loss")
+    assert (report["accuracy"], warnings) == (1, [])
+    assert len(run(causal_step, LANGUAGE, preds="logits")[1]) == 1
+
+
+def test_one_of_two_columns_gets_both_numbers():
+    z, y, _ = TWO.tensors
+    data = TensorDataset(z + 5, y)
+    _, (warning,) = run(after_loss(lambda z, y: (z[:, 1], y)), data, 41)
+    ours, theirs = metrics.accuracy_score(y, z[:, 1] + 5 >= 0), metrics.accuracy_score(y, z.argmax(1))
+    assert f"accuracy is {ours:.2f} for the returned predictions and {theirs:.2f} for the loss's" in warning
+    assert run(after_loss(lambda z, y: (z[:, 1], y)), data, preds=0)[1] == []
+
+
+def test_a_mistake_that_only_a_trained_model_shows_is_found_in_a_later_pass():
+    class Learns(Echo):
+        def validation_step(self, batch, batch_idx):
+            z, y = batch[:2]
+            z = z * self.current_epoch
+            return {"loss": loss(z, y), "preds": -z, "y": y}
+
+    with our_warnings() as warnings:
+        trainer(EvalCallback(zero_division=0), max_epochs=2).fit(Learns(), loader(), loader(THREE))
+    assert ["disagrees" in text for text in warnings] == [True]
+
+
+@pytest.mark.parametrize("flatten", [False, True])
+def test_a_time_first_loss_tells_ignore_index(flatten):
+    z, y, _ = dataset(40, tokens=(10,)).tensors
+
+    def step(batch):
+        z, y = (tensor.transpose(0, 1) for tensor in batch)
+        arguments = (z.flatten(0, 1), y.flatten()) if flatten else (z.transpose(1, 2), y)
+        F.cross_entropy(*arguments, ignore_index=0)
+        return batch
+
+    report, warnings = run(step, TensorDataset(z, y))
+    assert (report.num_rows, warnings) == ((y != 0).sum(), [])
+
+
+@pytest.mark.parametrize("batch_size", [1, 20])
+@pytest.mark.parametrize("constant", [False, True])
+def test_the_loss_tells_that_small_scores_are_logits(batch_size, constant):
+    z, y, _ = ONE.tensors
+    small = torch.full_like(z, 0.3) if constant else 0.25 + z / 30
+    report, warnings = run(after_loss(lambda z, y: (z, y)), TensorDataset(small, y), batch_size)
+    assert (report.scores, report["recall"], warnings) == ("logits", 1, [])
+
+
+def test_a_sigmoid_that_went_to_a_loss_for_logits_stays_probabilities_with_a_warning():
+    z, y, _ = dataset(300, 1).tensors
+    report, (warning,) = run(after_loss(lambda z, y: (z, y)), TensorDataset(z.sigmoid(), y))
+    assert dict(report) == exactly(reference(TensorDataset(z, y)))
+    assert "disagrees" in warning
+
+
+@pytest.mark.parametrize("data", [THREE, dataset(41, tokens=(4,))], ids=["samples", "tokens"])
+def test_the_loss_tells_that_the_target_is_one_hot(data):
+    def step(batch):
+        z, one_hot = batch[0], F.one_hot(batch[1], 3).float()
+        return {"loss": F.cross_entropy(z.flatten(0, -2), one_hot.flatten(0, -2)), "logits": z, "y": one_hot}
+
+    report, warnings = run(step, data)
+    assert (dict(report), warnings) == (exactly(reference(data)), [])
+
+
+LABELS_OF_THE_LOSS = {
+    "three classes": (THREE, lambda z, y: (z.argmax(1), y)),
+    "one logit": (ONE, lambda z, y: (z > 0, y)),
+    "rounded probabilities": (ONE, lambda z, y: {"preds": z.sigmoid().round().long(), "y": y}),
+}
+
+
+@pytest.mark.parametrize(("data", "returns"), LABELS_OF_THE_LOSS.values(), ids=LABELS_OF_THE_LOSS)
+def test_returned_labels_get_the_scores_of_their_loss(data, returns):
+    report, warnings = run(after_loss(returns), data)
+    assert (dict(report), warnings) == (exactly(reference(data)), [])
+    assert run(after_loss(returns), data, metrics=["auroc"])[0]["auroc"] == exactly(reference(data)["auroc"])
+
+
+def test_labels_as_floats_get_the_scores_of_their_loss_and_both_numbers():
+    report, (warning,) = run(after_loss(lambda z, y: ((z > 0).float(), y)), ONE, 41)
+    z, y, _ = ONE.tensors
+    assert dict(report) == exactly(reference(ONE))
+    assert f"auroc is {metrics.roc_auc_score(y, z > 0):.2f} for the returned predictions" in warning
+
+
+def test_the_argmax_of_two_tied_logits_keeps_its_values():
+    z, y, _ = TWO.tensors
+    z = z.round()
+    report, _ = run(after_loss(lambda z, y: (z.argmax(1), y)), TensorDataset(z, y))
+    assert report["f1"] == exactly(metrics.f1_score(y, z.argmax(1)))
+    assert report["auroc"] == exactly(metrics.roc_auc_score(y, z[:, 1] - z[:, 0]))
+
+
+def test_labels_at_another_threshold_stay_labels_though_the_first_batch_hides_it():
+    z, y, _ = ONE.tensors
+    z = torch.cat([5 * z[:20].sign(), z[20:]])
+    report, warnings = run(after_loss(lambda z, y: (z > -1, y)), TensorDataset(z, y))
+    assert report["f1"] == exactly(metrics.f1_score(y, z > -1))
+    assert "auroc" not in report
+    assert ["no longer those" in text for text in warnings] == [True]
+
+
+def test_a_module_that_returns_labels_may_log_its_own_auroc():
+    class LogsAuroc(Echo):
+        def on_validation_epoch_end(self):
+            self.log("val/auroc", 0.25)
+
+    fitted = trainer(EvalCallback())
+    with our_warnings():
+        fitted.fit(LogsAuroc(after_loss(lambda z, y: (z.argmax(1), y))), loader(), loader(THREE))
+    assert fitted.callback_metrics["val/auroc"] == 0.25
+    assert fitted.callback_metrics["val/f1"].item() == exactly(reference(THREE)["f1"])
 
 
 def test_two_targets_that_differ_are_refused():

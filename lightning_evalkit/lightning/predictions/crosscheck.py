@@ -1,194 +1,163 @@
-"""Compares what a loader's first step returned with its losses. It reads values, so it waits for the device."""
+"""Scores both what a step returns and what it passes to its losses, and warns where they disagree.
 
+One comparison finds every kind of mistake in what is returned: a wrong column, unshifted labels, a swapped pair,
+embeddings, and so on. It reads values, so it runs on the first batches of a few passes only.
+"""
+
+import math
 from collections.abc import Mapping
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor
+from lightning_evalkit.analysis.reporting import values_so_far
+from lightning_evalkit.lightning.predictions.same_tensors import is_reading_step
+from lightning_evalkit.lightning.predictions.step_predictions import LossInputs, StepPredictions
+from lightning_evalkit.messages import counted
+from lightning_evalkit.metrics.collection import MetricCollection
+from lightning_evalkit.options import DATA_OPTIONS, Options
 
-from lightning_evalkit.internals.losses import SOFTMAX_LOSSES, LossCall
-from lightning_evalkit.lightning.predictions.batch_tensors import count_copies, same_values, shares_memory
-from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
-
-FIX = 'Return the scores and the true classes: `return {"preds": logits, "target": y}`.'
-# Fewer values agree by chance.
-MIN_ROWS = 4
-DEFAULT_IGNORE_INDEX = -100
-
-
-class WatchedLoss:
-    """One watched loss. `original_target` is the step's tensor, of which the call holds a copy."""
-
-    def __init__(self, call: LossCall, original_target: Tensor) -> None:
-        self.call, self.original_target = call, original_target
-        self.softmax = call.name in SOFTMAX_LOSSES
-        self.classes = call.scores.shape[1] if self.softmax else 2
-        self.has_index_target = self.softmax and call.target.ndim < call.scores.ndim
-        self.labels = call.target.argmax(1) if self.softmax and not self.has_index_target else call.target
-
-    @cached_property
-    def probabilities(self) -> Tensor:
-        scores = self.call.scores.float()
-        if self.call.name == "binary_cross_entropy":
-            return scores
-        return scores.softmax(1) if self.softmax else scores.sigmoid()
-
-    @cached_property
-    def predicted(self) -> Tensor:
-        return self.call.scores.argmax(1) if self.softmax else self.probabilities > 0.5
-
-    def has_scores(self, preds: Tensor) -> bool:
-        return self._holds(preds, self.call.scores)
-
-    def has_probabilities(self, preds: Tensor) -> bool:
-        inside = preds.numel() == self.call.scores.numel() and bool(preds.min() >= 0) and bool(preds.max() <= 1)
-        return inside and self._holds(preds, self.probabilities)
-
-    def has_positive_class(self, preds: Tensor) -> bool:
-        if not self.softmax or self.classes != 2:
-            return False
-        return _close(preds, self.probabilities[:, 1]) or _close(preds, self.call.scores[:, 1])
-
-    def is_source_of(self, preds: Tensor) -> bool:
-        return self.has_scores(preds) or self.has_probabilities(preds) or self.has_positive_class(preds)
-
-    def _holds(self, preds: Tensor, values: Tensor) -> bool:
-        return _close(preds, values) or (self.softmax and values.ndim > 2 and _close(preds, values.movedim(1, -1)))
-
-    def has_target(self, step: StepPredictions, batch: Any) -> bool:
-        if not same_values(step.target, self.labels):
-            return self.has_index_target and same_values(
-                step.target, self.labels[self.labels != self.call.ignore_index]
-            )
-        # The first batch of sorted data can be of one class in each of two heads.
-        varied = bool((self.labels != self.labels.flatten()[0]).any())
-        same = shares_memory(step.target, self.original_target)
-        return varied or same or count_copies(batch, step.target) == 1 or self.is_source_of(step.preds)
+_METRICS = ["accuracy", "recall", "precision", "auroc"]
+# Smaller differences can come from rounding.
+_TOLERANCE = 0.02
+_ENOUGH_ROWS = 1000
+_MAX_STEPS = 32
+# Sorting more scores than this would show in the time of the step.
+_MAX_SCORES_RANKED = 1 << 20
 
 
-def crosscheck(
-    step: StepPredictions, calls: list[tuple[LossCall, Tensor]], batch: Any, given: Mapping[str, Any]
-) -> tuple[dict[str, Any], str | None]:
-    """The options that the losses imply, and a warning of any mistake. `given` are the options that the user set."""
-    if step.preds.is_meta or not step.preds.numel() or not step.target.numel():
-        return {}, None
-    losses = [WatchedLoss(call, original_target) for call, original_target in calls]
-    matching = [loss for loss in losses if loss.has_target(step, batch)]
-    mistake = _wrong_preds(step, matching) if matching else _wrong_target(step, losses, batch)
-    if not mistake and "scores" not in given:
-        mistake = _wrong_key(step, losses)
-    # No class has this index, so it holds for any target. Ranks then agree, whatever their first batches show.
-    padded = any(loss.has_index_target and loss.call.ignore_index == DEFAULT_IGNORE_INDEX for loss in losses)
-    inferred = {"ignore_index": DEFAULT_IGNORE_INDEX} if padded else {}
-    return inferred | _infer_options(step, matching, given), mistake
+class _Scores(NamedTuple):
+    num_rows: int
+    num_classes: int
+    task: str
+    values: dict[str, float]
 
 
-def _infer_options(step: StepPredictions, matching: list[WatchedLoss], given: Mapping[str, Any]) -> dict[str, Any]:
-    inferred = {}
-    task = given.get("task")
-    ignored = {loss.call.ignore_index for loss in matching if loss.has_index_target}
-    if len(ignored) == 1:
-        inferred["ignore_index"] = ignored.pop()
-    counts = {loss.classes for loss in matching if loss.softmax}
-    are_labels = step.preds.numel() == step.target.numel() and _are_whole_numbers(step.preds)
-    if are_labels and len(counts) == 1 and task in (None, "multiclass") and "num_labels" not in given:
-        (count,) = counts
-        # One label a sample, of two classes, is a binary task, as it is without a loss.
-        binary = count <= 2 and task is None and step.preds.numel() == len(step.preds)
-        if not binary and len(given.get("class_names", range(count))) == count:
-            inferred["num_classes"] = count
-    return inferred
+class _Scorer:
+    """The metrics of one side, over the batches so far."""
+
+    def __init__(self) -> None:
+        self._collection: MetricCollection | None = None
+        self._has_failed = False
+
+    def update(self, step: StepPredictions, options: Mapping[str, Any]) -> None:
+        try:
+            if self._collection is None:
+                metrics = _METRICS if step.preds.numel() <= _MAX_SCORES_RANKED else _METRICS[:-1]
+                self._collection = MetricCollection(metrics, Options.create(**options, zero_division=0))
+            self._collection.pipeline.update(step.preds, step.target, mask=step.extras.get("mask"))
+        except ValueError:  # If it is the side that counts, the evaluation itself says what is wrong.
+            self._has_failed = True
+
+    def result(self) -> _Scores | None:
+        if self._collection is None or self._has_failed:
+            return None
+        try:
+            num_rows, values = values_so_far(self._collection, self._collection.pipeline)
+        except ValueError:
+            return None
+        input_format = self._collection.pipeline.input_format
+        if input_format is None or not num_rows:
+            return None
+        numbers = {name: float(value.value) for name, value in values.items() if value.value is not None}
+        return _Scores(num_rows, input_format.task.num_classes, input_format.task.name, numbers)
+
+    @property
+    def task(self) -> str | None:
+        input_format = None if self._collection is None else self._collection.pipeline.input_format
+        return None if input_format is None else input_format.task.name
 
 
-def _wrong_target(step: StepPredictions, losses: list[WatchedLoss], batch: Any) -> str | None:
-    for loss in losses:
-        if not same_values(step.target, loss.predicted) or count_copies(batch, step.target):
-            continue
-        if loss.is_source_of(step.preds):
-            return (
-                "The target that the step returns is the model's prediction, and not the target of its "
-                f"{loss.call.name}, so the metrics compare the model with itself. {FIX}"
-            )
-        if step.preds.numel() >= MIN_ROWS and same_values(step.preds, loss.labels):
-            return (
-                f"The step returns the target of its {loss.call.name} as the predictions, and the predicted classes "
-                f"as the target. They are evaluated as returned, which swaps precision and recall. {FIX}"
-            )
-    return None
+class Crosscheck:
+    """Serves one loader. `given` are the options that the user set."""
 
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self._given = {name: value for name, value in given.items() if name in DATA_OPTIONS}
+        self._num_passes = 0
+        self._is_settled = False
+        self.is_due = False
+        self._num_steps = 0
+        self._returned = _Scorer()
+        self._losses: list[_Scorer] = []
 
-def _wrong_preds(step: StepPredictions, matching: list[WatchedLoss]) -> str | None:
-    preds, rows = step.preds, step.target.numel()
-    if any(loss.is_source_of(preds) for loss in matching):
-        return None
-    name, width = matching[0].call.name, preds.numel() // rows
-    start = "The predictions that the step returns"
-    if width > 2 and not any(_fits(preds, width, loss) for loss in matching):
+    def begin_pass(self) -> None:
+        """An untrained model is equally bad on both sides, so later passes are compared too."""
+        self._num_passes += 1
+        self._reset(is_due=not self._is_settled and is_reading_step(self._num_passes))
+
+    def settle(self) -> None:
+        """There is nothing more to compare."""
+        self._is_settled = True
+        self._reset(is_due=False)
+
+    def compare(self, step: StepPredictions, losses: list[LossInputs], same_target: bool) -> str | None:
+        """Add a step. Returns a sentence with both numbers if no loss agrees with what was returned.
+
+        `same_target`: whether one of the losses has the step's target.
+        """
+        if self._losses and len(losses) != len(self._losses):
+            return None
+        self._losses = self._losses or [_Scorer() for _ in losses]
+        self._num_steps += 1
+        self._returned.update(step, step.inferred_options | self._given)
+        for scorer, loss in zip(self._losses, losses, strict=True):
+            scorer.update(loss.step, self._options_of(loss))
+        if not is_reading_step(self._num_steps):
+            return None
+
+        returned = self._returned.result()
+        results = [scorer.result() for scorer in self._losses]
+        num_steps = self._num_steps
+        if returned is None or returned.num_rows >= _ENOUGH_ROWS or num_steps >= _MAX_STEPS:
+            self._reset(is_due=False)
+        if returned is None:
+            return None
+        differences = {}
+        for loss, result in zip(losses, results, strict=True):
+            is_other_head = result is not None and not same_target and result.num_classes != returned.num_classes
+            if result is not None and not is_other_head:
+                differences[loss.call] = _difference(returned, result)
+                if differences[loss.call] is None:
+                    return None
+        if not differences:
+            return None
+        self.settle()
+        call, difference = next(iter(differences.items()))
         return (
-            f"{start} have {width} scores for each sample, but its {name} has {matching[0].classes} classes "
-            "for the same target. They are evaluated as class scores, though they may be features or embeddings. "
-            f"{FIX}"
+            f"What the step returns disagrees with what it passes to {call}. "
+            f"In the first {counted(num_steps, 'batch')}, {difference}."
         )
-    if width != 1 or _are_whole_numbers(preds):
-        return None
-    for loss in matching:
-        if any(_close(preds, values) for values in _losses_by_row(loss)):
-            return f"{start} are each sample's loss from {loss.call.name}, and are evaluated as scores. {FIX}"
-        if any(_close(preds, values) for values in _confidences(loss)):
-            return (
-                f"{start} are the confidence in each predicted class, and are evaluated as the score of class 1 "
-                f'(the key "scores" is used before "preds"). {FIX}'
-            )
-    return None
+
+    def _options_of(self, loss: LossInputs) -> dict[str, Any]:
+        options = dict(loss.step.inferred_options)
+        if "ignore_index" in self._given:
+            options["ignore_index"] = self._given["ignore_index"]
+        # Both sides need the same average.
+        has_two_classes = loss.class_axis is not None and loss.step.preds.shape[loss.class_axis] == 2
+        if has_two_classes and self._returned.task == "binary":
+            options["task"] = "binary"
+        return options
+
+    def _reset(self, is_due: bool) -> None:
+        self.is_due = is_due
+        self._num_steps = 0
+        self._returned = _Scorer()
+        self._losses = []
 
 
-def _wrong_key(step: StepPredictions, losses: list[WatchedLoss]) -> str | None:
-    returned_as_logits = step.inferred_options.get("scores") == "logits"
-    if not returned_as_logits or not any(loss.has_probabilities(step.preds) for loss in losses):
-        return None
-    return (
-        'The step returns probabilities under the key "logits", as its loss shows. Because of the key, they are '
-        'read as logits. Rename the key to "probs", or pass scores="probabilities".'
-    )
-
-
-def _fits(preds: Tensor, width: int, loss: WatchedLoss) -> bool:
-    """Also where the step cut off spare classes."""
-    if width >= loss.classes:
-        return width == loss.classes
-    first = loss.call.scores.movedim(1, -1)[..., :width]
-    return _close(preds, first) or _close(preds, first.float().softmax(-1))
-
-
-def _losses_by_row(loss: WatchedLoss) -> list[Tensor]:
-    call = loss.call
-    if call.row_losses is not None:
-        return [call.row_losses]
-    if loss.has_index_target:
-        scores, target = call.scores.float(), call.target.long()
-        return [F.cross_entropy(scores, target, reduction="none", ignore_index=call.ignore_index)]
-    if loss.softmax:
-        return []
-    return [-torch.where(call.target > 0.5, loss.probabilities, 1 - loss.probabilities).log()]
-
-
-def _confidences(loss: WatchedLoss) -> list[Tensor]:
-    if loss.softmax:
-        return [loss.probabilities.amax(1), loss.call.scores.amax(1)]
-    return [torch.maximum(loss.probabilities, 1 - loss.probabilities)]
-
-
-def _are_whole_numbers(values: Tensor) -> bool:
-    return not values.is_floating_point() or not bool(values.frac().any())
-
-
-def _close(returned: Tensor, values: Tensor) -> bool:
-    """Equal but for the shape, the device and a pass through 16 bits."""
-    if returned.numel() != values.numel() or not returned.is_floating_point():
-        return False
-    # A sample is evidence enough, and a language model's scores are too large to copy.
-    stride = values.numel() // 65_536 | 1
-    ours, theirs = (tensor.flatten()[::stride].detach().cpu().float() for tensor in (returned, values))
-    return torch.allclose(ours, theirs, rtol=0.01 if len(ours) >= MIN_ROWS else 1e-5, atol=1e-6)
+def _difference(returned: _Scores, loss: _Scores) -> str | None:
+    """The largest difference in words, or None if they agree."""
+    # One logit and two, or labels and their flattened cells, have the same accuracy but other averages.
+    names = returned.values.keys() & loss.values.keys() if returned.task == loss.task else {"accuracy"}
+    gaps = {name: abs(returned.values[name] - loss.values[name]) for name in _METRICS if name in names}
+    large = {name: gap for name, gap in gaps.items() if not math.isnan(gap) and gap > _TOLERANCE}
+    parts = []
+    if large:
+        name = "accuracy" if "accuracy" in large else max(large, key=large.__getitem__)
+        parts.append(
+            f"{name} is {returned.values[name]:.2f} for the returned predictions "
+            f"and {loss.values[name]:.2f} for the loss's"
+        )
+    if returned.num_classes > loss.num_classes and returned.task == loss.task == "multiclass":
+        parts.append(f"the step returns {returned.num_classes:,} classes and the loss has {loss.num_classes:,}")
+    if returned.num_rows != loss.num_rows and returned.task == loss.task:
+        parts.append(f"the step returns {counted(returned.num_rows, 'row')} and the loss counts {loss.num_rows:,}")
+    return ", and ".join(parts) or None

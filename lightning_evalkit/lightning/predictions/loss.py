@@ -1,26 +1,31 @@
 """Takes the predictions and the target from the arguments that a step passes to its loss."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from lightning_evalkit.batches.contents import is_readable
 from lightning_evalkit.internals.losses import ENDPOINTS, SOFTMAX_LOSSES, LossCall, LossRecording
 from lightning_evalkit.internals.tensors import write_count
-from lightning_evalkit.lightning.predictions.batch_tensors import is_readable
 from lightning_evalkit.lightning.predictions.loss_input_check import LossScoreCheck
-from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
+from lightning_evalkit.lightning.predictions.loss_masks import LossMaskReader
+from lightning_evalkit.lightning.predictions.loss_shapes import (
+    SOFT_TARGET,
+    labels_of_one_hot,
+    options_of_independent_scores,
+)
+from lightning_evalkit.lightning.predictions.same_tensors import is_reading_step, same_values
+from lightning_evalkit.lightning.predictions.step_predictions import LossInputs, NoPredictionsError, StepPredictions
+from lightning_evalkit.lightning.predictions.suggestions import RETURN_THEM
 from lightning_evalkit.messages import counted, listed
 
-_RETURN_THEM = (
-    'end the step with `return {"preds": logits, "target": y}` (in a training step, add `"loss": loss`), '
-    "or pass `EvalCallback(extract=lambda outputs, batch: (preds, target))`"
-)
 _MAX_LISTED_LOSSES = 8
 
 
-class NoLossError(ValueError):
+class NoLossError(NoPredictionsError):
     """The step called no loss. That is also how a step skips a batch."""
 
 
@@ -37,11 +42,18 @@ def check_loss_option(loss: object) -> None:
 class LossCapture:
     """Call `start` before a step, `stop` after it, and then `take`.
 
-    `choice` is the callback's `loss` option: a position in the order of the calls, or the name of a loss.
+    Args:
+        choice: The callback's `loss` option: a position in the order of the calls, or the name of a loss.
+        needs_target: False if the user names the target. The loss's own may then be soft.
+        looks_for_mask: False if the user has said which rows count.
     """
 
-    def __init__(self, choice: int | str | None = None) -> None:
+    def __init__(self, choice: int | str | None = None, needs_target: bool = True, looks_for_mask: bool = True) -> None:
         self._choice = choice
+        self._needs_target = needs_target
+        self._looks_for_mask = looks_for_mask
+        # By the loss's position among the step's calls.
+        self._mask_readers: dict[int, LossMaskReader] = {}
         self._recording: LossRecording | None = None
         self._num_steps = 0
         self._score_checks: dict[str, LossScoreCheck] = {}
@@ -54,56 +66,93 @@ class LossCapture:
     def start(self) -> None:
         self.stop()
         self._recording = LossRecording(self._choice)
+        self._num_steps += 1
 
     def stop(self) -> None:
         if self._recording is not None:
             self._recording.close()
 
-    def take(self) -> StepPredictions:
+    def forget(self) -> None:
+        """Free the last step's tensors."""
+        self.stop()
+        self._recording = None
+
+    def count(self) -> int:
+        """How many losses the step has called so far."""
+        return 0 if self._recording is None else len(self._recording.calls)
+
+    def may_be_masked(self) -> bool:
+        """Whether the step called a loss without reducing it, or with a weight for each value."""
+        return self._recording is not None and any(call.uses is not None for call in self._recording.calls)
+
+    def take(self, batch: Any = None) -> StepPredictions:
         """What the last step passed to its loss. Raises ValueError unless exactly one loss fits."""
-        recording = self._pop_recording()
+        self.stop()
+        recording = self._recording
         if recording is None:
-            raise ValueError(
-                f"The step returned no predictions, and its loss was not watched. To fix it, {_RETURN_THEM}."
-            )
-        self._num_steps += 1
-        # Reading values waits for the device, so it happens on steps 1 to 4, 8, 16, 32 and so on.
-        check_values = self._num_steps <= 4 or self._num_steps.bit_count() == 1
-        chosen = self._choose_call(recording, check_values)
+            raise NoLossError("The step's loss was not watched.")
+        check_values = is_reading_step(self._num_steps)
+        positions = self._choose_calls(recording, check_values)
+        chosen = recording.copies[positions[0]]
         call = _with_batch_dim(chosen)
+        loss = self._read(recording, positions, batch, check_values)
+        step = loss.step
+        if check_values and self._needs_target and not step.target.is_meta:
+            _check_not_soft(call, step.target)
         score_check = self._score_checks.setdefault(call.name, LossScoreCheck())
         if check_values:
             score_check.update(call)
-        if call.name in SOFTMAX_LOSSES:
-            target, inferred = _read_softmax_loss(call, check_values)
-            if score_check.is_softmax_output:
-                del inferred["scores"]  # These are no logits, so the values of the whole epoch decide.
-        else:
-            target = call.target
-            inferred = _options_of_binary_loss(call)
+        if call.name in SOFTMAX_LOSSES and score_check.is_softmax_output:
+            del step.inferred_options["scores"]  # These are no logits, so the values of the whole epoch decide.
         description = f"The step returned no predictions, so they are taken from its loss: {chosen}."
-        if call.maskable:
-            description += " If the step masks rows of this loss, they still count. Only ignore_index leaves rows out."
-        warning = self._position_warning(recording) or score_check.warning(call.name)
-        return StepPredictions(call.scores, target, inferred, description, warning)
+        if "mask" in step.extras:
+            description += " What the step masks in that loss does not count."
+        warning = self._position_warning(recording) or loss.mask_warning or score_check.warning(call.name)
+        return step._replace(description=description, warning=warning)
 
-    def take_all(self) -> list[tuple[LossCall, Tensor]]:
-        """In place of `take`: copies of the last step's readable losses, each with the step's original target."""
-        recording = self._pop_recording()
+    def take_all(self, batch: Any) -> list[LossInputs]:
+        """What the last step passed to each loss that can be read."""
+        self.stop()
+        recording = self._recording
         if recording is None:
             return []
         losses = []
         for position, call in recording.copies.items():
-            readable = call.scores.numel() > 0 and is_readable(call.scores) and is_readable(call.target)
-            if readable and not _is_softmax_over_samples(call):
-                losses.append((_with_batch_dim(call), recording.calls[position].target))
+            if call.scores.numel() > 0 and is_readable(call.scores) and is_readable(call.target):
+                with suppress(NoPredictionsError):
+                    losses.append(self._read(recording, [position], batch, is_reading_step(self._num_steps)))
         return losses
 
-    def _pop_recording(self) -> LossRecording | None:
-        self.stop()
-        recording = self._recording
-        self._recording = None
-        return recording
+    def _read(self, recording: LossRecording, positions: list[int], batch: Any, check_values: bool) -> LossInputs:
+        """`positions` are those of calls with equal arguments."""
+        as_called = recording.copies[positions[0]]
+        call = _with_batch_dim(as_called)
+        if call.name in SOFTMAX_LOSSES:
+            target, inferred = _read_softmax_loss(call)
+        else:
+            target = call.target
+            score_type = "logits" if call.name.endswith("logits") else "probabilities"
+            inferred = {"scores": score_type, **options_of_independent_scores(call.scores.shape)}
+        mask, mask_warning = self._read_mask(recording, positions, batch, check_values)
+        extras = {} if mask is None else {"mask": mask.reshape(target.shape)}
+        return LossInputs(
+            call=str(as_called),
+            step=StepPredictions(call.scores, target, inferred, extras=extras),
+            original_target=recording.calls[positions[0]].target,
+            class_axis=1 if call.name in SOFTMAX_LOSSES else None,
+            may_be_masked=self._looks_for_mask and call.uses is not None,
+            mask_warning=mask_warning,
+        )
+
+    def _read_mask(
+        self, recording: LossRecording, positions: list[int], batch: Any, check_values: bool
+    ) -> tuple[Tensor | None, str | None]:
+        """The mask, and a warning about one that cannot be observed."""
+        if not self._looks_for_mask:
+            return None, None
+        reader = self._mask_readers.setdefault(positions[0], LossMaskReader())
+        mask = reader.read([recording.copies[position] for position in positions], batch, check_values)
+        return mask, reader.warning
 
     def _position_warning(self, recording: LossRecording) -> str | None:
         counts = self._loss_counts[recording.training]
@@ -112,22 +161,18 @@ class LossCapture:
             return None
         return (
             f"loss={self._choice} picks by position, but some steps call more losses than others. The metrics may "
-            f"mix the predictions of several heads. To be sure, {_RETURN_THEM}."
+            f"mix the predictions of several heads. To be sure, {RETURN_THEM}."
         )
 
-    def _choose_call(self, recording: LossRecording, check_values: bool) -> LossCall:
+    def _choose_calls(self, recording: LossRecording, check_values: bool) -> list[int]:
+        """The position of the one loss, or several positions if the step called it again with equal arguments."""
         calls = recording.calls
         if recording.missing:
-            raise ValueError(
-                f"The step returned no predictions, and torch {torch.__version__} lacks the function through "
-                f"which {recording.missing[0]} is watched. Return the predictions: {_RETURN_THEM}."
+            raise NoPredictionsError(
+                f"torch {torch.__version__} lacks the function through which {recording.missing[0]} is watched."
             )
         if not calls:
-            raise NoLossError(
-                "The step returned no predictions, and called no cross-entropy, NLL or BCE loss of torch to take "
-                f"them from. To fix it, {_RETURN_THEM}. (EvalCallback cannot see a loss in TorchScript, in another "
-                "thread, or in some graphs that were compiled before it ran. For those, call torch.compiler.reset().)"
-            )
+            raise NoLossError("The step called no cross-entropy, NLL or BCE loss of torch.")
         if not isinstance(self._choice, int):
             positions = list(recording.copies)
         elif -len(calls) <= self._choice < len(calls):
@@ -138,20 +183,26 @@ class LossCapture:
             raise _choice_error(f"loss={self._choice!r} matches none of the losses that it called", calls)
         first, *others = positions
         if not all(_same_arguments(recording, first, other, check_values) for other in others):
-            raise _choice_error(f"it called {counted(len(positions), 'loss')} on different scores or targets", calls)
-        return recording.copies[first]
+            raise _choice_error(f"It called {counted(len(positions), 'loss')} on different scores or targets", calls)
+        return positions
 
 
-def _choice_error(problem: str, calls: list[LossCall]) -> ValueError:
-    lines = [f"The step returned no predictions, and {problem}:"]
+def _choice_error(problem: str, calls: list[LossCall]) -> NoPredictionsError:
+    lines = [f"{problem}:"]
     lines += [f"  loss={position}: {call}" for position, call in enumerate(calls[:_MAX_LISTED_LOSSES])]
     if len(calls) > _MAX_LISTED_LOSSES:
         lines.append(f"  and {len(calls) - _MAX_LISTED_LOSSES:,} more")
-    lines.append(
-        "Pick one, as in `EvalCallback(loss=0)`. For two heads, add a second callback with another `loss` and "
-        f"`prefix`. Or {_RETURN_THEM}."
-    )
-    return ValueError("\n".join(lines))
+    if len(calls) > 1 and all(call.name == calls[0].name and call.name not in SOFTMAX_LOSSES for call in calls):
+        lines.append(
+            "A loss such as a focal loss calls BCE once for each class, and `loss` would then score one class alone. "
+            "Only if these are separate heads, give each a callback with its `loss` and a `prefix`."
+        )
+    else:
+        lines.append(
+            "Pick one, as in `EvalCallback(loss=0)`. For two heads, add a second callback with another `loss` and "
+            "`prefix`."
+        )
+    return NoPredictionsError("\n".join(lines))
 
 
 def _same_arguments(recording: LossRecording, position: int, other_position: int, check_values: bool) -> bool:
@@ -164,7 +215,7 @@ def _same_arguments(recording: LossRecording, position: int, other_position: int
         return True
     copy = recording.copies[position]
     other_copy = recording.copies[other_position]
-    return _equal_with_nan(copy.scores, other_copy.scores) and _equal_with_nan(copy.target, other_copy.target)
+    return same_values(copy.scores, other_copy.scores) and same_values(copy.target, other_copy.target)
 
 
 def _same_memory(first: Tensor, second: Tensor) -> bool:
@@ -175,13 +226,6 @@ def _same_memory(first: Tensor, second: Tensor) -> bool:
         and first.stride() == second.stride()
         and write_count(first) == write_count(second)
     )
-
-
-def _equal_with_nan(first: Tensor, second: Tensor) -> bool:
-    if first.device != second.device:
-        return False
-    matches = (first == second) | (first.isnan() & second.isnan())
-    return bool(matches.all())
 
 
 def _is_softmax_over_samples(call: LossCall) -> bool:
@@ -196,19 +240,19 @@ def _with_batch_dim(call: LossCall) -> LossCall:
     if call.scores.ndim > ndim_of_one_sample:
         return call
     if _is_softmax_over_samples(call):
-        raise ValueError(
-            f"The step called {call}, which reads the whole vector as the classes of one sample. For one "
-            f"score per sample, use binary_cross_entropy_with_logits. Otherwise {_RETURN_THEM}."
+        raise NoPredictionsError(
+            f"It called {call}, which reads the whole vector as the classes of one sample. For one "
+            "score per sample, use binary_cross_entropy_with_logits."
         )
     return replace(call, scores=call.scores[None], target=call.target.reshape(1))
 
 
-def _read_softmax_loss(call: LossCall, check_values: bool) -> tuple[Tensor, dict[str, Any]]:
+def _read_softmax_loss(call: LossCall) -> tuple[Tensor, dict[str, Any]]:
     """The target as labels, and the inferred options. The task is left open: two classes may be read as binary."""
     if call.scores.shape[1] == 1:
-        raise ValueError(
-            f"The step called {call}, and a softmax over one class is always 1. For one score per sample, "
-            f"use binary_cross_entropy_with_logits. Otherwise {_RETURN_THEM}."
+        raise NoPredictionsError(
+            f"It called {call}, and a softmax over one class is always 1. For one score per sample, "
+            "use binary_cross_entropy_with_logits."
         )
     inferred: dict[str, Any] = {"scores": "logits"}
     if call.scores.ndim > 2:
@@ -216,30 +260,15 @@ def _read_softmax_loss(call: LossCall, check_values: bool) -> tuple[Tensor, dict
     if call.target.ndim < call.scores.ndim:
         inferred["ignore_index"] = call.ignore_index
         return call.target, inferred
-    largest, labels = call.target.max(1)
-    num_nonzero = (call.target != 0).sum(1)
-    is_one_hot = (largest == 1) & (num_nonzero == 1)
-    if check_values and not is_one_hot.is_meta:
-        num_soft = int((~is_one_hot).sum())
-        if num_soft:
-            raise ValueError(
-                f"The step called {call} with {counted(num_soft, 'soft target')}, as from mixup, but metrics need "
-                f"one true class for each sample. With the class indices as y, {_RETURN_THEM}."
-            )
-    # 0.5 is not a valid label. So soft targets are refused later, also in the steps whose values are not checked here.
-    return torch.where(is_one_hot, labels.float(), 0.5), inferred
+    return labels_of_one_hot(call.target), inferred
 
 
-def _options_of_binary_loss(call: LossCall) -> dict[str, Any]:
-    inferred: dict[str, Any] = {"scores": "logits" if call.name.endswith("logits") else "probabilities"}
-    shape = call.scores.shape
-    if len(shape) == 1 or shape[1] == 1:
-        inferred["task"] = "binary"
-    elif len(shape) == 2:
-        inferred["task"] = "multilabel"
-    elif shape[-1] == 1:
-        inferred["task"] = "binary"
-    elif len(shape) > 3:
-        inferred.update(task="multilabel", class_dim=1)
-    # Three axes may be (N, H, W), (N, labels, T) or (N, T, labels), so the user has to say.
-    return inferred
+def _check_not_soft(call: LossCall, labels: Tensor) -> None:
+    if call.name not in SOFTMAX_LOSSES or call.target.ndim < call.scores.ndim:
+        return
+    num_soft = int((labels == SOFT_TARGET).sum())
+    if num_soft:
+        raise NoPredictionsError(
+            f"It called {call} with {counted(num_soft, 'soft target')}, as from mixup, but metrics need one true class "
+            "for each sample."
+        )

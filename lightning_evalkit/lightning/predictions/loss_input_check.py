@@ -88,6 +88,19 @@ class LossScoreCheck:
         return None
 
 
+def looks_like_sigmoid_output(values: torch.Tensor) -> bool | None:
+    """For float32 values on the CPU. None if they are too few to tell."""
+    if not bool(((values >= 0) & (values <= 1)).all()):
+        return False
+    # In 16 bits, a sigmoid leaves no trace in the last bits, so it cannot be ruled out.
+    if any(torch.equal(values.to(dtype).float(), values) for dtype in (torch.float16, torch.bfloat16)):
+        return True if len(values.unique()) >= 2 * MIN_ROWS else None
+    evidence = _evidence_of_sigmoid(values)
+    if evidence == -math.inf:
+        return False
+    return True if evidence > 3 else None
+
+
 def _evidence_of_sigmoid(scores: torch.Tensor) -> float:
     """Minus the log of the chance that other float32 values would look so much like a sigmoid's.
 

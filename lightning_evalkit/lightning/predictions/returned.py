@@ -7,20 +7,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_evalkit.lightning.predictions.batch_tensors import (
-    count_copies,
-    has_one_sample,
-    same_values,
-    shares_memory,
-    tensors_in,
-)
+from lightning_evalkit.batches.contents import tensors_in
+from lightning_evalkit.lightning.predictions.batch_tensors import has_one_sample
+from lightning_evalkit.lightning.predictions.same_tensors import same_values, shares_memory
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
 
 # Each key with the `scores` option that it implies. The first that a dict has is used. "preds" is last, because it
 # often holds the argmax of the scores, which gives no AUROC.
 PREDICTION_KEYS = {"logits": "logits", "probs": "probabilities", "scores": None, "preds": None}
 TARGET_KEYS = ("target", "targets", "labels", "y")
-EXTRA_KEYS = ("weights", "ids", "groups")
+# These count only where the step's loss does not have the predictions.
+OTHER_PREDICTION_KEYS = {
+    **PREDICTION_KEYS,
+    "logit": "logits",
+    "probabilities": "probabilities",
+    **dict.fromkeys(("prob", "y_prob", "y_score", "y_hat", "y_pred", "pred", "predictions", "prediction")),
+}
+OTHER_TARGET_KEYS = (*TARGET_KEYS, "label", "y_true")
 
 
 def find_predictions(outputs: Any, batch: Any, num_samples: int | None, expected: bool) -> StepPredictions | None:
@@ -31,8 +34,8 @@ def find_predictions(outputs: Any, batch: Any, num_samples: int | None, expected
     if expected and type(outputs) is tuple and len(outputs) == 2:  # The common case, kept quick.
         preds, target = outputs
         if type(preds) is type(target) is Tensor and preds.ndim and target.ndim:
-            return StepPredictions(preds, target, {})
-    step = _from_keys(outputs)
+            return StepPredictions(preds, target, {}, preds_path="0")
+    step = _from_keys(outputs, None, None, any_key=False)
     has_keys = step is not None
     if step is None:
         step = _from_pair(outputs)
@@ -46,39 +49,85 @@ def find_predictions(outputs: Any, batch: Any, num_samples: int | None, expected
         return step
     if not expected and not _is_single_prediction(preds, target, has_keys, batch, num_samples):
         return None
-    # `squeeze()` removes the batch dimension from a batch of one sample.
-    if not target.ndim and preds.numel() > 1:
-        preds = preds.reshape(1, -1)
-    return step._replace(preds=torch.atleast_1d(preds), target=torch.atleast_1d(target))
+    return _with_batch_dim(step)
 
 
-def _from_keys(outputs: Any) -> StepPredictions | None:
-    named = _as_mapping(outputs)
-    prediction_keys = [key for key in PREDICTION_KEYS if key in named and _is_array(named[key])]
-    target_keys = [key for key in TARGET_KEYS if key in named and _is_array(named[key])]
-    if not prediction_keys or not target_keys:
+def complete(
+    outputs: Any, preds: Tensor | None, target: Tensor | None, preds_path: str | None, any_key: bool = False
+) -> StepPredictions | None:
+    """The predictions and the target that the user named, with the step's result for the one that is None.
+
+    `any_key` also allows the less usual keys.
+    """
+    step = _from_keys(outputs, preds, target, any_key)
+    pair = _from_pair(outputs)
+    if step is None and pair is not None and pair.preds.ndim and pair.target.ndim:
+        step = pair._replace(preds=pair.preds if preds is None else preds)
+    if step is None and target is not None and _is_array(outputs) and outputs.ndim and any_key:
+        step = StepPredictions(as_tensor("preds", outputs), target, {})
+    if step is None:
         return None
-    key = prediction_keys[0]
-    preds = _as_tensor(named[key])
+    if preds is not None and preds.is_floating_point() and PREDICTION_KEYS.get(preds_path or ""):
+        step = step._replace(inferred_options={"scores": PREDICTION_KEYS[preds_path or ""]})
+    return _with_batch_dim(step)
+
+
+def unflatten_like(target: Tensor, preds: Tensor) -> Tensor:
+    """A loss may get the target flattened, where a submodule's scores still have their axes."""
+    if len(target) == len(preds) or target.ndim > 1:
+        return target
+    if target.numel() == preds.numel():
+        return target.reshape(preds.shape)
+    if preds.ndim > 3 and target.numel() == preds[:, 0].numel():
+        return target.reshape(preds[:, 0].shape)
+    return target.reshape(preds.shape[:-1]) if target.numel() == preds[..., 0].numel() else target
+
+
+def _with_batch_dim(step: StepPredictions) -> StepPredictions:
+    """`squeeze()` removes the batch dimension from a batch of one sample."""
+    preds = step.preds
+    if not step.target.ndim and preds.numel() > 1:
+        preds = preds.reshape(1, -1)
+    return step._replace(preds=torch.atleast_1d(preds), target=torch.atleast_1d(step.target))
+
+
+def _from_keys(outputs: Any, preds: Tensor | None, target: Tensor | None, any_key: bool) -> StepPredictions | None:
+    """Only what is None is looked for."""
+    named = as_mapping(outputs)
+    if target is None:
+        target_keys = [key for key in (OTHER_TARGET_KEYS if any_key else TARGET_KEYS) if _is_array(named.get(key))]
+        if not target_keys:
+            return None
+        target = as_tensor("target", named[target_keys[0]])
+    if preds is not None:
+        return StepPredictions(preds, target, {})
+
+    score_types = OTHER_PREDICTION_KEYS if any_key else PREDICTION_KEYS
+    keys = [key for key in score_types if _is_array(named.get(key))]
+    if not keys:
+        return None
+    key = keys[0]
+    if any_key:  # Any of these keys may hold the argmax of another.
+        key = max(keys, key=lambda key: as_tensor("preds", named[key]).is_floating_point())
+    preds = as_tensor("preds", named[key])
     inferred = {}
-    if PREDICTION_KEYS[key] and preds.is_floating_point():
-        inferred["scores"] = PREDICTION_KEYS[key]
+    if score_types[key] and preds.is_floating_point():
+        inferred["scores"] = score_types[key]
     description = None
-    if len(prediction_keys) > 1:
-        all_keys = " and ".join(map(repr, prediction_keys))
-        description = f"The step returned {all_keys}. The metrics use {key!r}."
-    return StepPredictions(preds, _as_tensor(named[target_keys[0]]), inferred, description)
+    if len(keys) > 1:
+        description = f"The step returned {' and '.join(map(repr, keys))}. The metrics use {key!r}."
+    return StepPredictions(preds, target, inferred, description, preds_path=key)
 
 
 def _from_pair(outputs: Any) -> StepPredictions | None:
     is_pair = isinstance(outputs, tuple | list) and len(outputs) == 2
     if not is_pair or not all(map(_is_array, outputs)):
         return None
-    fields = list(_as_mapping(outputs))
+    fields = list(as_mapping(outputs))
     has_known_field = any(name == "loss" or name in PREDICTION_KEYS for name in fields)
     if has_known_field and fields[0] not in PREDICTION_KEYS:
         return None  # A named tuple that holds something else, such as (loss, logits).
-    return StepPredictions(_as_tensor(outputs[0]), _as_tensor(outputs[1]), {})
+    return StepPredictions(as_tensor("preds", outputs[0]), as_tensor("target", outputs[1]), {}, preds_path="0")
 
 
 def _is_single_prediction(preds: Tensor, target: Tensor, has_keys: bool, batch: Any, num_samples: int | None) -> bool:
@@ -90,41 +139,38 @@ def _is_single_prediction(preds: Tensor, target: Tensor, has_keys: bool, batch: 
     if has_keys or (preds.ndim and target.ndim):
         return True
     if preds.numel() > 1:
-        return count_copies(batch, target) > 0
+        return any(same_values(tensor, target) for tensor in tensors_in(batch))
     # One sample's accuracy is 0 or 1, like its label, so equal values prove nothing.
     return any(shares_memory(target, tensor) for tensor in tensors_in(batch))
 
 
-def check_single_target(outputs: Any) -> None:
+def check_single_target(outputs: Any, any_key: bool = False) -> None:
     """Raises if two keys could be the target, and their values differ."""
-    named = _as_mapping(outputs)
-    targets = {key: _as_tensor(named[key]) for key in TARGET_KEYS if _is_array(named.get(key))}
+    named = as_mapping(outputs)
+    targets = {
+        key: as_tensor("target", named[key])
+        for key in (OTHER_TARGET_KEYS if any_key else TARGET_KEYS)
+        if _is_array(named.get(key))
+    }
     keys = list(targets)
     for key in keys[1:]:
         if not same_values(targets[keys[0]], targets[key]):
             raise ValueError(
                 f"The step returned {keys[0]!r} and {key!r}, which differ, and either could hold the true classes. "
-                "Rename the key that does not, or pass `extract` to EvalCallback."
+                f'Say which does, as in EvalCallback(target="{keys[0]}").'
             )
 
 
-def find_extras(*results: Any) -> dict[str, Any]:
-    """The weights, ids and groups that were returned. A later result wins."""
-    extras = {}
-    for result in results:
-        named = _as_mapping(result)
-        for key in EXTRA_KEYS:
-            if key in named and named[key] is not None:
-                extras[key] = _with_batch_dim(named[key])
-    return extras
+def is_empty(outputs: Any) -> bool:
+    """Lightning turns a training step's None into an empty dict."""
+    return outputs is None or (type(outputs) is dict and not outputs)
 
 
-def _with_batch_dim(values: Any) -> Any:
-    if type(values) is dict:
-        return {name: _with_batch_dim(group) for name, group in values.items()}
-    if type(values) is Tensor and not values.ndim:
-        return values[None]
-    return values
+def wrong_result_error(result: Any, who: str) -> str:
+    return (
+        f"{who} returned {describe(result)}. Return (preds, target) for every batch, or a dict with the predictions "
+        f"under one of the keys {list(PREDICTION_KEYS)} and the true classes under one of {list(TARGET_KEYS)}."
+    )
 
 
 def describe(outputs: Any) -> str:
@@ -143,7 +189,7 @@ def describe(outputs: Any) -> str:
     return f"a {type(outputs).__name__}"
 
 
-def _as_mapping(outputs: Any) -> Mapping[str, Any]:
+def as_mapping(outputs: Any) -> Mapping[str, Any]:
     """The items of a dict or the fields of a named tuple. Empty for anything else."""
     if type(outputs) is tuple:
         return {}
@@ -156,8 +202,16 @@ def _is_array(value: Any) -> bool:
     return isinstance(value, Tensor | np.ndarray)
 
 
-def _as_tensor(value: Any) -> Tensor:
+def as_tensor(option: str, value: Any) -> Tensor:
+    """`option` is "preds" or "target", for the error."""
     if type(value) is Tensor:
         return value
     # Tensor parallelism can leave each rank with a slice of the classes.
-    return value.full_tensor() if hasattr(value, "full_tensor") else torch.as_tensor(value)
+    if hasattr(value, "full_tensor"):
+        return value.full_tensor()
+    try:
+        return torch.as_tensor(value).as_subclass(Tensor)
+    except (TypeError, ValueError, RuntimeError):
+        raise ValueError(
+            f"`{option}` has to name numbers, but names {describe(value)}. Name a tensor inside it, after a dot."
+        ) from None

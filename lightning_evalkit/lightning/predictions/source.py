@@ -1,111 +1,353 @@
-"""Chooses where a loader's predictions come from: `extract`, then what the step returned, then its loss."""
+"""Chooses where a loader's predictions come from. The first of these that has them is used:
 
-from collections.abc import Callable, Mapping
-from typing import Any
+1. `extract`, or what the `preds` and `target` options name;
+2. what the step returns;
+3. what it passes to a cross-entropy, NLL or BCE loss of torch;
+4. what it returns under less usual keys, such as `y_hat`;
+5. what it passes to a torchmetrics classification object;
+6. what it passes to a loss module.
+"""
 
-from lightning_evalkit.lightning.predictions import returned
-from lightning_evalkit.lightning.predictions.crosscheck import crosscheck
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from lightning_evalkit.lightning.callback_options import CallbackOptions
+from lightning_evalkit.lightning.predictions import extras, returned
+from lightning_evalkit.lightning.predictions.lookups import FROM_LOSS, Places, as_option, describe_paths, look_up
 from lightning_evalkit.lightning.predictions.loss import LossCapture, NoLossError
+from lightning_evalkit.lightning.predictions.loss_module_reader import LossModuleReader
 from lightning_evalkit.lightning.predictions.restore_batch_dim import BatchDimRestorer
-from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
+from lightning_evalkit.lightning.predictions.returned_and_loss import LossComparison
+from lightning_evalkit.lightning.predictions.same_tensors import is_reading_step, same_values
+from lightning_evalkit.lightning.predictions.scores_behind_labels import ScoresBehindLabels
+from lightning_evalkit.lightning.predictions.step_predictions import LossInputs, NoPredictionsError, StepPredictions
+from lightning_evalkit.lightning.predictions.step_watcher import StepWatcher, Watch
+from lightning_evalkit.lightning.predictions.suggestions import suggest
 from lightning_evalkit.messages import listed
 
 # How many steps may skip their batch before any has given predictions.
 MAX_EMPTY_STEPS = 32
+_NOTHING_CALLED = (
+    "It called no cross-entropy, NLL or BCE loss of torch, no torchmetrics classification object and no loss module. "
+    "(EvalCallback cannot see a loss in TorchScript, in another thread, or in some graphs that were compiled before it "
+    "ran. For those, call torch.compiler.reset(). In a compiled step it sees torch's losses only.)"
+)
+
+
+class Origin(Enum):
+    RETURNED = auto()
+    TORCH_LOSS = auto()
+    OTHER_KEYS = auto()
+    METRIC = auto()
+    LOSS_MODULE = auto()
+    # `preds` names the predictions, and the target is that of a loss or a metric.
+    NAMED_PREDS = auto()
+
+
+# What each step has to be watched for, once the origin is known.
+_WATCHED = {
+    Origin.RETURNED: Watch.NOTHING,
+    Origin.TORCH_LOSS: Watch.TORCH_LOSSES,
+    Origin.OTHER_KEYS: Watch.NOTHING,
+    Origin.METRIC: Watch.METRICS,
+    Origin.LOSS_MODULE: Watch.LOSSES,
+    Origin.NAMED_PREDS: Watch.LOSSES | Watch.METRICS,
+}
+_FROM_A_LOSS = (Origin.TORCH_LOSS, Origin.LOSS_MODULE)
+
+
+class _Step(NamedTuple):
+    """What Lightning and `extract` say about one step."""
+
+    outputs: Any
+    # That of `extract`, or else `outputs`.
+    result: Any
+    batch: Any
+    num_samples: int | None
+    # What the `preds` and `target` options name.
+    named_preds: Tensor | None
+    named_target: Tensor | None
 
 
 class PredictionSource:
-    """Gets the predictions of one loader's steps, and remembers from pass to pass where they are.
+    """Gets the predictions of one loader's steps, and remembers from pass to pass where they are."""
 
-    `given` are the options that the user set.
-    """
-
-    def __init__(
-        self, extract: Callable[[Any, Any], Any] | None, loss_capture: LossCapture, given: Mapping[str, Any]
-    ) -> None:
-        self._extract = extract
-        self._loss_capture = loss_capture
-        self._given = given
-        self._batch_dim = BatchDimRestorer(given)
-        self._has_found_predictions = False
-        self._has_used_loss = False
-        self._num_empty_steps = 0
+    def __init__(self, options: CallbackOptions) -> None:
+        self._extract = options.extract
+        self._lookups = options.lookups
+        self._picks_a_loss = options.loss is not None
+        self._uses_loss_only = options.lookups.preds == FROM_LOSS
+        self._preds_path = None if self._uses_loss_only else options.lookups.preds
+        self._given = options.given()
+        torch_losses = LossCapture(options.loss, self._lookups.target is None, self._lookups.looks_for_mask)
+        self._watcher = StepWatcher(torch_losses, self._preds_path)
+        self._loss_modules = LossModuleReader(self._given.get("task"), self._lookups.looks_for_mask)
+        self._comparison = LossComparison(self._given, compares=self._lookups.looks_for_mask)
+        self._batch_dim = BatchDimRestorer(self._given)
+        self._batch_dim_of_scores = BatchDimRestorer(self._given)
+        self._values_before_step: dict[str, Any] = {}
+        self._origin: Origin | None = None
+        self._num_steps = 0
+        self._has_checked_returned_mask = False
         # Whether a fit has checked this loader's set-up, in its sanity check or at the first step.
         self.setup_is_checked = False
-        # Whether the next step's loss has to be watched.
-        self.needs_loss = extract is None
-        # What the first step's loss showed about the predictions that the step returned.
-        self.inferred_options: dict[str, Any] = {}
         # Set while all steps so far have given nothing.
         self.no_predictions_error: str | None = None
-        # For the user: how the predictions were found, and a likely mistake in the step.
+        # For the user: how the predictions were found, and likely mistakes in the step, each by its first words.
         self.description: str | None = None
-        self.warning: str | None = None
+        self.warnings: dict[str, str] = {}
 
-    def read(self, outputs: Any, batch: Any, num_samples: int | None) -> StepPredictions | None:
-        """The step's predictions, or None if it skipped its batch."""
-        result = outputs if self._extract is None else self._extract(outputs, batch)
-        step = returned.find_predictions(result, batch, num_samples, expected=not self.needs_loss)
-        if step is not None:
-            if not self._has_found_predictions and self._extract is None:
-                self._check_first_step(step, outputs, batch)
-            # A step whose loss has been used before may return predictions for a few batches only.
-            self.needs_loss = self._has_used_loss
-        elif self.needs_loss:
-            step = self._read_loss(outputs)
-        elif not is_empty(result):
-            raise ValueError(self._wrong_result_error(result))
-        if step is None:
-            return None
-        is_plain_pair = type(result) is tuple and result is outputs
-        if not is_plain_pair:
-            step = step._replace(extras=returned.find_extras(outputs, result))
-        step = self._batch_dim.restore(step, batch, num_samples)
-        if not self._has_found_predictions:
-            self._has_found_predictions = True
-            self.no_predictions_error = None
-            self.description = _describe_source(step)
-        return step
+    @property
+    def shows_logits(self) -> bool:
+        """Whether the loss has shown that the returned scores are logits."""
+        return self._comparison.shows_logits
 
-    def _check_first_step(self, step: StepPredictions, outputs: Any, batch: Any) -> None:
-        returned.check_single_target(outputs)
-        losses = self._loss_capture.take_all()
-        self.inferred_options, self.warning = crosscheck(step, losses, batch, self._given)
+    def begin_pass(self) -> None:
+        self._comparison.begin_pass()
 
-    def _read_loss(self, outputs: Any) -> StepPredictions | None:
+    def before_step(self, module: nn.Module, batch: Any) -> None:
+        """Start to watch the step for what may hold its predictions."""
+        self._values_before_step = self._lookups.in_batch(batch)
+        self._watcher.start(module, self._what_to_watch())
+
+    def stop_watching(self) -> None:
+        self._watcher.stop()
+
+    def read(
+        self, outputs: Any, batch: Any, num_samples: int | None
+    ) -> tuple[StepPredictions | None, ScoresBehindLabels | None]:
+        """The step's predictions, or None if it skipped its batch. If they are labels, also the scores behind them."""
+        self._num_steps += 1
         try:
-            step = self._loss_capture.take()
-        except ValueError as error:
-            text = f"{error}\nThe step returned {returned.describe(outputs)}."
-            if not self._has_found_predictions:
-                self.no_predictions_error = text
-                self._num_empty_steps += 1
-            skipped_batch = isinstance(error, NoLossError) and is_empty(outputs)
-            if skipped_batch and self._num_empty_steps <= MAX_EMPTY_STEPS:
-                return None
-            raise ValueError(text) from None
-        self._has_used_loss = True
-        if not self.warning:
-            self.warning = step.warning
-        return step
+            return self._read(outputs, batch, num_samples)
+        finally:
+            self._watcher.forget()
+            self._values_before_step = {}
 
-    def _wrong_result_error(self, result: Any) -> str:
-        who = "The step" if self._extract is None else "extract"
+    def _read(
+        self, outputs: Any, batch: Any, num_samples: int | None
+    ) -> tuple[StepPredictions | None, ScoresBehindLabels | None]:
+        result = outputs if self._extract is None else self._extract(outputs, batch)
+        places = Places([result, outputs], self._values_before_step, batch)
+        is_first_step = self._origin is None
+        step, origin = self._find(outputs, result, places, num_samples)
+        if step is None:
+            return None, None
+
+        scores = None
+        if origin not in _FROM_A_LOSS and self._extract is None and self._origin not in _FROM_A_LOSS:
+            losses = self._losses(batch) if self._comparison.needs_losses else []
+            is_chosen = origin is Origin.METRIC or self._preds_path is not None
+            step, scores = self._comparison.read(step, losses, batch, is_chosen)
+        # A step whose loss has been used before may return predictions for a few batches only.
+        if is_first_step or origin in _FROM_A_LOSS:
+            self._origin = origin
+
+        user_extras = extras.find(self._lookups, places)
+        if not self._has_checked_returned_mask:
+            self._check_returned_mask(step, places)
+        step = extras.restore_with(self._batch_dim, step, user_extras, batch, num_samples)
+        if scores is not None:
+            restored = extras.restore_with(self._batch_dim_of_scores, scores.step, user_extras, batch, num_samples)
+            scores = scores._replace(step=restored)
+        self._add_warning(step.warning)
+        if is_first_step:
+            self.no_predictions_error = None
+            self.description = _describe_source(step, scores, extras.returned_names(self._lookups, places))
+        return step, scores
+
+    def _check_returned_mask(self, step: StepPredictions, places: Places) -> None:
+        mask = extras.returned_mask(self._lookups, places)
+        # Whether the loss uses it shows only in a batch in which it masks something.
+        if isinstance(mask, Tensor) and self._watcher.torch_losses.may_be_masked() and mask.all():
+            return
+        self._has_checked_returned_mask = True
+        if mask is not None:
+            self._add_warning(extras.unused_mask_warning(mask, step))
+
+    def _what_to_watch(self) -> Watch:
+        if self._extract is not None:
+            return Watch.NOTHING
+        if self._origin is None:
+            return Watch.EVERYTHING
+        if self._origin not in _FROM_A_LOSS and self._comparison.needs_losses:
+            return _WATCHED[self._origin] | Watch.LOSSES
+        return _WATCHED[self._origin]
+
+    def _find(
+        self, outputs: Any, result: Any, places: Places, num_samples: int | None
+    ) -> tuple[StepPredictions | None, Origin]:
+        """Try the sources in their order. Returns None for a step that skipped its batch."""
+        preds = self._named_preds(places)
+        if self._preds_path is not None and preds is None:
+            self._skip_or_raise(outputs, places.batch, self._missing_preds_error(result), may_have_skipped=True)
+            return None, Origin.RETURNED
+        target = None
+        if self._lookups.target is not None:
+            target = returned.as_tensor("target", places.find("target", self._lookups.target))
+        step = _Step(outputs, result, places.batch, num_samples, preds, target)
+
+        problems: list[NoPredictionsError] = []
+        for origin, find in self._sources():
+            try:
+                found = find(step)
+            except NoPredictionsError as problem:
+                problems.append(problem)
+                continue
+            if found is not None:
+                return _with_target(found, target), origin
+
+        if self._extract is not None or self._origin in (Origin.RETURNED, Origin.OTHER_KEYS):
+            if returned.is_empty(result):
+                return None, Origin.RETURNED
+            raise ValueError(returned.wrong_result_error(result, "The step" if self._extract is None else "extract"))
+        reasons = [str(problem) for problem in problems if not isinstance(problem, NoLossError)]
+        lacking = "no predictions" if preds is None else "no target"
+        text = "\n".join([f"The step returned {lacking}: it returned {returned.describe(outputs)}.", *reasons])
+        if not reasons:
+            text = f"{text} {_NOTHING_CALLED}"
+        self._skip_or_raise(outputs, places.batch, text, may_have_skipped=not reasons)
+        return None, Origin.RETURNED
+
+    def _sources(self) -> list[tuple[Origin, Callable[[_Step], StepPredictions | None]]]:
+        sources: list[tuple[Origin, Callable[[_Step], StepPredictions | None]]] = []
+        if not self._uses_loss_only:
+            sources.append((Origin.RETURNED, self._from_result))
+        if self._origin is Origin.RETURNED and self._extract is None:
+            return sources
+        later_sources = {
+            Origin.NAMED_PREDS: self._target_of_calls,
+            Origin.TORCH_LOSS: self._from_torch_loss,
+            Origin.OTHER_KEYS: self._from_other_keys,
+            Origin.METRIC: self._from_metric,
+            Origin.LOSS_MODULE: self._from_loss_module,
+        }
+        if self._extract is not None:
+            origins = [Origin.OTHER_KEYS]
+        elif self._origin is not None:
+            origins = [self._origin]
+        elif self._preds_path is not None:
+            origins = [Origin.OTHER_KEYS, Origin.NAMED_PREDS]
+        elif self._picks_a_loss:
+            origins = [Origin.TORCH_LOSS]
+        elif self._uses_loss_only:
+            origins = list(_FROM_A_LOSS)
+        else:
+            origins = [Origin.TORCH_LOSS, Origin.OTHER_KEYS, Origin.METRIC, Origin.LOSS_MODULE]
+        return sources + [(origin, later_sources[origin]) for origin in origins]
+
+    # The sources. Each returns None, or raises NoPredictionsError, if the next one should be tried.
+
+    def _from_result(self, step: _Step) -> StepPredictions | None:
+        if step.named_preds is not None or step.named_target is not None:
+            found = returned.complete(step.result, step.named_preds, step.named_target, self._preds_path)
+        else:
+            expected = self._extract is not None or self._origin is Origin.RETURNED
+            found = returned.find_predictions(step.result, step.batch, step.num_samples, expected)
+        if found is not None and self._origin is None and self._extract is None and step.named_target is None:
+            returned.check_single_target(step.result)
+        return found
+
+    def _from_other_keys(self, step: _Step) -> StepPredictions | None:
+        found = returned.complete(step.result, step.named_preds, step.named_target, self._preds_path, any_key=True)
+        if found is not None and self._origin is None and step.named_target is None:
+            returned.check_single_target(step.result, any_key=True)
+        return found
+
+    def _from_torch_loss(self, step: _Step) -> StepPredictions | None:
+        return self._watcher.torch_losses.take(step.batch)
+
+    def _from_metric(self, step: _Step) -> StepPredictions | None:
+        calls = self._watcher.metric_calls
+        return None if calls is None else calls.take(self._reads_values)
+
+    def _from_loss_module(self, step: _Step) -> StepPredictions | None:
+        watcher = self._watcher
+        num_torch_losses = watcher.torch_losses.count()
+        return self._loss_modules.take(watcher.loss_module_calls, step.batch, self._reads_values, num_torch_losses)
+
+    def _target_of_calls(self, step: _Step) -> StepPredictions | None:
+        """The named predictions, with the one target of the step's losses and metrics that fits them."""
+        preds = step.named_preds
+        assert preds is not None
+        calls = [loss.step for loss in self._losses(step.batch)]
+        if self._watcher.metric_calls is not None:
+            calls += self._watcher.metric_calls.candidates().values()
+        same_size = [call.target for call in calls if call.preds.numel() == preds.numel()]
+        targets = same_size or [call.target for call in calls if len(call.target) == len(preds)]
+        if not targets:
+            return None
+        if self._reads_values and not all(same_values(targets[0], other) for other in targets[1:]):
+            raise NoPredictionsError("Its losses and metrics have several targets that would fit.")
+        return returned.complete(None, preds, returned.unflatten_like(targets[0], preds), self._preds_path)
+
+    # Shared by the sources
+
+    @property
+    def _reads_values(self) -> bool:
+        return self._origin is None or is_reading_step(self._num_steps)
+
+    def _losses(self, batch: Any) -> list[LossInputs]:
+        watcher = self._watcher
+        losses = watcher.torch_losses.take_all(batch)
+        return losses + self._loss_modules.take_all(watcher.loss_module_calls, batch, self._reads_values)
+
+    def _named_preds(self, places: Places) -> Tensor | None:
+        if self._preds_path is None:
+            return None
+        for result in places.results:
+            value = look_up(result, self._preds_path)
+            if value is not None:
+                return returned.as_tensor("preds", value)
+        output = self._watcher.submodule_output
+        return None if output is None else output.take()
+
+    def _missing_preds_error(self, result: Any) -> str:
+        assert self._preds_path is not None
+        option = as_option("preds", self._preds_path)
+        output = self._watcher.submodule_output
+        if output is not None and output.submodule is not None:
+            return (
+                f"The step did not call the submodule of {option}, or that could not be seen: as when it calls "
+                "`forward` directly, or the submodule is TorchScript. If it is in a graph that was compiled before, "
+                "call torch.compiler.reset() first."
+            )
         return (
-            f"{who} returned {returned.describe(result)}. Return (preds, target) for every batch, or a dict with the "
-            f"predictions under one of the keys {list(returned.PREDICTION_KEYS)} and the true classes under one of "
-            f"{list(returned.TARGET_KEYS)}."
+            f"{option} is neither in the step's result nor a submodule. The result has {describe_paths(result)}, and "
+            f"the submodules are {listed(self._watcher.submodule_names, 12) or 'none'}."
         )
 
+    def _skip_or_raise(self, outputs: Any, batch: Any, text: str, may_have_skipped: bool) -> None:
+        """A step skips its batch by returning None before it has done anything."""
+        if self._origin is None:
+            advice = suggest(outputs, batch, self._watcher.output_shapes, self._watcher.submodule_names)
+            text = self.no_predictions_error = f"{text}\n{advice}"
+        has_patience = self._origin is not None or self._num_steps <= MAX_EMPTY_STEPS
+        if not (may_have_skipped and has_patience and returned.is_empty(outputs)):
+            raise ValueError(text)
 
-def is_empty(outputs: Any) -> bool:
-    """Lightning turns a training step's None into an empty dict."""
-    return outputs is None or (type(outputs) is dict and not outputs)
+    def _add_warning(self, text: str | None) -> None:
+        if text:
+            self.warnings.setdefault(text[:40], text)
 
 
-def _describe_source(step: StepPredictions) -> str | None:
-    extras = step.extras
+def _with_target(step: StepPredictions, target: Tensor | None) -> StepPredictions:
+    """The target that the user named, in place of the source's."""
+    if target is None or target is step.target:
+        return step
+    return step._replace(target=target.reshape(step.target.shape) if target.numel() == step.target.numel() else target)
+
+
+def _describe_source(
+    step: StepPredictions, scores: ScoresBehindLabels | None, returned_extras: list[str]
+) -> str | None:
     sentences = [step.description] if step.description else []
-    if extras:
-        sentences.append(f"The metrics use the returned {listed(extras)}. If a key means something else, rename it.")
+    if scores is not None:
+        sentences.append("The predictions are labels, so the scores behind them are taken from the step's loss.")
+    if returned_extras:
+        names = listed(returned_extras)
+        sentences.append(f"The metrics use the returned {names}. If a key means something else, rename it.")
     return " ".join(sentences) if sentences else None

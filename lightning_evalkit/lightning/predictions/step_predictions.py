@@ -20,3 +20,25 @@ class StepPredictions(NamedTuple):
     warning: str | None = None
     # The other arguments of `Evaluator.update`, by their names.
     extras: Mapping[str, Any] = MappingProxyType({})
+    # Where the step's result has the predictions, as the `preds` option would say it.
+    preds_path: str | None = None
+
+
+class LossInputs(NamedTuple):
+    """What a step passed to one loss function or loss module."""
+
+    # The call, for messages: `cross_entropy(scores (8, 3), target (8,))`.
+    call: str
+    step: StepPredictions
+    # The step's tensor, of which `step.target` is a copy.
+    original_target: Tensor
+    # Whether the loss normalizes over the classes on `class_axis`. Otherwise each score stands for itself.
+    class_axis: int | None = None
+    # Whether the step may mask this loss in any batch, also if it did not in this one.
+    may_be_masked: bool = False
+    # About a mask that could not be observed.
+    mask_warning: str | None = None
+
+
+class NoPredictionsError(ValueError):
+    """A source has nothing in this step, or more than one candidate. The next source may have the predictions."""

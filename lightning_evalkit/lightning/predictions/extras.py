@@ -1,0 +1,88 @@
+"""Finds a step's mask, weights, ids and groups: under these keys in its result, or where the user says."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+
+from lightning_evalkit.lightning.predictions.lookups import Lookups, Places
+from lightning_evalkit.lightning.predictions.restore_batch_dim import BatchDimRestorer
+from lightning_evalkit.lightning.predictions.returned import as_mapping
+from lightning_evalkit.lightning.predictions.same_tensors import same_values
+from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
+
+# Not "mask", which may as well be the target of a segmentation.
+RETURNED_KEYS = ("weights", "ids", "groups")
+
+
+def find(lookups: Lookups, places: Places) -> dict[str, Any]:
+    """The further arguments of `Evaluator.update`. What the user names wins."""
+    extras = _returned(lookups, places)
+    named = lookups.extras(places)
+    if "groups" in named and isinstance(extras.get("groups"), Mapping):
+        named["groups"] = {**extras["groups"], **named["groups"]}
+    return {name: _with_batch_dim(values) for name, values in (extras | named).items()}
+
+
+def returned_names(lookups: Lookups, places: Places) -> list[str]:
+    """The keys that are used though the user did not name them."""
+    return list(_returned(lookups, places))
+
+
+def restore_with(
+    restorer: BatchDimRestorer, step: StepPredictions, extras: Mapping[str, Any], batch: Any, num_samples: int | None
+) -> StepPredictions:
+    """`step` with these extras, and with the axis of the samples where the step has removed it."""
+    if extras:
+        fitted = {
+            name: _like_target(values, step.target) for name, values in extras.items() if name in ("mask", "weights")
+        }
+        step = step._replace(extras={**step.extras, **extras, **fitted})
+    return restorer.restore(step, batch, num_samples)
+
+
+def returned_mask(lookups: Lookups, places: Places) -> Any:
+    """What the step returns under "mask", unless the user has said what that is or which rows count."""
+    if not lookups.looks_for_mask or "mask" in (*lookups.paths, lookups.preds):
+        return None
+    masks = [as_mapping(result).get("mask") for result in places.results]
+    return next((mask for mask in masks if mask is not None), None)
+
+
+def unused_mask_warning(mask: Any, step: StepPredictions) -> str | None:
+    """For a returned mask that is neither the target nor the mask of the loss."""
+    used = [step.target, step.extras.get("mask")]
+    if isinstance(mask, Tensor) and any(other is not None and same_values(mask, other) for other in used):
+        return None
+    return (
+        'The step returns a "mask", and the metrics do not use it. If it says which labels are known (true where a '
+        'label counts), add mask="mask" to EvalCallback. If it holds the true classes of a segmentation, add '
+        'target="mask". If it is neither, add mask=False.'
+    )
+
+
+def _returned(lookups: Lookups, places: Places) -> dict[str, Any]:
+    extras: dict[str, Any] = {}
+    for result in reversed(places.results):
+        named = as_mapping(result)
+        if not named:
+            continue
+        # A key that the user named for something else, as in mask="weights", keeps only that meaning.
+        keys = [key for key in RETURNED_KEYS if key not in lookups.paths and named.get(key) is not None]
+        extras |= {key: named[key] for key in keys if key == "groups" or getattr(lookups, key) is None}
+    return extras
+
+
+def _like_target(values: Any, target: Tensor) -> Any:
+    """A step may flatten its target and leave the batch's mask as it is."""
+    if isinstance(values, Tensor) and values.numel() == target.numel() and len(values) != len(target):
+        return values.reshape(target.shape)
+    return values
+
+
+def _with_batch_dim(values: Any) -> Any:
+    if type(values) is dict:
+        return {name: _with_batch_dim(group) for name, group in values.items()}
+    if type(values) is Tensor and not values.ndim:
+        return values[None]
+    return values

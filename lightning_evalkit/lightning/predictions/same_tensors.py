@@ -1,0 +1,50 @@
+"""Compares the tensors of a step. Reading their values waits for the device."""
+
+import torch
+from torch import Tensor
+
+# A sample is evidence enough, and a language model's scores are too large to copy.
+_MAX_VALUES_COMPARED = 65_536
+
+
+def is_reading_step(number: int) -> bool:
+    """Values are read on steps 1 to 4, 8, 16, 32 and so on."""
+    return number <= 4 or number.bit_count() == 1
+
+
+def plain(tensor: Tensor) -> Tensor:
+    """Without its gradient, and without a subclass such as MONAI's `MetaTensor`."""
+    tensor = tensor.detach()
+    return tensor if type(tensor) is Tensor else tensor.as_subclass(Tensor)
+
+
+def same_values(first: Tensor, second: Tensor) -> bool:
+    """Whether they are equal, apart from shape, dtype and device. NaN equals NaN."""
+    if first.numel() != second.numel():
+        return False
+    first = first.flatten()
+    second = second.flatten().to(first.device)
+    matches = (first == second) | (first.isnan() & second.isnan())
+    return bool(matches.all())
+
+
+def nearly_same_values(first: Tensor, second: Tensor) -> bool:
+    """Whether they are equal, apart from shape, device and a pass through 16 bits."""
+    if first.numel() != second.numel() or not first.is_floating_point():
+        return False
+    return torch.allclose(value_sample(first), value_sample(second), rtol=0.01, atol=1e-5)
+
+
+def shares_memory(first: Tensor, second: Tensor) -> bool:
+    return first.device == second.device and first.data_ptr() == second.data_ptr()
+
+
+def value_sample(tensor: Tensor) -> Tensor:
+    """Evenly spaced values, as float32 on the CPU."""
+    stride = tensor.numel() // _MAX_VALUES_COMPARED | 1
+    return plain(tensor).flatten()[::stride].float().cpu()
+
+
+def are_whole_numbers(values: Tensor) -> bool:
+    """NaN counts as one, because it stands for an unknown label."""
+    return not values.is_floating_point() or not bool(values.frac().nan_to_num().any())
