@@ -33,12 +33,11 @@ def restore_with(
     restorer: BatchDimRestorer, step: StepPredictions, extras: Mapping[str, Any], batch: Any, num_samples: int | None
 ) -> StepPredictions:
     """`step` with these extras, and with the axis of the samples where the step has removed it."""
-    if extras:
-        fitted = {
-            name: _like_target(values, step.target) for name, values in extras.items() if name in ("mask", "weights")
-        }
-        step = step._replace(extras={**step.extras, **extras, **fitted})
-    return restorer.restore(step, batch, num_samples)
+    if not extras:
+        return restorer.restore(step, batch, num_samples)
+    step = restorer.restore(step._replace(extras={**step.extras, **extras}), batch, num_samples)
+    fitted = {name: _like_target(step.extras[name], step.target) for name in extras.keys() & {"mask", "weights"}}
+    return step._replace(extras={**step.extras, **fitted})
 
 
 def returned_mask(lookups: Lookups, places: Places) -> Any:

@@ -108,7 +108,7 @@ class LossCapture:
         if "mask" in step.extras:
             description += " What the step masks in that loss does not count."
         warning = self._position_warning(recording) or loss.mask_warning or score_check.warning(call.name)
-        return step._replace(description=description, warning=warning)
+        return step._replace(description=description, warning=warning, original_target=loss.original_target)
 
     def take_all(self, batch: Any) -> list[LossInputs]:
         """What the last step passed to each loss that can be read."""

@@ -71,7 +71,7 @@ class LossModuleReader:
             options["ignore_index"] = call.module.ignore_index
         description = f"The step returned no predictions, so they are taken from its loss module: {call}."
         warning = _mask_argument_warning(call, batch) if check_values and self._looks_for_mask else None
-        step = StepPredictions(call.scores, target, options, description, warning)
+        step = StepPredictions(call.scores, target, options, description, warning, original_target=call.original_target)
         return LossInputs(str(call), step, call.original_target, class_axis, mask_warning=warning)
 
     def _target_is_one_hot(self, call: LossModuleCall) -> bool:

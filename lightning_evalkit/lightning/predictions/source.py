@@ -105,6 +105,11 @@ class PredictionSource:
         """Whether the loss has shown that the returned scores are logits."""
         return self._comparison.shows_logits
 
+    @property
+    def shape_warning(self) -> str | None:
+        """For the end of a pass, because a later batch may show what an earlier one left open."""
+        return self._batch_dim.warning
+
     def begin_pass(self) -> None:
         self._comparison.begin_pass()
 
@@ -149,11 +154,11 @@ class PredictionSource:
         user_extras = extras.find(self._lookups, places)
         if not self._has_checked_returned_mask:
             self._check_returned_mask(step, places)
+        self._add_warning(step.warning)
         step = extras.restore_with(self._batch_dim, step, user_extras, batch, num_samples)
         if scores is not None:
             restored = extras.restore_with(self._batch_dim_of_scores, scores.step, user_extras, batch, num_samples)
             scores = scores._replace(step=restored)
-        self._add_warning(step.warning)
         if is_first_step:
             self.no_predictions_error = None
             self.description = _describe_source(step, scores, extras.returned_names(self._lookups, places))

@@ -22,6 +22,8 @@ class StepPredictions(NamedTuple):
     extras: Mapping[str, Any] = MappingProxyType({})
     # Where the step's result has the predictions, as the `preds` option would say it.
     preds_path: str | None = None
+    # The step's own tensor, where `target` is a copy. It shows whether the step flattened its labels or selected some.
+    original_target: Tensor | None = None
 
 
 class LossInputs(NamedTuple):

@@ -84,6 +84,7 @@ class MetricCalls:
             raise NoPredictionsError(f"It updated {name} several times, with predictions of different shapes.")
         # A step that updates a metric for each part of its batch evaluates all the parts.
         step = StepPredictions(_joined(preds), _joined(targets), _options_of(metric, preds[0], targets[0]))
+        step = step._replace(original_target=updates[0].originals[1])
         call = _describe(name, metric, step)
         return step._replace(description=f"The step returned no predictions, so they are taken from its metric {call}.")
 
