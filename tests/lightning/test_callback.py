@@ -236,7 +236,9 @@ def test_no_interval_treats_flattened_tokens_as_samples(kind):
 
     def returns(batch):
         logits, target, _ = batch["a"] if kind == "combined" else batch
-        return logits.flatten(0, 1), target.flatten()
+        return logits[:, [3, 0, 2]].flatten(0, 1), target[
+            :, [3, 0, 2]
+        ].flatten()  # The batch does not show this choice.
 
     tokens, callback = dataset(tokens=(4,)), EvalCallback(["accuracy"], intervals=0.95)
     batches = loader(Stream() if kind == "stream" else tokens)
