@@ -1,6 +1,7 @@
 """The boolean masks that a step can make from its batch."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from math import comb, prod
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +13,7 @@ from lightning_evalkit.batches.contents import named_tensors
 _FEW_VALUES = 16
 # Larger tensors are inputs, and are not worth sorting.
 _MAX_VALUES = 2**24
+_ODDS_AGAINST_CHANCE = 200
 
 _DESCRIPTIONS = {
     "true": "{name}",
@@ -92,6 +94,18 @@ def mask_rules(tensors: Mapping[str, Tensor], shape: Sequence[int], count: int |
     yield from sorted(rules, key=lambda rule: (tensors[rule.path].dtype != torch.bool, order.index(rule.test)))
 
 
+def looks_like_padding(mask: Tensor) -> bool:
+    """Whether a matrix leaves out only the ends of its rows, or only their starts."""
+    steps = mask.int().diff(dim=1)
+    return bool((steps <= 0).all() or (steps >= 0).all())
+
+
+def is_surely_padding(mask: Tensor) -> bool:
+    """Whether it looks like padding, and scattered gaps would hardly do so."""
+    odds = prod(comb(mask.shape[1], count) for count in mask.sum(1).tolist())
+    return looks_like_padding(mask) and odds > _ODDS_AGAINST_CHANCE
+
+
 def without_ones(shape: Sequence[int]) -> tuple[int, ...]:
     """The shape that `squeeze()` leaves."""
     return tuple(size for size in shape if size != 1)
@@ -121,7 +135,7 @@ def _rules_from_values(path: str, tensor: Tensor, count: int | None) -> Iterator
     if count is not None:
         fillers |= {value for value, times in occurrences.items() if tensor.numel() - times == count}
         yield from (MaskRule(path, "==", value) for value, times in occurrences.items() if times == count)
-    yield from (MaskRule(path, "!=", filler) for filler in sorted(fillers))
+    yield from (MaskRule(path, "!=", filler) for filler in sorted(fillers) if float(filler).is_integer())
 
 
 def _rules_from_lengths(path: str, lengths: Tensor, shape: Sequence[int]) -> Iterator[MaskRule]:

@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_evalkit.batches.concatenated import samples_of_concatenated
-from lightning_evalkit.batches.masks import MaskRule, mask_rules
+from lightning_evalkit.batches.masks import MaskRule, is_surely_padding, looks_like_padding, mask_rules
 
 Tensors = Mapping[str, Tensor]
 
@@ -23,6 +23,7 @@ _MAX_CLASSES = 256
 _MAX_MASKS_COMBINED = 48
 # If all layouts agree on so many rows, the others are forgotten.
 _ROWS_TO_SETTLE = 32
+_ROWS_TO_BELIEVE = 12
 
 # A language model shifts its labels by one token, and a tagger may cut off the special tokens.
 _CROPS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -61,9 +62,9 @@ class RowLayout(NamedTuple):
         return any(rule.path == self.path and rule.test in ("true", "false", "==") for rule, _ in self.masks)
 
     @property
-    def has_plain_mask(self) -> bool:
-        """Whether it has one mask, of a kind that hardly fits by chance."""
-        return len(self.masks) == 1 and self.masks[0][0].test != "==" and not self.selects_by_label
+    def is_far_fetched(self) -> bool:
+        """Whether its mask is one of the many that a batch allows: two together, or the places of one value."""
+        return len(self.masks) > 1 or any(rule.test == "==" for rule, _ in self.masks)
 
     def labels(self, tensors: Tensors) -> Tensor:
         """The view of the labels that is flattened."""
@@ -138,13 +139,19 @@ class RowLayoutFinder:
     def __init__(self) -> None:
         # Those that fit all batches since the last search, the simplest first.
         self.layouts: list[RowLayout] = []
-        # Where the samples were in the last labels whose first two sizes differed.
+        # Whether the samples are on the second axis of the labels. None until a batch has shown it.
         self.is_time_first: bool | None = None
         # Whether a later batch has refuted what `settle` or `sample_axis` guessed.
         self.has_guessed_wrong = False
         self._guessed_layouts: set[RowLayout] | None = None
         self._guessed_batch_first = False
         self._rows_agreed = 0
+        self._rows_reproduced = 0
+
+    @property
+    def may_be_chance(self) -> bool:
+        """Whether only far-fetched masks fit, and too few rows. Some such mask fits almost any short target."""
+        return self._rows_reproduced < _ROWS_TO_BELIEVE and all(layout.is_far_fetched for layout in self.layouts)
 
     def update(self, target: Tensor, tensors: Tensors, trusts_shapes: bool = False) -> list[RowLayout]:
         """The layouts that fit this batch too, or else all that fit this one.
@@ -159,7 +166,8 @@ class RowLayoutFinder:
         layouts = [layout for layout in self.layouts if layout.reproduces(target, tensors)]
         if not layouts:
             layouts = find_layouts(target, tensors)
-            self._rows_agreed = 0
+            self._rows_agreed = self._rows_reproduced = 0
+        self._rows_reproduced += len(target)
         self.layouts = layouts or self.layouts
         return layouts
 
@@ -190,9 +198,11 @@ class RowLayoutFinder:
         sizes = zip(tensors[layout.path].shape[:2], grid[:-1], strict=False)
         axes = [axis for axis, pair in enumerate(sizes) if pair == (num_samples, num_samples)]
         if len(axes) == 2:
-            self._guessed_batch_first |= self.is_time_first is None and num_samples > 1
+            if self.is_time_first is None and num_samples > 1 and not self._guessed_batch_first:
+                self.is_time_first = _is_padded_time_first(layout, tensors)
+                self._guessed_batch_first = self.is_time_first is None
             return 1 if self.is_time_first else 0
-        if axes and len(grid) > 2 and layout is self.layouts[0]:
+        if axes and len(set(tensors[layout.path].shape[:2])) == 2 and layout is self.layouts[0]:
             self.is_time_first = axes == [1]
             self.has_guessed_wrong |= self._guessed_batch_first and self.is_time_first
         return axes[0] if axes else None
@@ -301,6 +311,17 @@ def _masks_that_leave(
             both = masks[first] & masks[second].to(masks[first].device)
             if both.count_nonzero() == count:
                 yield first, second
+
+
+def _is_padded_time_first(layout: RowLayout, tensors: Tensors) -> bool | None:
+    """For square labels: whether their filler is at the ends of the columns and not of the rows. None if unclear."""
+    labels = layout.labels(tensors)
+    if labels.ndim != 2:
+        return None
+    is_real = layout.mask(labels.shape, tensors) if layout.mask_axes == 2 else labels != labels.min()
+    if looks_like_padding(is_real):
+        return None if looks_like_padding(is_real.T) else False
+    return True if is_surely_padding(is_real.T) else None
 
 
 def _may_be_labels(tensor: Tensor) -> bool:

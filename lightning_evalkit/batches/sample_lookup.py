@@ -161,6 +161,8 @@ def _find_rows(field: FieldCopy, samples: np.ndarray, rows: Tensor, from_end: bo
             picked[shape] = _pick(rows, shape, max(rows.shape[1] - shape[0], 0) if from_end else 0)
         values, is_inside = picked[shape]
         expected = _rounded_like(field.values[sample][is_inside], rows)
+        if not is_inside.all() and len(expected) < _FEW_CLASSES and (abs(expected) < _FEW_CLASSES).all():
+            return None  # A few classes are the start of any row.
         shares[number] = _equal(values, expected).mean(1) if len(expected) else 1
         if shares[number].max() < 1 and not is_text:
             return None
@@ -169,8 +171,10 @@ def _find_rows(field: FieldCopy, samples: np.ndarray, rows: Tensor, from_end: bo
         typical = np.sort(shares)[:, (len(rows) - 1) // 2]
         return shares == best[:, None] if best.mean() >= max(0.5, 2 * typical.mean()) else None
 
-    # A short sequence can be the start of a longer one, whose row is then not its own.
     fits = shares == 1
+    if len(samples) == len(rows) and not fits.any(0).all():
+        return None
+    # A short sequence can be the start of a longer one, whose row is then not its own.
     lengths = np.array([field.shapes[sample][0] for sample in samples])
     for number in np.flatnonzero(fits.sum(1) > 1).tolist():
         own_rows = fits[number] & ~fits[(lengths > lengths[number]) & (fits.sum(1) == 1)].any(0)

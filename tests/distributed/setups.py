@@ -90,6 +90,24 @@ class DeafAndShort(Deaf):
         return BatchSampler.__len__(self)
 
 
+class SortedShard(DistributedSampler):
+    def __iter__(self):
+        return iter(sorted(super().__iter__()))
+
+
+class Contiguous(DistributedSampler):
+    """Each rank takes one block of the padded indices, so that the last rank has all the padding."""
+
+    def __iter__(self):
+        indices = torch.randperm(101, generator=torch.Generator().manual_seed(0)).tolist() if self.shuffle else EVERY
+        return iter((indices * 2)[self.rank * self.num_samples :][: self.num_samples])
+
+
+class OwnOrder(DistributedSampler):
+    def __iter__(self):
+        return iter((EVERY[::-1] * 2)[self.rank : self.total_size : self.num_replicas])
+
+
 class Stream(IterableDataset):
     def __init__(self, rows):
         self.rows = rows
@@ -203,6 +221,9 @@ SETUPS = [
         "A `DistributedSampler` subclass that does not pad",
         lambda: loader(sampler=UnrepeatedDistributedSampler(DATA, shuffle=False)),
     ),
+    Setup("A subclass that sorts its shard", lambda: loader(sampler=SortedShard(DATA), collate_fn=sort_by_id)),
+    Setup("A subclass that pads the last block", lambda: loader(sampler=Contiguous(DATA))),
+    Setup("A subclass with its own order", lambda: loader(sampler=OwnOrder(DATA), collate_fn=padded_with_ones)),
     Setup("A batch sampler that keeps the order", batched_by(InPairs)),
     Setup("A batch sampler that reorders, the same way each time", batched_by(Sorting)),
     Setup("A batch sampler that ignores its sampler and yields everything", batched_by(Deaf)),
@@ -294,7 +315,7 @@ SETUPS = [
     Setup(
         "A step that reorders its rows, where others have the label of the repeated sample",
         lambda: loader(batch_size=7),
-        ON_SEVERAL,
+        "exact exact warning",
         "102 samples instead of 101: the sample that DistributedSampler repeats",
         returns=sorted_in_step,
         counts=all_draws,

@@ -41,6 +41,7 @@ class NoisyData:
 
 class Permuting:
     def __len__(self):
+        CALLS.append(("len", RNG.random()))
         return SIZE
 
     def __iter__(self):
@@ -160,7 +161,12 @@ def train(sampler, options, with_callback):
 
 def train_all():
     warnings.simplefilter("ignore")
-    return {case: [train(*case, with_callback) for with_callback in (False, True)] for case in CASES}
+    results = {}
+    for sampler, options in CASES:
+        # These differ only in the callback.
+        without_callback = results[sampler, "defaults"][0] if options == "train" else train(sampler, options, False)
+        results[sampler, options] = without_callback, train(sampler, options, True)
+    return results
 
 
 @once

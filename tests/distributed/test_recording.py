@@ -18,7 +18,7 @@ from lightning_evalkit import EvalCallback, Evaluator
 from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.distributed.sampling import LoaderTracker
 from lightning_evalkit.distributed.sampling.row_hashes import batch_hashes
-from tests.distributed.setups import DATA, EVERY, Shuffling, by_length
+from tests.distributed.setups import DATA, EVERY, InPairs, Shuffling, by_length
 from tests.lightning.kit import Echo, dataset, exactly, loader, reference, trainer
 
 TORCH_INIT = _BaseDataLoaderIter.__init__
@@ -81,7 +81,8 @@ def test_a_recorded_loader_keeps_its_attributes_and_can_be_copied():
 def test_a_run_leaves_torch_and_the_strategy_as_they_were(fails):
     gc.collect()
     runner = trainer(EvalCallback(), EvalCallback(prefix="other"))
-    batches = loader(sampler=EVERY[::-1])
+    batches = loader(sampler=Restless())
+    own_len = Restless.__len__
     if fails:
         with pytest.raises(ZeroDivisionError):
             runner.validate(Echo(lambda batch: 1 / 0), batches, verbose=False)
@@ -89,6 +90,7 @@ def test_a_run_leaves_torch_and_the_strategy_as_they_were(fails):
         runner.validate(Echo(), batches, verbose=False)
     assert "process_dataloader" not in vars(runner.strategy)
     assert _BaseDataLoaderIter.__init__ is TORCH_INIT
+    assert Restless.__len__ is own_len
 
 
 def test_workers_end_when_a_recorded_pass_is_abandoned():
@@ -123,6 +125,22 @@ def test_workers_that_ran_before_are_recorded_too():
     batches = DataLoader(DATA, batch_sampler=batch_sampler, **options)
     list(batches)
     assert dict(evaluate(Evaluator(loader=batches), batches)[0]) == exactly(reference(DATA, EVERY[1::2]))
+
+
+@pytest.mark.filterwarnings("ignore::lightning_evalkit.EvalWarning")
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("in_the_loop", [False, True])
+def test_an_evaluator_that_is_made_after_the_iteration_began(workers, in_the_loop):
+    batch_sampler = InPairs(DistributedSampler(DATA, 2, 1, shuffle=False), 8, False)
+    batches = DataLoader(
+        DATA, batch_sampler=batch_sampler, num_workers=workers, multiprocessing_context="fork" if workers else None
+    )
+    iterator = iter(batches)
+    evaluator = None if in_the_loop else Evaluator(loader=batches)
+    for logits, target, _ in iterator:
+        evaluator = evaluator or Evaluator(loader=batches)
+        evaluator.update(logits, target)
+    assert dict(evaluator.compute()) == exactly(reference(DATA, EVERY[1::2]))
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 5])

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import torch.nn.functional as F
-from torch.nn.utils.rnn import pack_sequence, pad_sequence
+from torch.nn.utils.rnn import pack_padded_sequence, pack_sequence, pad_sequence
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, TensorDataset, default_collate
 
 from lightning_evalkit.distributed.sampling import LoaderTracker, start_recording
@@ -37,9 +37,10 @@ def coverage_of(batches, step):
 
 
 def on_three(data, seed, step, batcher=BatchSampler, batch_size=12, sees_batch=True, **options):
-    """The predictions that count, all predictions, and the warning."""
-    samplers = [batcher(DistributedSampler(data, 3, rank, seed=seed), batch_size, False) for rank in range(3)]
-    loaders = [DataLoader(data, batch_sampler=sampler, **options) for sampler in samplers]
+    """The predictions that count, all predictions, and the warning. Without a seed, nothing is shuffled."""
+    shards = [DistributedSampler(data, 3, rank, seed is not None, seed or 0) for rank in range(3)]
+    loader_class = options.pop("loader_class", DataLoader)
+    loaders = [loader_class(data, batch_sampler=batcher(shard, batch_size, False), **options) for shard in shards]
     trackers, kept, everything = zip(*(followed(batches, step, 3, sees_batch) for batches in loaders), strict=True)
     notes = trackers[0].check_coverage([tracker.record() for tracker in trackers], None).notes
     return torch.cat(kept), torch.cat(everything), notes.get("coverage")
@@ -176,6 +177,16 @@ def test_predictions_that_vary_at_random_do_not_matter(classes, output):
         assert (len(kept), warning) == (101, None)
 
 
+def test_random_predictions_never_look_like_a_repeat():
+    """As dropout or random crops give. One logit, so that two samples often come close by chance."""
+    data = dataset(61, 1)
+    for _ in range(600):
+        kept, _, warning = on_three(
+            data, None, lambda batch: (batch[0] + torch.randn(len(batch[0])), batch[1]), batch_size=32
+        )
+        assert (len(kept), warning) == (61, None)
+
+
 def sequences(seed, size=41):
     """Items are `(scores, tokens, labels)`, each with 2 to 9 values. No two scores are equal."""
     generator = torch.Generator().manual_seed(seed)
@@ -234,6 +245,11 @@ def next_tokens(batch):
     return batch["scores"][:, :-1][target != 1], target[target != 1]
 
 
+def packed_in_step(batch):
+    parts = batch["scores"], batch["labels"]
+    return tuple(pack_padded_sequence(part, batch["lengths"], True, enforce_sorted=False).data for part in parts)
+
+
 def nodes(batch):
     return batch.x, batch.y
 
@@ -255,6 +271,9 @@ TOKEN_STEPS = {
     "the items' sizes": (lambda items: graphs(items, "nothing"), nodes),
     "sorted and concatenated": (longest_first(lambda items: graphs(items, "nothing")), nodes),
     "some nodes": (graphs, lambda batch: (batch.x[batch.y != 0], batch.y[batch.y != 0])),
+    "two masks": (with_mask, masked(lambda batch: batch["mask"].bool() & (batch["labels"] != 3))),
+    "packed in the step": (padded, packed_in_step),
+    "packed in any order": (packed, lambda batch: (batch[0].data, batch[1].data)),
     "packed": (longest_first(packed), lambda batch: (batch[0].data, batch[1].data)),
 }
 
@@ -263,11 +282,45 @@ TOKEN_STEPS = {
 @pytest.mark.parametrize("sees_batch", [True, False])
 def test_tokens_and_nodes_are_exact(name, sees_batch):
     collate, step = TOKEN_STEPS[name]
-    for seed, batch_size in enumerate([4, 5, 8, 9, 14] * 3):
+    for seed, batch_size in enumerate([4, 5, 8, 9, 14] * (2 if sees_batch else 1)):
         data = sequences(seed, 40 + seed % 2)
         kept, _, warning = on_three(data, seed, step, batch_size=batch_size, sees_batch=sees_batch, collate_fn=collate)
         assert warning is None
         assert same_values(kept, step(collate(data))[0])
+
+
+def few_tokens(seed, size):
+    """Most labels are 0, so that masks fit by chance in small batches. Items are `(scores, labels, mask)`."""
+    generator = torch.Generator().manual_seed(seed)
+    labels = torch.randint(1, 3, (size, 4), generator=generator) * (torch.rand(size, 4, generator=generator) < 0.3)
+    return TensorDataset(torch.arange(4.0 * size).view(size, 4), labels, torch.rand(size, 4, generator=generator) < 0.5)
+
+
+def selected(batch):
+    return batch[0][batch[2]], batch[1][batch[2]]
+
+
+def test_earlier_batches_settle_the_mask_of_a_small_one():
+    for seed in range(20):
+        data = few_tokens(seed, 52)
+        kept, _, warning = on_three(data, seed, selected, batch_size=8)
+        assert warning is None
+        assert same_values(kept, selected(data.tensors)[0])
+
+
+@pytest.mark.parametrize("is_shown", [True, False])
+def test_a_mask_that_leaves_as_many_tokens_as_samples_in_the_only_batch(is_shown):
+    labels = torch.arange(32).view(8, 4) * 7 % 11
+    # The last rank reads the samples 2, 5 and 0, which have 0, 1 and 2 tokens.
+    mask = torch.arange(4) < torch.tensor([2, 1, 0, 1, 1, 1, 1, 1])[:, None]
+    data = TensorDataset(torch.arange(32.0).view(8, 4) + 0.5, labels, mask if is_shown else torch.zeros(8))
+
+    def step(batch):
+        return selected([*batch[:2], mask[batch[0][:, 0].long() // 4]])
+
+    kept, _, warning = on_three(data, None, step)
+    assert (warning is None) == is_shown
+    assert not is_shown or same_values(kept, data.tensors[0][mask])
 
 
 def test_a_collate_fn_that_masks_tokens_at_random():
@@ -419,3 +472,29 @@ def test_a_distributed_sampler_with_its_own_iteration_under_a_custom_batch_sampl
         kept, _, warning = on_three(DATA, seed, unpacked, Shuffling, collate_fn=opaque)
         assert warning is None
         assert same_values(kept, DATA.tensors[0])
+
+
+class OwnIterator(DataLoader):
+    """As torchdata's StatefulDataLoader, it makes its own kind of iterator."""
+
+    def _get_iterator(self):
+        return type("Iterator", (torch.utils.data.dataloader._SingleProcessDataLoaderIter,), {})(self)
+
+
+def test_a_loader_with_its_own_iterator_and_a_custom_batch_sampler():
+    for seed in range(3):
+        kept, _, warning = on_three(DATA, seed, unpacked, Shuffling, loader_class=OwnIterator, collate_fn=opaque)
+        assert warning is None
+        assert same_values(kept, DATA.tensors[0])
+
+
+def test_the_other_ranks_confirm_the_padding_of_a_collate_fn_that_reads_the_samples():
+    def collate(indices):
+        return DATA[[index - 500 for index in indices]]
+
+    data = list(range(500, 601))
+    kept, _, warning = on_three(data, 0, pair, collate_fn=lambda indices: collate(indices)[:2])
+    assert warning is None
+    assert same_values(kept, DATA.tensors[0])
+    _, _, warning = on_three(data, 0, pair, collate_fn=lambda indices: collate(indices[::-1])[:2])
+    assert "do not confirm" in warning

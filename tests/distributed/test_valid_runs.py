@@ -3,8 +3,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from sklearn.metrics import roc_auc_score
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 from lightning_evalkit import EvalCallback, Evaluator
 from tests.distributed.test_rows_and_samples import TOKEN_STEPS, sequences
@@ -23,13 +24,13 @@ def validate(batches, returns, **options):
 
 
 def random_predictions():
-    """As dropout or random crops give. One logit, so that two samples often come close by chance."""
+    """As dropout or random crops give. test_rows_and_samples.py tries many more passes."""
     data = dataset(61, 1)
     batches = loader(data, 32, sampler=DistributedSampler(data, shuffle=False))
     evaluator = Evaluator(["accuracy"], loader=batches)
     torch.manual_seed(torch.distributed.get_rank())
     counts = set()
-    for _ in range(600):
+    for _ in range(10):
         evaluator.reset()
         for logits, target, _ in batches:
             evaluator.update(logits + torch.randn_like(logits), target)
@@ -100,7 +101,25 @@ def tokens(name):
     return found, (accuracy_of(preds, target), len(target))
 
 
+def known_labels():
+    """The first batch of rank 0 has all its labels, and those of the other ranks do not."""
+    generator = torch.Generator().manual_seed(0)
+    features = torch.randn(37, 6, generator=generator)
+    known = torch.rand(37, 4, generator=generator) < 0.7
+    known[:: torch.distributed.get_world_size()][:4] = True
+    labels = torch.randint(2, (37, 4), generator=generator).float().masked_fill(~known, torch.nan)
+
+    def step(batch):
+        return F.binary_cross_entropy_with_logits(batch[0][:, :4][batch[1] >= 0], batch[1][batch[1] >= 0])
+
+    callback = EvalCallback(["auroc"])
+    on_ranks(callback).validate(Echo(step), loader(TensorDataset(features, labels), 4), verbose=False)
+    areas = [roc_auc_score(labels[known[:, c], c], features[known[:, c], c]) for c in range(4)]
+    return (callback.reports["val"]["auroc"], callback.reports["val"].num_samples), (pytest.approx(sum(areas) / 4), 37)
+
+
 CASES = {
+    "known labels": known_labels,
     "random predictions": random_predictions,
     "a text twice": a_text_twice,
     "ids past max_score_bytes": ids_past_the_memory_limit,

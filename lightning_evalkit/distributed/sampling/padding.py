@@ -121,7 +121,8 @@ class LoaderTracker:
             num_samples = drawn.size
 
         # Tokens that kept their sample axis are no flattened ones, whatever the earlier batches had.
-        had_other_rows = (counts.flattened or counts.missing_rows) and getattr(target, "ndim", 0) < 3
+        has_sample_axis = getattr(target, "ndim", 0) > 2
+        had_other_rows = (counts.flattened or counts.missing_rows) and not has_sample_axis
         rows_are_samples = num_rows == drawn.size and not had_other_rows
         # If the batches are held, the indices of all ranks will show which sample is there twice.
         indices_will_show = ids is not None or (self.may_repeat_samples and rows_are_samples)
@@ -130,7 +131,7 @@ class LoaderTracker:
 
         kept = None
         if drawn.padding is not None and not (drawn.padding_is_guess and indices_will_show):
-            may_be_masked = rows_are_samples and not counts.rows
+            may_be_masked = rows_are_samples and not (counts.rows or has_sample_axis)
             finder = self._padding_finder
             padding_rows = finder.find(drawn, num_rows, target, ids, batch, None if may_be_masked else rows_are_samples)
             if padding_rows is None:

@@ -29,24 +29,28 @@ class PaddingFinder:
         # Where the padding was taken to be in its batch.
         self.position: int | None = None
         self._was_alone = False
+        self._used_layouts = False
         self._took_rows_for_samples = False
         # Whether nothing showed that the padded batch's rows are samples, and not as many masked tokens.
         self._rows_may_be_tokens = False
 
     def remember(self, drawn: DrawnBatch, target: Any, ids: Any, batch: Any, rows_are_samples: bool) -> None:
         """Learn from a batch without padding, if its samples were copied."""
-        if drawn.copies is None or batch is None:
+        if drawn.copies is None or drawn.size is None or batch is None:
             return
         with suppress(Exception):  # Batches can hold anything.
             tensors = all_as_tensors(batch)
             target = None if target is None else as_tensor(target)
             layouts = [] if rows_are_samples or target is None else self._layouts.update(target, tensors)
+            has_lost_samples = target is not None and len(target) < drawn.size
+            if has_lost_samples and not any(layout.masks for layout in layouts):
+                return
             results = _results(target, ids, tensors, layouts, rows_are_samples)
             lookup = self._look_up(drawn, 0, tensors, results)
             if lookup is not None:
                 self._lookups.append(lookup)
-            if layouts and drawn.size:
-                self._layouts.sample_axis(layouts[0], target, tensors, drawn.size)  # type: ignore[arg-type]
+            if layouts and target is not None:
+                self._layouts.sample_axis(layouts[0], target, tensors, drawn.size)
 
     def find(
         self, drawn: DrawnBatch, num_rows: int, target: Any, ids: Any, batch: Any, rows_are_samples: bool | None
@@ -61,14 +65,15 @@ class PaddingFinder:
             return tuple(range(num_rows))
         try:
             target = None if target is None else as_tensor(target)
-            rows = self._find(drawn, num_rows, target, ids, all_as_tensors(batch), rows_are_samples)
+            return self._find(drawn, num_rows, target, ids, all_as_tensors(batch), rows_are_samples)
         except Exception:  # Batches can hold anything. A target that is really wrong gets its error from the reader.
             return None
-        return rows
 
     def doubts_position(self, rows_are_samples: bool, num_batches: int) -> bool:
         """At the end of the pass: whether something speaks against the rows that `find` gave."""
         if (self._took_rows_for_samples and not rows_are_samples) or (self._rows_may_be_tokens and num_batches == 1):
+            return True
+        if self._used_layouts and self._layouts.may_be_chance:
             return True
         found = self._position()
         return found is not None and (found.is_doubtful or found.position != self.position)
@@ -108,7 +113,7 @@ class PaddingFinder:
             layouts = self._layouts.update(target, tensors)
         if rows_are_samples is None and not any(layout.masks or layout.view != "whole" for layout in layouts):
             rows_are_samples = True
-            self._rows_may_be_tokens = not layouts and any(map(_may_be_token_labels, tensors.values()))
+            self._rows_may_be_tokens = not layouts and any(_may_have_tokens(target, part) for part in tensors.values())
 
         results = _results(target, ids, tensors, layouts, bool(rows_are_samples))
         self._saw_items = drawn.item_order is not None
@@ -132,6 +137,7 @@ class PaddingFinder:
         sizes = [match.sizes for match in found.matches if match.sizes]
         if not (sizes or found.has_moved):
             sizes = [[shape[0] for shape in field.shapes] for field in (drawn.copies or {}).values()]
+        self._used_layouts = True
         answers = set()
         for layout in layouts:
             for samples in self._layouts.samples_of_rows(layout, target, tensors, drawn.size, sizes):  # type: ignore[arg-type]
@@ -163,5 +169,8 @@ def _results(
     return {name: as_tensor(values) for name, values in results.items() if values is not None}
 
 
-def _may_be_token_labels(tensor: Tensor) -> bool:
-    return tensor.ndim == 2 and tensor.shape[1] > 1 and not tensor.is_floating_point()
+def _may_have_tokens(target: Tensor | None, tensor: Tensor) -> bool:
+    """Whether a mask could select the target from this tensor."""
+    if target is None or target.ndim > 1 or tensor.ndim != 2 or tensor.shape[1] == 1 or tensor.is_floating_point():
+        return False
+    return set(target.tolist()) <= set(tensor.unique().tolist())

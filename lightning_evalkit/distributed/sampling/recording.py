@@ -18,7 +18,8 @@ from lightning_evalkit.internals.samplers import wrapped_sampler_indices
 
 # The padded batch alone can be too small to show that rows move, so the first samples of a pass are copied too.
 _FIRST_SAMPLES_COPIED = 128
-_FIRST_BATCHES_COPIED = 32
+_FIRST_BATCHES_COPIED = 8
+_FIRST_BATCHES_OF_CUSTOM_COLLATE = 32
 
 
 @dataclass(slots=True)
@@ -80,7 +81,8 @@ class RecordedPass:
         """The sampler has yielded a batch. Returns whether to copy the items that the collate_fn gets for it."""
         plan = self._plan
         drawn = DrawnBatch()
-        is_early = self._num_samples < _FIRST_SAMPLES_COPIED and len(self._drawn) < _FIRST_BATCHES_COPIED
+        max_batches = _FIRST_BATCHES_OF_CUSTOM_COLLATE if plan.has_custom_collate else _FIRST_BATCHES_COPIED
+        is_early = self._num_samples < _FIRST_SAMPLES_COPIED and len(self._drawn) < max_batches
         self._drawn.append(drawn)
         if not (_is_sequence(keys) or plan.prebatched):
             return False

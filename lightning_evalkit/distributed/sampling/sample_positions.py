@@ -103,12 +103,13 @@ def find_position(lookups: Sequence[BatchLookup]) -> SamplePosition:
         return SamplePosition(None, has_moved=True)
 
     # A result in which no field was found may hold renamed labels, and those can show a shuffle too.
-    unmatched = set(results).difference(place for place, _ in used)
+    matched = {place for place, _ in used}
+    unmatched = set(results) - matched
     shuffles = [chance for result in unmatched for chance in _chances_of_shuffle(lookups, fields, result, positions)]
     if min(shuffles, default=1) <= _MAX_CHANCE:
         return SamplePosition(None, has_moved=True)
 
-    could_overrule = [key for key in unproven if key[0] != _IN_BATCH or not used]
+    could_overrule = [key for key in unproven if key[0] not in matched and (key[0] != _IN_BATCH or not used)]
     pairs = list(zip(lookups, positions, strict=True))
     contradicts = any(not lookup.matches[key].holds_at(found) for key in could_overrule for lookup, found in pairs)
     chances_of_staying = [_chance_of_staying(lookup.fields[field] for lookup in lookups) for _, field in used]

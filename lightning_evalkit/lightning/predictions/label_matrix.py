@@ -112,7 +112,9 @@ class LabelMatrixRestorer:
 
         self._finder.layouts = layouts
         is_settled = self._finder.settle(cells_of, len(step.target), may_guess=True)
-        self._mask_warning = None if is_settled else _message(_MASK_UNCLEAR, path, first_shape)
+        self._mask_warning = (
+            None if is_settled and not self._finder.may_be_chance else _message(_MASK_UNCLEAR, path, first_shape)
+        )
         layout = layouts[0]
         shape = tensors[layout.path].shape
         cells = cells_of(layout) if layout.masks else None

@@ -4,18 +4,16 @@ Labels make a multilabel task, and tokens a binary one. Shapes decide wherever t
 """
 
 from collections.abc import Mapping
-from math import comb, prod
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from lightning_evalkit.batches.masks import without_ones
+from lightning_evalkit.batches.masks import is_surely_padding, looks_like_padding, without_ones
 from lightning_evalkit.batches.row_layouts import RowLayout, Tensors
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
 
 # With no more columns than this, an input can have the same size by chance.
 _FEW_COLUMNS = 16
-_ODDS_AGAINST_CHANCE = 200
 
 
 class CellMeaning(NamedTuple):
@@ -49,12 +47,12 @@ def meaning_of_cells(
             return CellMeaning(are_labels=False)
         return _meaning_without_gaps(step, labels, inputs, may_have_signal)
     selected = layout.mask(labels.shape, tensors).reshape(len(labels), -1).expand(labels.shape)
-    is_padded = _looks_like_padding(selected)
+    is_padded = looks_like_padding(selected)
     if has_token_ids:
         return CellMeaning(are_labels=False, is_clear=is_padded or not bool(labels.isnan().any()))
     if has_embeddings:
         return CellMeaning(are_labels=False, is_clear=is_padded or num_columns > _FEW_COLUMNS or _ignores(labels))
-    if is_padded and _is_unlikely_by_chance(selected):
+    if is_surely_padding(selected):
         return CellMeaning(are_labels=False, is_clear=may_have_signal)
     return CellMeaning(are_labels=True, is_clear=not (is_padded or (may_have_signal and num_columns > _FEW_COLUMNS)))
 
@@ -115,15 +113,3 @@ def _ignores(labels: Tensor) -> bool:
 
 def _is_zero_or_one(tensor: Tensor) -> bool:
     return bool(((tensor == 0) | (tensor == 1)).all())
-
-
-def _looks_like_padding(selected: Tensor) -> bool:
-    """Whether only the ends of the rows are left out, or only their starts."""
-    steps = selected.int().diff(dim=1)
-    return bool((steps <= 0).all() or (steps >= 0).all())
-
-
-def _is_unlikely_by_chance(selected: Tensor) -> bool:
-    """Whether unknown labels would fall on the ends of the rows only rarely."""
-    num_columns = selected.shape[1]
-    return prod(comb(num_columns, count) for count in selected.sum(1).tolist()) > _ODDS_AGAINST_CHANCE

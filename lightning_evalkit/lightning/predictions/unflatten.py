@@ -92,7 +92,8 @@ class Unflattener:
         if not self._is_first_batch or step.extras or has_row_for_each_sample(target, tensors, columns_count=False):
             return False
         layouts = self._finder.update(target, tensors)
-        self._finder.layouts = [layout for layout in layouts if layout.has_plain_mask and not layout.renames]
+        masked = [layout for layout in layouts if layout.masks and not layout.selects_by_label]
+        self._finder.layouts = [layout for layout in masked if not (layout.renames or layout.is_far_fetched)]
         return bool(self._finder.layouts)
 
     def _with_classes_last(self, step: StepPredictions) -> StepPredictions:
@@ -113,14 +114,15 @@ class Unflattener:
         are_samples = layout.labels(tensors).numel() == num_samples * _num_columns(target) and not self._has_restored
         is_too_large = not is_in_order and _num_columns(step.preds) > _MAX_CLASSES_COPIED
         is_multilabel = self._given.get("task") == "multilabel" or "num_labels" in self._given
-        if axis is None or are_samples or is_too_large or (is_multilabel and _num_columns(step.preds) == 1):
+        is_single_label = is_multilabel and _num_columns(step.preds) == 1
+        if axis is None or are_samples or is_too_large or is_single_label or self._finder.may_be_chance:
             return None
 
         def samples_of(layout: RowLayout) -> Tensor | None:
             return next(self._finder.samples_of_rows(layout, target, tensors, num_samples), None)
 
         # Labels that are all equal fit any order, and the usual one is taken. Between masks there is no usual one.
-        may_guess = not layout.masks
+        may_guess = not layout.masks and (layout.view == "whole" or not any(other.masks for other in layouts))
         if not self._finder.settle(samples_of, len(target) if num_samples > 1 else 0, may_guess) and not may_guess:
             return None
         samples = None if is_in_order else layout.samples_along(axis, torch.arange(num_samples), target, tensors)
