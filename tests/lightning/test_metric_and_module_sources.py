@@ -128,7 +128,20 @@ class AppliesLoss(nn.Module):
         return (self.activation(x) * target).mean()
 
 
+class SmoothedBCE(nn.Module):
+    def forward(self, x, target):
+        return F.binary_cross_entropy_with_logits(x, 0.9 * F.one_hot(target, 3) + 0.03)
+
+
+def test_a_named_target_replaces_a_smoothed_one():
+    step = lambda self, z, y: F.binary_cross_entropy_with_logits(z, 0.9 * F.one_hot(y, 3) + 0.03)  # noqa: E731
+    with pytest.raises(ValueError, match="30 soft targets"):
+        run(step)
+    assert dict(run(step, options={"target": 1})) == exactly(reference(THREE))
+
+
 LOSS_STEPS = {
+    "smooths for a loss of torch": (THREE, lambda self, z, y: SmoothedBCE()(z, y)),
     "target first": (ONE, lambda self, z, y: TargetFirstLoss()(y.float(), z)),
     "forward itself": (THREE, lambda self, z, y: GeneralizedLoss().forward(z, y)),
     "combined, and in place": (THREE, lambda self, z, y: CombinedLoss()(z, y.clone())),

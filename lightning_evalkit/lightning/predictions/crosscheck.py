@@ -123,7 +123,7 @@ class Crosscheck:
         call, difference = next(iter(differences.items()))
         return (
             f"What the step returns disagrees with what it passes to {call}. "
-            f"In the first {counted(num_steps, 'batch')}, {difference}."
+            f"After {counted(num_steps, 'batch')}, {difference}."
         )
 
     def _options_of(self, loss: LossInputs) -> dict[str, Any]:

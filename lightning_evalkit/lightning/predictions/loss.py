@@ -13,7 +13,6 @@ from lightning_evalkit.internals.tensors import write_count
 from lightning_evalkit.lightning.predictions.loss_input_check import LossScoreCheck
 from lightning_evalkit.lightning.predictions.loss_masks import LossMaskReader
 from lightning_evalkit.lightning.predictions.loss_shapes import (
-    SOFT_TARGET,
     labels_of_one_hot,
     options_of_independent_scores,
 )
@@ -98,7 +97,7 @@ class LossCapture:
         loss = self._read(recording, positions, batch, check_values)
         step = loss.step
         if check_values and self._needs_target and not step.target.is_meta:
-            _check_not_soft(call, step.target)
+            self._check_not_soft(call, step)
         score_check = self._score_checks.setdefault(call.name, LossScoreCheck())
         if check_values:
             score_check.update(call)
@@ -153,6 +152,19 @@ class LossCapture:
         reader = self._mask_readers.setdefault(positions[0], LossMaskReader())
         mask = reader.read([recording.copies[position] for position in positions], batch, check_values)
         return mask, reader.warning
+
+    def _check_not_soft(self, call: LossCall, step: StepPredictions) -> None:
+        """Smoothed or mixed targets are no labels, but another source may have the true ones."""
+        # Where the user's mask is false, any value may stand.
+        if not step.target.is_floating_point() or not self._looks_for_mask:
+            return
+        is_soft = step.target.frac().nan_to_num() != 0
+        num_soft = int((is_soft & step.extras.get("mask", True)).sum())
+        if num_soft:
+            raise NoPredictionsError(
+                f"It called {call} with {counted(num_soft, 'soft target')}, as from mixup or label smoothing, but "
+                "metrics need the true labels."
+            )
 
     def _position_warning(self, recording: LossRecording) -> str | None:
         counts = self._loss_counts[recording.training]
@@ -261,14 +273,3 @@ def _read_softmax_loss(call: LossCall) -> tuple[Tensor, dict[str, Any]]:
         inferred["ignore_index"] = call.ignore_index
         return call.target, inferred
     return labels_of_one_hot(call.target), inferred
-
-
-def _check_not_soft(call: LossCall, labels: Tensor) -> None:
-    if call.name not in SOFTMAX_LOSSES or call.target.ndim < call.scores.ndim:
-        return
-    num_soft = int((labels == SOFT_TARGET).sum())
-    if num_soft:
-        raise NoPredictionsError(
-            f"It called {call} with {counted(num_soft, 'soft target')}, as from mixup, but metrics need one true class "
-            "for each sample."
-        )

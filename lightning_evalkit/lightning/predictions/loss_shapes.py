@@ -7,17 +7,17 @@ import torch
 from torch import Tensor
 
 # Not a valid label. So soft targets are refused at the end of the pass, and no step has to wait for the device.
-SOFT_TARGET = 0.5
+_SOFT_TARGET = 0.5
 
 
 def labels_of_one_hot(target: Tensor, class_axis: int = 1) -> Tensor:
-    """The class of each row, or `SOFT_TARGET` for a row that is not one-hot."""
+    """The class of each row, or `_SOFT_TARGET` for a row that is not one-hot."""
     if target.dtype == torch.bool:
         target = target.to(torch.uint8)
     largest, labels = target.max(class_axis)
     num_nonzero = (target != 0).sum(class_axis)
     is_one_hot = (largest == 1) & (num_nonzero == 1)
-    return torch.where(is_one_hot, labels.float(), SOFT_TARGET)
+    return torch.where(is_one_hot, labels.float(), _SOFT_TARGET)
 
 
 def options_of_independent_scores(shape: Sequence[int]) -> dict[str, Any]:

@@ -338,7 +338,11 @@ def _with_target(step: StepPredictions, target: Tensor | None) -> StepPrediction
     """The target that the user named, in place of the source's."""
     if target is None or target is step.target:
         return step
-    return step._replace(target=target.reshape(step.target.shape) if target.numel() == step.target.numel() else target)
+    if target.numel() == step.target.numel():
+        return step._replace(target=target.reshape(step.target.shape))
+    # What the source's own target said about the task does not hold for this one.
+    options = {name: value for name, value in step.inferred_options.items() if name != "task"}
+    return step._replace(target=target, inferred_options=options)
 
 
 def _describe_source(
