@@ -19,7 +19,9 @@ assert resources.files('lightning_evalkit').joinpath('py.typed').is_file()
 assert metadata.entry_points(group='tensorboard_plugins')['evalkit'].load().plugin_name == 'evalkit'"
 }
 
-"$checkout/${VENV:-.venv}/bin/python" -m build --outdir dist "$checkout" >build.txt 2>&1 || { cat build.txt; exit 1; }
+"${PYTHON:-python3}" -m venv builder
+builder/bin/python -m pip install --quiet build
+builder/bin/python -m build --outdir dist "$checkout" >build.txt 2>&1 || { cat build.txt; exit 1; }
 sh "$checkout/scripts/environment.sh" env "$(ls dist/*.whl)[examples]"
 run_demo
 env/bin/python -m pip install --quiet --force-reinstall --no-deps "git+file://$checkout"
