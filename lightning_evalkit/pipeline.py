@@ -183,7 +183,7 @@ class Pipeline:
 
     def note_logits(self) -> None:
         """The scores are logits, even if all lie between 0 and 1. One rank's word holds for all, as one value does."""
-        if self._config.options.scores is None and NOT_PROBABILITY not in self._invalid.problems:
+        if self._config.options.scores is None:
             self._invalid.add(NOT_PROBABILITY, np.ones(1, bool))
 
     def defer_error(self, text: str) -> None:

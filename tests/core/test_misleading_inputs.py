@@ -65,6 +65,15 @@ def test_the_slack_follows_the_type(scores, dtype, score_type):
     assert_exact(report["accuracy"], (preds >= (0 if score_type == "logits" else 0.5)).double().mean())
 
 
+@pytest.mark.parametrize("highest", [0.9, 1.0078125])
+def test_scores_that_are_known_to_be_logits_stay_logits(highest):
+    evaluator = Evaluator(["recall"])
+    evaluator.update(t([highest, 0.3]), t([1, 1]))
+    evaluator._pipeline.note_logits()
+    report = evaluator.compute()
+    assert (report.scores, report["recall"]) == ("logits", 1)
+
+
 # One-hot on both sides
 
 
