@@ -16,7 +16,7 @@ from lightning_evalkit.lightning.results import LatestResults, ReportsByStage
 from lightning_evalkit.lightning.spawn_results import SpawnFolder
 from lightning_evalkit.lightning.stage import Stage
 from lightning_evalkit.metrics.registry import resolve_metrics
-from lightning_evalkit.options import Options
+from lightning_evalkit.options import Options, to_plain
 from lightning_evalkit.writers.failures import Failures
 from lightning_evalkit.writers.publisher import Publisher
 
@@ -38,14 +38,16 @@ class EvalCallback(Callback):
         num_labels: The number of labels of a multilabel task. By default it is inferred from the shapes.
         threshold: A score is positive from this probability on, also if the scores are logits. One number, or
             one per label. By default 0.5.
-        average: How the classes' values become one: "macro", "micro" or "weighted". None logs a value per
-            class. "default" lets each metric use its usual average.
-        ignore_index: Targets with this value do not count. By default it is that of the step's loss.
+        average: How the classes' values become one: "macro", "micro" or "weighted", or "binary" for the second of
+            two classes. None or "none" logs a value per class. "default" lets each metric use its usual average.
+        ignore_index: Targets with this value do not count: a whole number, or float("nan"). By default it is that
+            of the step's loss.
         zero_division: The value of a metric such as precision when it is 0/0: 0, 1 or "nan". By default, and
             with "warn", it is 0 with a warning.
         scores: Whether the predictions are "logits" or "probabilities". By default the returned key or the loss
             decides, and otherwise the values do. With "auto", the values always decide.
-        class_names: A name for each class, for tables, figures and per-class keys.
+        class_names: A name for each class, for tables, figures and per-class keys: a list, or a dict such as
+            `{0: "cat", 1: "dog"}` or `{"cat": 0, "dog": 1}`.
         class_dim: The axis of the predictions that holds the classes, 1 or -1. Needed only if the shapes fit both.
         intervals: The level of the confidence intervals, such as 0.9, for validation and test. "test" means 0.95
             for the test only. None turns them off.
@@ -99,11 +101,11 @@ class EvalCallback(Callback):
         num_classes: int | None = None,
         num_labels: int | None = None,
         threshold: float | list[float] | None = None,
-        average: Literal["default", "micro", "macro", "weighted"] | None = "default",
-        ignore_index: int | None = None,
+        average: Literal["default", "micro", "macro", "weighted", "binary", "none"] | None = "default",
+        ignore_index: int | float | Literal["nan"] | None = None,
         zero_division: float | Literal["nan", "warn"] | None = None,
         scores: Literal["auto", "logits", "probabilities"] | None = None,
-        class_names: list[str] | None = None,
+        class_names: list[str] | dict[Any, Any] | None = None,
         class_dim: int | None = None,
         intervals: Literal["test"] | float | None = "test",
         tune_threshold: str | None = None,
@@ -137,7 +139,7 @@ class EvalCallback(Callback):
             lookups=Lookups.create(preds=preds, target=target, mask=mask, weights=weights, ids=ids, groups=groups),
             loss=loss,
             prefix=prefix,
-            prog_bar=[prog_bar] if isinstance(prog_bar, str) else prog_bar,
+            prog_bar=[prog_bar] if isinstance(prog_bar, str) else to_plain(prog_bar),
             per_class=per_class,
             train=train,
             x_axis=x_axis,

@@ -17,6 +17,7 @@ from lightning_evalkit.lightning.predictions.step_predictions import StepPredict
 from lightning_evalkit.lightning.score_collection import DIFFERENT_LABELS, ScoreCollection
 from lightning_evalkit.messages import describe_error
 from lightning_evalkit.metrics.collection import MetricCollection
+from lightning_evalkit.metrics.two_classes import describe_two_class_average
 from lightning_evalkit.report import Report
 
 
@@ -110,6 +111,13 @@ class LoaderState:
     def input_format(self) -> InputFormat | None:
         """Of what the step gave, which has to be the same on all ranks."""
         return None if self._collection is None else self._collection.pipeline.input_format
+
+    def describe(self) -> str:
+        """For the first message: how the predictions were found, and which average two classes get."""
+        sentences = [self.source.description]
+        if self._collection is not None and self.input_format is not None:
+            sentences.append(describe_two_class_average(self.input_format, self._collection.metrics))
+        return " ".join(filter(None, sentences))
 
     def status(self) -> LoaderStatus:
         """At the end of the pass."""

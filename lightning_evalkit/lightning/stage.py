@@ -47,6 +47,7 @@ class Stage:
         self._results = results
         # What the module and other callbacks logged in the sanity check, also after our hook for the epoch's end.
         self._keys_in_sanity_check: set[str] = set()
+        self._described_loaders: set[str] = set()
         # By loader name. A source remembers from pass to pass where the predictions are.
         self._sources: dict[str, PredictionSource] = {}
         # By loader name: the last values that were logged. A pass that fails logs NaN under the same keys.
@@ -123,8 +124,9 @@ class Stage:
             if source.warnings and trainer.world_size == 1:
                 self._warn_once_each(loader.name, source.warnings)
                 self.messages.emit_warnings()
-        if source.description:
-            self.messages.inform_once(loader.name, "description", source.description)
+        if loader.name not in self._described_loaders and loader.input_format is not None:
+            self._described_loaders.add(loader.name)
+            self.messages.inform(loader.name, loader.describe())
 
     def stop_watching(self) -> None:
         for source in self._sources.values():

@@ -1,4 +1,4 @@
-"""The warnings and notices of one stage. Each is given once a run, by the first rank."""
+"""The warnings and notices of one stage. The first rank gives them, and each warning once a run."""
 
 from lightning.pytorch.utilities import rank_zero_info
 
@@ -22,9 +22,8 @@ class StageMessages:
             return f"EvalCallback, {self._key_root}: {text}"
         return f"EvalCallback, {self._key_root} loader {loader_name!r}: {text}"
 
-    def inform_once(self, loader_name: str, topic: str, text: str) -> None:
-        if (loader_name, topic) not in self._given:
-            self._given.add((loader_name, topic))
+    def inform(self, loader_name: str, text: str) -> None:
+        if text:
             rank_zero_info(self.with_place(loader_name, text))
 
     def warn_once(self, loader_name: str, topic: str, text: str) -> None:

@@ -110,6 +110,16 @@ def test_every_option_that_is_no_function_can_come_from_yaml(from_yaml):
     assert list(report.slices["1"]) == ["0", "1"]
 
 
+def test_paths_nan_and_a_dict_of_class_names_arrive_as_written(from_yaml):
+    options = {"ignore_index": float("nan"), "class_names": {"tumour": 1, "benign": 0}, "average": "binary"}
+    cli, callback = from_yaml({**options, "preds": "z", "target": 1, "mask": "known", "groups": {"half": "odd"}})
+    cli.model.returns = lambda b: {"z": b[0], "known": b[2] >= 10, "odd": b[2] % 2}
+    cli.trainer.validate(cli.model, loader(BINARY), verbose=False)
+    report = callback.reports["val"]
+    assert dict(report) == exactly(reference(BINARY, slice(10, None)))
+    assert (report.class_names, list(report.slices)) == (["benign", "tumour"], ["half"])
+
+
 def test_a_dict_of_metrics_and_null_options_arrive_as_written(from_yaml):
     options = {"average": None, "intervals": None, "loss": "nll_loss", "prog_bar": True}
     cli, callback = from_yaml({**options, "metrics": {"mine": "f1", "mcc": "mcc"}})

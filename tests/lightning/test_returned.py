@@ -260,6 +260,19 @@ def test_the_loss_tells_the_classes_of_labels_in_every_pass(data):
     assert callback.reports["val"]["f1"] == exactly(reference(data)["f1"])
 
 
+@pytest.mark.parametrize(
+    ("returns", "words"),
+    [
+        (lambda z, y: (z, y), "macro average over the two classes. For"),
+        (lambda z, y: (z.argmax(1), y), "'1' alone. For"),
+    ],
+)
+def test_the_first_message_says_which_average_two_classes_get(returns, words):
+    with our_info_lines() as lines:
+        run(after_loss(returns), TWO)
+    assert [words in line for line in lines] == [True]
+
+
 def test_labels_of_two_classes_stay_binary_unless_the_user_says():
     step = after_loss(lambda z, y: (z.argmax(1), y))
     assert run(step, TWO)[0].task == "binary"
