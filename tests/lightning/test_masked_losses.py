@@ -87,6 +87,11 @@ MASKED = {
     "positives apart": positives_apart,
     "beside returned predictions": lambda x, y, known: {"loss": in_place(x, y, known), "logits": x, "y": y},
     "beside returned labels": lambda x, y, known: {"loss": in_place(x, y, known), "preds": x > 0, "y": y},
+    "selected for the loss, and returned whole": lambda x, y, known: {
+        "loss": F.binary_cross_entropy_with_logits(x[known], y[known]),
+        "probs": x.sigmoid(),
+        "y": y,
+    },
     "the mask is returned too": lambda x, y, known: {"loss": in_place(x, y, known), "mask": known},
 }
 
@@ -191,6 +196,14 @@ def test_zeros_that_come_from_the_predictions_are_no_mask():
     report, (warning,) = run(lambda x, y: each(x, y)[x.abs() < 1].mean(), {"x": LOGITS, "y": TRUTH})
     assert values(report) == expected(torch.ones_like(KNOWN), labels=TRUTH)
     assert "the batch does not show why" in warning
+
+
+def test_a_selection_that_the_batch_does_not_show_disagrees_with_what_is_returned():
+    def step(x, y):
+        return {"loss": F.binary_cross_entropy_with_logits(x[x.abs() < 1], y[x.abs() < 1]), "logits": x, "y": y}
+
+    _, (warning,) = run(step, {"x": LOGITS, "y": TRUTH})
+    assert "disagrees" in warning
 
 
 def test_the_followed_loss_stays_an_ordinary_tensor():

@@ -8,6 +8,8 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import torch
+
 from lightning_evalkit.analysis.reporting import values_so_far
 from lightning_evalkit.lightning.predictions.same_tensors import is_reading_step
 from lightning_evalkit.lightning.predictions.step_predictions import LossInputs, StepPredictions
@@ -20,6 +22,7 @@ _METRICS = ["accuracy", "recall", "precision", "auroc"]
 _TOLERANCE = 0.02
 _ENOUGH_ROWS = 1000
 _MAX_STEPS = 32
+_SCORES_LOOKED_UP = 8
 # Sorting more scores than this would show in the time of the step.
 _MAX_SCORES_RANKED = 1 << 20
 
@@ -112,8 +115,7 @@ class Crosscheck:
             return None
         differences = {}
         for loss, result in zip(losses, results, strict=True):
-            is_other_head = result is not None and not same_target and result.num_classes != returned.num_classes
-            if result is not None and not is_other_head:
+            if result is not None and (same_target or not _is_other_head(step, loss, returned, result)):
                 differences[loss.call] = _difference(returned, result)
                 if differences[loss.call] is None:
                     return None
@@ -141,6 +143,16 @@ class Crosscheck:
         self._num_steps = 0
         self._returned = _Scorer()
         self._losses = []
+
+
+def _is_other_head(step: StepPredictions, loss: LossInputs, returned: _Scores, of_loss: _Scores) -> bool:
+    """For a loss with another target: whether it has other classes, and its scores are no part of those returned."""
+    if returned.num_classes == of_loss.num_classes:
+        return False
+    if loss.step.preds.numel() >= step.preds.numel():
+        return True
+    scores = loss.step.preds.flatten()[:_SCORES_LOOKED_UP].to(step.preds.device)
+    return not any(torch.isin(values, step.preds).all() for values in (scores, scores.sigmoid()))
 
 
 def _difference(returned: _Scores, loss: _Scores) -> str | None:

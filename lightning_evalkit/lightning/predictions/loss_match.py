@@ -11,6 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from lightning_evalkit.batches.contents import tensors_in
+from lightning_evalkit.batches.masks import masks_in
 from lightning_evalkit.lightning.predictions.loss_shapes import labels_of_one_hot
 from lightning_evalkit.lightning.predictions.same_tensors import (
     are_whole_numbers,
@@ -21,6 +22,7 @@ from lightning_evalkit.lightning.predictions.same_tensors import (
 from lightning_evalkit.lightning.predictions.step_predictions import LossInputs, StepPredictions
 
 DEFAULT_IGNORE_INDEX = -100
+_MIN_LABELS_TO_SHOW_A_MASK = 16
 
 
 class Relation(Enum):
@@ -30,12 +32,21 @@ class Relation(Enum):
     TRANSPOSED = auto()
     ONE_HOT = auto()
     WITHOUT_IGNORED = auto()
+    # The loss gets `target[mask]`.
+    SELECTED = auto()
 
 
 class LossMatch:
     """Made from a loader's first step, whose values it reads. `given` are the options that the user set."""
 
-    def __init__(self, step: StepPredictions, losses: list[LossInputs], batch: Any, given: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        step: StepPredictions,
+        losses: list[LossInputs],
+        batch: Any,
+        given: Mapping[str, Any],
+        looks_for_mask: bool,
+    ) -> None:
         self._given = given
         self._num_losses = len(losses)
         self._position: int | None = None
@@ -54,7 +65,10 @@ class LossMatch:
         self._position = max(positions, key=lambda position: is_source_of(losses[position], step.preds))
         self.relation = relations[self._position]
         loss = losses[self._position]
-        self.may_be_masked = loss.may_be_masked and self.relation is not Relation.WITHOUT_IGNORED
+        # `target[mask]` is a flat copy, also in a batch in which the mask keeps everything.
+        is_flat_copy = loss.step.target.ndim < step.target.ndim and not shares_memory(step.target, loss.original_target)
+        may_select = self.relation is Relation.SELECTED or (self.relation is Relation.SAME and is_flat_copy)
+        self.may_be_masked = looks_for_mask and (loss.may_be_masked or may_select)
         if self.relation is Relation.ONE_HOT:
             self._one_hot_axis = _one_hot_axis(step, loss) or 1
         self.inferred_options |= self._infer_options(step, loss, [losses[position] for position in positions])
@@ -67,7 +81,7 @@ class LossMatch:
             return losses[self._position]
         return next((loss for loss in losses if same_values(step.target, loss.step.target)), None)
 
-    def apply(self, step: StepPredictions, loss: LossInputs | None) -> StepPredictions:
+    def apply(self, step: StepPredictions, loss: LossInputs | None, batch: Any) -> StepPredictions:
         """`step` with the options, the labels and the mask that its loss shows."""
         options = self.inferred_options | step.inferred_options
         if self.relation is Relation.ONE_HOT and self._reads_classes and step.target.shape == step.preds.shape:
@@ -77,12 +91,21 @@ class LossMatch:
         if loss is None:
             return step
         step = step._replace(warning=step.warning or loss.mask_warning)
+        mask = self._mask_of(step, loss, batch) if self.may_be_masked else None
+        if mask is None:
+            return step
+        description = " ".join(filter(None, [step.description, "What the step masks in its loss does not count."]))
+        return step._replace(extras={**step.extras, "mask": mask}, description=description)
+
+    def _mask_of(self, step: StepPredictions, loss: LossInputs, batch: Any) -> Tensor | None:
+        if loss.step.target.numel() < step.target.numel():
+            return _selection_mask(step, loss, batch)
         mask = loss.step.extras.get("mask")
         if mask is None or mask.numel() != step.target.numel():
-            return step
+            return None
         if self.relation is Relation.TRANSPOSED:
             mask = _transposed_like(mask, step.target)
-        return step._replace(extras={**step.extras, "mask": mask.reshape(step.target.shape)})
+        return mask.reshape(step.target.shape)
 
     @property
     def _reads_classes(self) -> bool:
@@ -101,8 +124,11 @@ class LossMatch:
 
         counts = {other.step.preds.shape[other.class_axis] for other in matching if other.class_axis}
         task = self._given.get("task")
-        are_labels = step.preds.numel() == loss.step.target.numel() or self.relation is Relation.WITHOUT_IGNORED
-        are_labels = are_labels and step.preds.numel() == step.target.numel() and are_whole_numbers(step.preds)
+        are_labels = (
+            self.relation is not Relation.ONE_HOT
+            and step.preds.numel() == step.target.numel()
+            and are_whole_numbers(step.preds)
+        )
         if are_labels and len(counts) == 1 and task in (None, "multiclass") and "num_labels" not in self._given:
             (count,) = counts
             # One label a sample, of two classes, is a binary task, as it is without a loss.
@@ -159,7 +185,26 @@ def _relation(step: StepPredictions, loss: LossInputs, batch: Any) -> Relation |
     ignore_index = loss.step.inferred_options.get("ignore_index")
     if ignore_index is not None and same_values(target, labels[labels != ignore_index]):
         return Relation.WITHOUT_IGNORED
-    return None
+    return None if _selection_mask(step, loss, batch) is None else Relation.SELECTED
+
+
+def _selection_mask(step: StepPredictions, loss: LossInputs, batch: Any) -> Tensor | None:
+    """A mask of the batch that selects the loss's target from the step's. `target[mask]` has waited for the device."""
+    target = step.target
+    selected = loss.step.target
+    if selected.numel() >= target.numel():
+        return None
+    found = []
+    for shape in {target.shape, target.shape[:1]}:
+        for _, mask in masks_in(batch, shape):
+            if same_values(target[mask.to(target.device)], selected):
+                found.append(mask.to(target.device))
+    # Few labels can fit several masks, and then the scores decide.
+    with_scores = [mask for mask in found if step.preds.shape[: mask.ndim] == mask.shape]
+    exact = next((mask for mask in with_scores if is_source_of(loss, step.preds[mask.to(step.preds.device)])), None)
+    if exact is not None or selected.numel() < _MIN_LABELS_TO_SHOW_A_MASK:
+        return exact
+    return next(iter(found), None)
 
 
 def _transposed_like(values: Tensor, target: Tensor) -> Tensor:

@@ -28,14 +28,15 @@ _LABELS_AS_FLOATS = (
 class LossComparison:
     """Serves one loader. `given` are the options that the user set.
 
-    `compares` is False if the user has said which rows count. The two sides may then differ.
+    `looks_for_mask` is False if the user has said which rows count. The two sides may then differ.
     """
 
-    def __init__(self, given: Mapping[str, Any], compares: bool) -> None:
+    def __init__(self, given: Mapping[str, Any], looks_for_mask: bool) -> None:
+        self._looks_for_mask = looks_for_mask
         self._given = given
         self._match: LossMatch | None = None
         self._crosscheck = Crosscheck(given)
-        if not compares:
+        if not looks_for_mask:
             self._crosscheck.settle()
         self._takes_scores = False
         self._scores_seen = torch.empty(0, device="cpu")
@@ -62,9 +63,9 @@ class LossComparison:
         if self._match is None:
             if step.preds.is_meta or not step.preds.numel() or not step.target.numel():
                 return step, None
-            self._match = LossMatch(step, losses, batch, self._given)
+            self._match = LossMatch(step, losses, batch, self._given, self._looks_for_mask)
         loss = self._match.matching_loss(step, losses)
-        step = self._match.apply(step, loss)
+        step = self._match.apply(step, loss, batch)
         if is_first_step:
             self._takes_scores = self._are_labels_of(loss, step)
             if not losses:

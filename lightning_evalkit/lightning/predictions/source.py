@@ -85,7 +85,7 @@ class PredictionSource:
         torch_losses = LossCapture(options.loss, self._lookups.target is None, self._lookups.looks_for_mask)
         self._watcher = StepWatcher(torch_losses, self._preds_path)
         self._loss_modules = LossModuleReader(self._given.get("task"), self._lookups.looks_for_mask)
-        self._comparison = LossComparison(self._given, compares=self._lookups.looks_for_mask)
+        self._comparison = LossComparison(self._given, self._lookups.looks_for_mask)
         self._batch_dim = BatchDimRestorer(self._given)
         self._batch_dim_of_scores = BatchDimRestorer(self._given)
         self._values_before_step: dict[str, Any] = {}
