@@ -85,7 +85,7 @@ class PredictionSource:
         torch_losses = LossCapture(options.loss, self._lookups.target is None, self._lookups.looks_for_mask)
         self._watcher = StepWatcher(torch_losses, self._preds_path)
         self._loss_modules = LossModuleReader(self._given.get("task"), self._lookups.looks_for_mask)
-        self._comparison = LossComparison(self._given, compares=self._lookups.looks_for_mask)
+        self._comparison = LossComparison(self._given, self._lookups.looks_for_mask)
         self._batch_dim = BatchDimRestorer(self._given)
         self._batch_dim_of_scores = BatchDimRestorer(self._given)
         self._values_before_step: dict[str, Any] = {}
@@ -343,7 +343,11 @@ def _with_target(step: StepPredictions, target: Tensor | None) -> StepPrediction
     """The target that the user named, in place of the source's."""
     if target is None or target is step.target:
         return step
-    return step._replace(target=target.reshape(step.target.shape) if target.numel() == step.target.numel() else target)
+    if target.numel() == step.target.numel():
+        return step._replace(target=target.reshape(step.target.shape))
+    # What the source's own target said about the task does not hold for this one.
+    options = {name: value for name, value in step.inferred_options.items() if name != "task"}
+    return step._replace(target=target, inferred_options=options)
 
 
 def _describe_source(
