@@ -218,7 +218,7 @@ class RowLayoutFinder:
         """For each row of the target, the position of its sample: each answer that this layout allows."""
         axis = self.sample_axis(layout, target, tensors, num_samples)
         if axis is not None:
-            yield layout.samples_along(axis, torch.arange(num_samples), target, tensors)
+            yield layout.samples_along(axis, torch.arange(num_samples, device=target.device), target, tensors)
         for samples in samples_of_concatenated(tensors, layout.path, num_samples, item_sizes):
             if layout.grid(target, tensors)[:1] == samples.shape:
                 yield layout.samples_along(0, samples, target, tensors)
@@ -229,7 +229,7 @@ def find_layouts(target: Tensor, tensors: Tensors) -> list[RowLayout]:
     known_masks: dict[tuple[object, ...], list[tuple[tuple[MaskRule, str], ...]]] = {}
     candidates: list[RowLayout] = []
     for path, source in tensors.items():
-        if not source.ndim or source.numel() < target.numel() or not _may_be_labels(source):
+        if not source.ndim or source.numel() < max(target.numel(), 1) or not _may_be_labels(source):
             continue
         for view in _views_of(source, target):
             candidates += _candidates(RowLayout(path, view), target, tensors, known_masks)

@@ -143,7 +143,7 @@ class LoaderTracker:
                 missing_rows = max(num_samples - len(kept), 0)
                 counted = counted.without_padding(drawn)
                 counts = counts._replace(padding_dropped=True)
-        elif rows_are_samples or self._plan.has_padding:
+        elif self._plan.has_padding or (rows_are_samples and not self._training):
             self._padding_finder.remember(drawn, target, ids, batch, rows_are_samples)
 
         if counted.indices is not None or counted.hashes is not None:

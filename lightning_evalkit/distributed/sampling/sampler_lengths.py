@@ -6,6 +6,8 @@ Lightning asks anyway. During its run, the `__len__` of the sampler's class is r
 from contextlib import suppress
 from typing import Any
 
+from torch.utils.data import BatchSampler
+
 from lightning_evalkit.internals.samplers import wrapped_sampler
 
 # By the id of each watched sampler, its last answer. None until it is asked.
@@ -27,7 +29,8 @@ class LengthWatcher:
         sampler = getattr(sampler if batch_sampler is None else batch_sampler, "sampler", sampler)
         for candidate in (sampler, wrapped_sampler(getattr(sampler, "dataset", None))):
             module = getattr(getattr(type(candidate), "__len__", None), "__module__", None)
-            if module is not None and not module.startswith("torch.utils.data"):
+            # A `BatchSampler` asks the sampler inside it.
+            if module is not None and (isinstance(candidate, BatchSampler) or not module.startswith("torch.utils")):
                 with suppress(TypeError):  # A compiled class cannot be changed.
                     _replace_len(type(candidate))
                     self._samplers[id(candidate)] = candidate

@@ -25,9 +25,9 @@ def group_rows(
     if samples is not None and layout.masks:
         counts = samples.bincount(minlength=num_samples)
         width = max(int(counts.max()), 1)
-        sorted_samples, order = samples.sort(stable=True)
-        within_sample = torch.arange(num_rows, device=samples.device) - (counts.cumsum(0) - counts)[sorted_samples]
-        slots = torch.empty_like(order).index_copy(0, order, sorted_samples * width + within_sample)
+        slots = (torch.arange(width, device=samples.device) < counts[:, None]).flatten().nonzero().flatten()
+        if (samples.diff() < 0).any():
+            slots = slots[samples.argsort(stable=True).argsort()]
     elif samples is not None:
         slots = samples.argsort(stable=True).argsort()
 

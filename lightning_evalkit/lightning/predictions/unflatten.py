@@ -1,6 +1,7 @@
 """Gives flattened tokens their sample axis back, and selected labels their matrix, where the batch shows how."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -45,7 +46,9 @@ class Unflattener:
         """`step` with one entry for each sample on the first axis, or else as it is."""
         is_plain = step.target.shape[:1] == (num_samples,) and not (self._is_first_batch or self._finder.layouts)
         if not (is_plain or self._is_off) and self._can_be_rows(step):
-            step = self._unflatten(step, batch, num_samples)
+            # Batches can hold anything. A target that is really wrong gets its error from the reader.
+            with suppress(RuntimeError, IndexError, TypeError):
+                step = self._unflatten(step, batch, num_samples)
         self._is_first_batch = False
         warning = self.warning
         return step if warning is None or step.warning else step._replace(warning=warning)
@@ -125,7 +128,8 @@ class Unflattener:
         may_guess = not layout.masks and (layout.view == "whole" or not any(other.masks for other in layouts))
         if not self._finder.settle(samples_of, len(target) if num_samples > 1 else 0, may_guess) and not may_guess:
             return None
-        samples = None if is_in_order else layout.samples_along(axis, torch.arange(num_samples), target, tensors)
+        positions = None if is_in_order else torch.arange(num_samples, device=target.device)
+        samples = None if positions is None else layout.samples_along(axis, positions, target, tensors)
         return group_rows(step, layout, tensors, num_samples, samples)
 
 
