@@ -9,7 +9,7 @@ def original_module(module: Any) -> Any:
 
 
 def runs_compiled(module: Any) -> bool:
-    """Whether a compiled graph calls this module's children. A hook on one of them would make it compile again."""
+    """Whether a compiled graph calls this module's children."""
     if original_module(module) is not module or getattr(module, "_compiled_call_impl", None) is not None:
         return True
     owners = [module, *(cls for cls in type(module).__mro__ if not cls.__module__.startswith("torch."))]
@@ -20,11 +20,6 @@ def runs_compiled(module: Any) -> bool:
 def has_compiled_step(module: Any) -> bool:
     """Whether the steps of a LightningModule are compiled as a whole."""
     return getattr(module, "_compiler_ctx", None) is not None
-
-
-def hooks_run_compiled(module: Any) -> bool:
-    """Whether `module.compile()` was called, which compiles the module's own hooks too."""
-    return getattr(module, "_compiled_call_impl", None) is not None
 
 
 def _is_compiled(function: Any) -> bool:

@@ -5,11 +5,12 @@ so that torch reports each operation on it. Nothing here reads a value, so nothi
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._dynamo.callback import callback_handler
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -18,6 +19,9 @@ _PRODUCTS = {"mul", "rmul", "imul", "multiply"}
 _SUMS = {"add", "radd", "iadd", "sub", "rsub", "isub"}
 _RESHAPES = {"view", "reshape", "flatten", "unflatten", "ravel", "squeeze", "unsqueeze", "view_as", "reshape_as"}
 _REDUCTIONS = {"sum", "mean", "nansum", "nanmean"}
+# These take all values out of torch, so all count.
+_READS = {"tolist", "numpy", "array"}
+_RANKINGS = {"sort", "argsort", "topk", "argmax", "max"}
 _ELEMENTWISE = {
     *("div", "truediv", "itruediv", "rdiv", "true_divide", "neg", "exp", "expm1", "log", "log1p", "pow", "ipow"),
     *("sqrt", "square", "abs", "clamp", "clip", "clamp_min", "clamp_max", "sigmoid", "nan_to_num"),
@@ -36,7 +40,10 @@ class Factor(NamedTuple):
     nonzero: Tensor
     # The same, for each value of the loss.
     kept: Tensor
-    is_float: bool
+    # The step's own tensor.
+    values: Tensor
+    # Whether it is one vector for all samples, as the weights of the labels are.
+    is_shared: bool = False
 
 
 class _Derived(NamedTuple):
@@ -56,12 +63,16 @@ class LossUses:
 
     def __init__(self, shape: torch.Size, was_lost: bool = False) -> None:
         self.shape = shape
-        # None for one that is the same for all samples, such as class weights.
-        self.factors: list[Factor | None] = []
+        self.factors: list[Factor] = []
         # The terms that were reduced to a number. A value counts in a term if none of its factors is zero there.
         self.terms: set[Term] = set()
         # Whether the loss went through an operation that is not followed.
         self.was_lost = was_lost
+        # Whether the step has ranked the values, after which an index picks hard examples.
+        self.was_ranked = False
+        # Whether torch.compile began to work while the loss was followed. It must not be followed in later steps.
+        self.met_compiler = False
+        self._start_id: int | None = None
 
     @classmethod
     def of_several(cls, parts: list["LossUses | None"]) -> "LossUses | None":
@@ -85,23 +96,46 @@ class LossUses:
         if loss.shape != self.shape or not loss.ndim:
             self.terms |= start.terms
         elif type(loss) is Tensor:
+            self._start_id = id(loss)
             _mark(loss, start)
+            callback_handler.register_start_callback(self._hide_from_compiler)
+
+    @staticmethod
+    def starting_at(loss: Tensor) -> "LossUses | None":
+        """Those of a loss that is followed already."""
+        derived = _derived.get(loss)
+        return derived.uses if derived is not None and derived.uses._start_id == id(loss) else None
 
     def close(self) -> None:
         """Give every followed tensor its class back."""
-        for tensor, derived in list(_derived.items()):
-            if derived.uses is self:
-                tensor.__class__ = Tensor
-                del _derived[tensor]
+        if self._start_id is None:
+            return
+        self._start_id = None
+        callback_handler.remove_start_callback(self._hide_from_compiler)
+        for tensor, derived in self._unmark():
+            # What the step returns or stores is a result too. A tensor with a gradient may live on in the graph only.
+            if tensor.is_floating_point() and not tensor.requires_grad:
+                self.was_lost |= not self.terms
+                self.terms |= derived.terms
+
+    def _hide_from_compiler(self, *arguments: Any) -> None:
+        """A compiled graph can fail on a tensor of an unknown class."""
+        if self._unmark():
+            self.met_compiler = True
+            self.was_lost = True
+
+    def _unmark(self) -> list[tuple[Tensor, _Derived]]:
+        ours = [(tensor, derived) for tensor, derived in list(_derived.items()) if derived.uses is self]
+        for tensor, _ in ours:
+            tensor.__class__ = Tensor
+            del _derived[tensor]
+        return ours
 
 
 class _FollowedLoss(Tensor):
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if torch.compiler.is_compiling():
-            with torch._C.DisableTorchFunctionSubclass():
-                return function(*args, **kwargs)
         followed: list[Tensor] = [value for value in tree_leaves((args, kwargs)) if type(value) is cls]
         with _as_plain_tensors(followed):
             result = function(*args, **kwargs)
@@ -119,6 +153,11 @@ def _mark(tensor: Tensor, derived: _Derived) -> None:
     tensor.__class__ = _FollowedLoss
 
 
+def uses_unnoticed(tensor: Tensor) -> AbstractContextManager[None]:
+    """For our own operations on a tensor that may be followed."""
+    return _as_plain_tensors([tensor] if type(tensor) is _FollowedLoss else [])
+
+
 @contextmanager
 def _as_plain_tensors(followed: list[Tensor]) -> Iterator[None]:
     for tensor in followed:
@@ -134,6 +173,9 @@ def _derive(name: str, args: Any, kwargs: Any, result: Any, followed: list[Tenso
     """What is known of an operation's result, or None if it is not followed further."""
     if name == "setitem":
         result = args[0]
+    if name in _READS:
+        result = followed[0].new_empty(())
+        name = "sum"
     if not isinstance(result, Tensor | tuple) or isinstance(result, torch.Size) or name.endswith("_like"):
         return None
     values = [tensor for tensor in followed if tensor.is_floating_point()]
@@ -150,10 +192,15 @@ def _derive(name: str, args: Any, kwargs: Any, result: Any, followed: list[Tenso
             selected = _times(derived, _with_trailing_axes(arguments[1], source), source.shape)
             derived.uses.terms |= selected.terms
             return None
-        if result.shape == source.shape and (combined := _combine(derived, name, source, arguments)):
+        if name == "getitem" and arguments[0] is source and not derived.uses.was_ranked:
+            chosen = torch.zeros_like(source, dtype=torch.bool)
+            chosen[arguments[1]] = True
+            derived.uses.terms |= _times(derived, chosen, source.shape).terms
+        elif result.shape == source.shape and (combined := _combine(derived, name, source, arguments)):
             return combined
     for tensor in values:
         _derived[tensor].uses.was_lost = True
+        _derived[tensor].uses.was_ranked |= name in _RANKINGS
     return None
 
 
@@ -205,11 +252,12 @@ def _times(derived: _Derived, factor: Tensor, shape: torch.Size) -> _Derived:
     if factor in _derived or not factor.ndim:
         return derived
     factors = derived.uses.factors
-    nonzero = factor.detach().as_subclass(Tensor) != 0
+    values = factor.detach().as_subclass(Tensor)
+    nonzero = values != 0
     kept = derived.to_loss_shape(nonzero.expand(shape))
-    same_for_all_samples = nonzero.ndim < len(shape) or (kept.ndim > 0 and len(kept) > 1 and kept.stride(0) == 0)
-    is_per_class = same_for_all_samples and nonzero.numel() == max(nonzero.shape)
-    factors.append(None if is_per_class else Factor(nonzero, kept, factor.is_floating_point()))
+    same_for_all_samples = nonzero.ndim < len(shape) or (len(kept) > 1 and kept.stride(0) == 0)
+    is_vector = nonzero.numel() == max(nonzero.shape)
+    factors.append(Factor(nonzero, kept, values, is_shared=same_for_all_samples and is_vector))
     return derived._replace(terms=frozenset(term | {len(factors) - 1} for term in derived.terms))
 
 

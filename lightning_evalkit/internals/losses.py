@@ -17,7 +17,7 @@ from torch._subclasses.fake_tensor import is_fake
 from torch._subclasses.functional_tensor import FunctionalTensor
 
 from lightning_evalkit.internals.loss_uses import LossUses
-from lightning_evalkit.internals.tensors import copy_on_write
+from lightning_evalkit.internals.tensors import copy_on_write, is_inside_a_transform
 
 # The name in `torch.nn.functional` -> where the function that it calls lives. Each takes
 # `(scores, target, weight, ...)`.
@@ -42,6 +42,13 @@ class LossCall:
     ignore_index: int
     # What the step did with the loss of each row. None if it was reduced at once, without weights.
     uses: LossUses | None = None
+    # The unreduced result of a loss module. That of torch's losses can be computed again.
+    row_losses: Tensor | None = None
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether each row has a score for each class. Otherwise each score has its own 0 or 1 as the target."""
+        return self.name in SOFTMAX_LOSSES or self.scores.numel() > self.target.numel()
 
     def __str__(self) -> str:
         return f"{self.name}(scores {tuple(self.scores.shape)}, target {tuple(self.target.shape)})"
@@ -51,9 +58,12 @@ class LossRecording:
     """The losses that this thread calls until `close`. Recordings may overlap and close in any order.
 
     `wanted` is the position or the name of the loss whose arguments are copied. None copies those of all.
+    `follows` says whether to follow unreduced losses through the rest of the step.
     """
 
-    def __init__(self, wanted: int | str | None) -> None:
+    def __init__(self, wanted: int | str | None, follows: bool = True) -> None:
+        self._follows = follows
+        self.uses: list[LossUses] = []
         self.calls: list[LossCall] = []
         # By position in `calls`. Copies, since the step may go on to change its tensors in place.
         self.copies: dict[int, LossCall] = {}
@@ -75,6 +85,17 @@ class LossRecording:
                 _open.remove(self)
                 if not _open:
                     _unpatch()
+
+    def follow(self, loss: Tensor, shape: torch.Size, weight: Tensor | None = None) -> LossUses:
+        """Note what the step does with a loss until `close`. `shape` is that of its values before any reduction."""
+        uses = LossUses.starting_at(loss)
+        if uses is None:
+            uses = LossUses(shape)
+            if self._follows or not loss.ndim:
+                uses.follow(loss, weight)
+            self.on_close.callback(uses.close)
+        self.uses.append(uses)
+        return uses
 
     def add(self, call: LossCall, copy: Callable[[Tensor], Tensor]) -> None:
         """Record a call. `copy` copies its scores."""
@@ -139,13 +160,13 @@ def _watcher(name: str) -> Callable[..., Tensor]:
             target = _record_in_graph(name, scores, target, ignore_index, is_unreduced, row_weight)
             return original(scores, target, weight, *rest)
         loss = original(*args)
-        recordings = _recordings_of_this_thread()
-        uses = None
-        if recordings and (is_unreduced or row_weight is not None):
-            uses = LossUses(loss.shape if is_unreduced else scores.shape)
-            uses.follow(loss, row_weight)
-            recordings[0].on_close.callback(uses.close)
-        for recording in recordings:
+        if is_inside_a_transform():
+            return loss
+        shape = loss.shape if is_unreduced else scores.shape
+        for recording in _recordings_of_this_thread():
+            uses = None
+            if is_unreduced or row_weight is not None:
+                uses = recording.follow(loss, shape, row_weight)
             recording.add(LossCall(name, scores.detach(), target.detach(), ignore_index, uses), copy_on_write)
         return loss
 

@@ -16,6 +16,11 @@ def nested_values(nested: Any) -> list[Any]:
     return tree_leaves(nested)
 
 
+def is_inside_a_transform() -> bool:
+    """Whether `vmap` or `torch.func.grad` is running. Its tensors cannot be read afterwards."""
+    return torch._C._are_functorch_transforms_active()
+
+
 def write_count(tensor: Tensor) -> int | None:
     """How often the tensor was changed in place. None for an inference tensor, which does not count."""
     return None if tensor.is_inference() else tensor._version

@@ -62,7 +62,8 @@ class EvalCallback(Callback):
         target: Where the true classes are, in the step's result or else in the batch: a key, a position, an
             attribute, or a dotted path such as "graph.y".
         mask: Where the mask is, like `target`. It is true where a sample, row or cell counts. By default it is the
-            mask of the step's loss. False says that there is none.
+            mask of the step's loss. False says that there is none. "~padding" negates one, and "{stage}_mask" stands
+            for "train_mask", "val_mask" and "test_mask".
         weights: Where each sample's weight is, like `target`.
         ids: Where each sample's id is, like `target`. Each id counts once, and names the sample in the report.
         groups: Where the values for slices are, each like `target`, as in `["site"]`. In a dict, the keys name them.

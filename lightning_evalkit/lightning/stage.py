@@ -79,7 +79,7 @@ class Stage:
         self._loaders = []
         for name, tracker in loaders.make_trackers(trainer, self._ranks).items():
             if name not in self._sources:
-                self._sources[name] = PredictionSource(self._options)
+                self._sources[name] = PredictionSource(self._options, self.name)
             self._sources[name].begin_pass()
             state = LoaderState(
                 name=name,

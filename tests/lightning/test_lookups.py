@@ -15,7 +15,7 @@ from sklearn import metrics
 from torch import nn
 from torch.utils.data import DataLoader, default_collate
 
-from lightning_evalkit import EvalCallback
+from lightning_evalkit import EvalCallback, EvalWarning
 from tests.lightning.kit import dataset, exactly, our_warnings, reference, trainer
 
 DATA = dataset(41)
@@ -206,6 +206,72 @@ def test_the_suggested_line_takes_the_head_and_not_the_features():
         run(TwoParts(), collate=as_tuple)
     options = eval("dict" + re.search(r"    EvalCallback(\(.*\))", str(error.value))[1])
     assert dict(run(TwoParts(), collate=as_tuple, **options)) == exactly(reference(DATA))
+
+
+def with_node_masks(samples):
+    batch = default_collate(samples)
+    return {**batch, "val_mask": batch["known"], "test_mask": ~batch["known"], "padding": ~batch["known"]}
+
+
+def test_the_suggested_line_has_the_mask_of_the_stages_nodes():
+    class Nodes(Module):
+        test_step = Module.validation_step
+
+    def collate(samples):
+        return {name: value for name, value in with_node_masks(samples).items() if name not in ("known", "padding")}
+
+    with pytest.raises(ValueError, match=r'EvalCallback\(preds="net", target="label", mask="\{stage\}_mask"\)'):
+        run(only_forward, collate=collate)
+    callback = EvalCallback(preds="net", target="label", mask="{stage}_mask")
+    trainer(callback).validate(Nodes(only_forward), DataLoader(SAMPLES, 10, collate_fn=collate), verbose=False)
+    trainer(callback).test(Nodes(only_forward), DataLoader(SAMPLES, 10, collate_fn=collate), verbose=False)
+    assert dict(callback.reports["val"]) == exactly(reference(DATA, KNOWN))
+    assert dict(callback.reports["test"]) == exactly(reference(DATA, ~KNOWN))
+
+
+SELECTING = {
+    "loss": lambda self, b: F.cross_entropy(self.net(b["x"])[b["known"]], b["label"][b["known"]]),
+    "metric": lambda self, b: self.accuracy(self.net(b["x"])[b["known"]], b["label"][b["known"]]),
+}
+
+
+@pytest.mark.parametrize("step", SELECTING.values(), ids=SELECTING)
+@pytest.mark.parametrize(
+    "options",
+    [{"mask": "known", "ids": "path"}, {"mask": "~padding"}, {"target": "label"}, {"preds": "net", "target": "label"}],
+)
+def test_options_beside_a_step_that_selects_its_rows(step, options):
+    callback = EvalCallback(**options)
+    with our_warnings():
+        trainer(callback).validate(Module(step), DataLoader(SAMPLES, 21, collate_fn=with_node_masks), verbose=False)
+    assert dict(callback.reports["val"]) == exactly(reference(DATA, KNOWN))
+
+
+@pytest.mark.parametrize("flatten", [False, True])
+@pytest.mark.parametrize("options", [{"mask": 2}, {"target": 1}, {"preds": "net"}])
+def test_options_beside_a_time_first_loss(options, flatten):
+    z, y, _ = dataset(12, tokens=(4,)).tensors
+    known = torch.arange(48).view(12, 4) % 5 > 0
+
+    def step(self, batch):
+        z, y = self.net(batch[0]).transpose(0, 1), batch[1].T
+        return F.cross_entropy(*((z.flatten(0, 1), y.flatten()) if flatten else (z.transpose(1, 2), y)))
+
+    callback = EvalCallback(**options)
+    with our_warnings():
+        trainer(callback).validate(Module(step), DataLoader(list(zip(z, y, known, strict=True)), 8), verbose=False)
+    rows = known if "mask" in options else torch.ones_like(known)
+    assert callback.reports["val"]["accuracy"] == exactly(metrics.accuracy_score(y[rows], z.argmax(2)[rows]))
+
+
+def test_a_step_that_sorts_its_rows():
+    def step(self, batch):
+        order = batch["x"][:, 0].argsort()
+        return F.cross_entropy(batch["x"][order], batch["label"][order])
+
+    assert dict(run(step, target="label")) == exactly(reference(DATA))
+    with pytest.warns(EvalWarning, match="in another order"):
+        trainer(EvalCallback(mask="known")).validate(Module(step), DataLoader(SAMPLES, 10), verbose=False)
 
 
 def test_watching_leaves_the_module_its_classes_and_its_outputs_as_they_were():

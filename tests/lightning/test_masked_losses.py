@@ -68,6 +68,11 @@ def positives_apart(x, y, known):
     return 3 * (loss * y).sum() + (loss * (1 - y)).sum()
 
 
+class EachLoss(nn.Module):
+    def forward(self, x, y):
+        return F.softplus(x) - x * y
+
+
 MASKED = {
     "times a bool mask": lambda x, y, known: (each(x, y) * known).sum() / known.sum(),
     "times a float mask": lambda x, y, known: (known.float() * each(x, y)).mean(),
@@ -85,6 +90,13 @@ MASKED = {
     "unreduced with zero weights": lambda x, y, known: each(x, y, weight=known.float()).mean(1).mean(),
     "focal and masked": lambda x, y, known: (each(x, y) * focal_weight(x, y) * torch.arange(1, 5) * known).mean(),
     "positives apart": positives_apart,
+    "by indices": lambda x, y, known: each(x, y)[known.nonzero(as_tuple=True)].mean(),
+    "a loss module's result": lambda x, y, known: (EachLoss()(x, y) * known).mean(),
+    "a weight in some batches": lambda x, y, known: {
+        "loss": F.binary_cross_entropy_with_logits(x, y, None if known.all() else known.float()),
+        "logits": x,
+        "y": y,
+    },
     "beside returned predictions": lambda x, y, known: {"loss": in_place(x, y, known), "logits": x, "y": y},
     "beside returned labels": lambda x, y, known: {"loss": in_place(x, y, known), "preds": x > 0, "y": y},
     "selected for the loss, and returned whole": lambda x, y, known: {
@@ -110,6 +122,58 @@ def test_the_mask_can_come_from_the_labels(unknown):
 
     report, warnings = run(step, {"x": LOGITS, "y": LABELS.masked_fill(~KNOWN, unknown)})
     assert (values(report), warnings) == (expected(), [])
+
+
+FIRST_BATCH_UNKNOWN = KNOWN & (torch.arange(61) >= 10)[:, None]
+
+
+def selected_and_returned(x, y, known):
+    return {"loss": F.binary_cross_entropy_with_logits(x[known], y[known]), "logits": x, "y": y}
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 10])
+@pytest.mark.parametrize("step", [in_place, selected_and_returned, lambda x, y, known: in_place(x, y, known.squeeze())])
+def test_a_first_batch_without_a_known_label(step, batch_size):
+    known = FIRST_BATCH_UNKNOWN
+    report, warnings = run(step, {"x": LOGITS, "y": TRUTH * known, "known": known}, batch_size)
+    assert (values(report), warnings) == (expected(known), [])
+
+
+def test_a_loss_that_is_left_out_before_any_mask_was_seen_gets_a_warning():
+    def step(x, y, known):
+        return selected_and_returned(x, y, known) if known.any() else {"logits": x, "y": y}
+
+    _, (warning,) = run(step, {**COLUMNS, "known": FIRST_BATCH_UNKNOWN})
+    assert 'add mask="known"' in warning
+
+
+SUBGROUP_IS_LOGGED = {
+    "returned": lambda x, y, known: ((loss := each(x, y))[known].mean(), loss)[1],
+    "as a list": lambda x, y, known: ((loss := each(x, y))[known].mean(), loss.tolist())[0],
+    "beside predictions": lambda x, y, known: {
+        "part": each(x, y)[known].mean(),
+        "loss": F.binary_cross_entropy_with_logits(x, y),
+        "logits": x,
+        "y": y,
+    },
+}
+
+
+@pytest.mark.parametrize("step", SUBGROUP_IS_LOGGED.values(), ids=SUBGROUP_IS_LOGGED)
+def test_the_loss_of_a_subgroup_beside_the_whole_does_not_mask(step):
+    report, (warning,) = run(step)
+    assert values(report) == expected(torch.ones_like(KNOWN))
+    assert "both with a mask and without" in warning
+
+
+def test_weights_by_class_and_the_loss_of_one_class_are_no_mask():
+    x, y = LOGITS[:, :3], TRUTH[:, :2].sum(1).long()
+    steps = [
+        lambda x, y: (F.cross_entropy(x, y, reduction="none") * torch.tensor([0, 0.5, 2])[y]).mean(),
+        lambda x, y: F.cross_entropy(x, y, reduction="none")[y == 1].mean(),
+    ]
+    for step in steps:
+        assert run(step, {"x": x, "y": y}, 61)[0].num_rows == 61
 
 
 def test_a_mask_for_each_sample():
@@ -208,7 +272,7 @@ def test_a_selection_that_the_batch_does_not_show_disagrees_with_what_is_returne
 
 def test_the_followed_loss_stays_an_ordinary_tensor():
     kept = []
-    reduce = torch.compile(lambda loss, known: (loss * known).sum(), backend="eager", fullgraph=True)
+    reduce = torch.compile(lambda loss, known: (loss * known).sum(), backend="aot_eager", fullgraph=True)
 
     def step(x, y, known):
         with torch.inference_mode(False), torch.enable_grad():
@@ -219,8 +283,10 @@ def test_the_followed_loss_stays_an_ordinary_tensor():
             kept.append((loss, scaled, copy.deepcopy(scaled.detach()), total, *torch.autograd.grad(total, x)))
         return total
 
-    run(step, batch_size=61)
+    run(step, {name: torch.cat([column] * 3) for name, column in COLUMNS.items()}, batch_size=61)
     step(**COLUMNS)
-    watched, alone = kept
-    assert all(type(tensor) is torch.Tensor for tensor in watched)
-    assert all(map(torch.equal, watched, alone))
+    *passes, alone = kept
+    assert len(passes) == 3
+    for watched in passes:
+        assert all(type(tensor) is torch.Tensor for tensor in watched)
+        assert all(map(torch.equal, watched, alone))

@@ -8,7 +8,7 @@ from sklearn import metrics
 from torch import nn
 from torch.utils.data import TensorDataset
 
-from lightning_evalkit import EvalCallback
+from lightning_evalkit import EvalCallback, EvalWarning
 from tests.lightning.kit import Echo, dataset, exactly, loader, our_warnings, reference, trainer
 
 ONE, THREE, TOKENS = dataset(41, 1), dataset(41, 3), dataset(41, tokens=(4,))
@@ -67,6 +67,21 @@ def test_metric_styles(step):
     assert (report.num_samples, dict(report)) == (41, exactly(reference(THREE)))
 
 
+def test_scores_that_do_not_predict_the_labels_of_another_metric_are_not_used():
+    report = run(lambda self, z, y: self.a(z.argmax(1), y) + self.b(-z, y), a=accuracy(), b=accuracy())
+    assert (report["f1"], "auroc" in report) == (exactly(reference(THREE)["f1"]), False)
+
+
+def test_a_metric_that_is_made_anew_for_each_epoch():
+    class Rebuilds(Echo):
+        def on_validation_epoch_start(self):
+            self.a = accuracy()
+
+    module, callback = Rebuilds(lambda batch: module.a(*batch[:2])), EvalCallback()
+    trainer(callback, max_epochs=2).fit(module, loader(), loader(THREE))
+    assert dict(callback.reports["val"]) == exactly(reference(THREE))
+
+
 def test_the_metric_tells_the_task_and_ignore_index():
     z, y, _ = TOKENS.tensors
     report = run(lambda self, z, y: self.a(z.argmax(2), y), TOKENS, a=accuracy(ignore_index=0))
@@ -89,11 +104,26 @@ class ContrastiveLoss(nn.Module):
         return embeddings.mean()
 
 
+class TripletLoss(GeneralizedLoss):
+    pass
+
+
+class Pool(nn.Module):
+    def forward(self, x, graph_of_node):
+        return torch.zeros(3, 3).index_add(0, graph_of_node, x)
+
+
 REFUSED = {
     "two heads": (lambda self, z, y: self.a(z, y) + self.b(z, (y + 1) % 3), "different predictions or targets"),
     "two models": (lambda self, z, y: self.a(z, y) + self.b(-z, y), "different predictions or targets"),
     "two loss modules": (lambda self, z, y: GeneralizedLoss()(z, y) + GeneralizedLoss()(-z, y), "loss modules on"),
     "regression": (lambda self, z, y: GeneralizedLoss()(z, z / 2) + nn.MSELoss()(z[:, 0], y.float()), "no loss module"),
+    "one metric, two inputs": (
+        lambda self, z, y: self.a(z, y) + self.a(-z, y),
+        "other predictions for the same target",
+    ),
+    "a triplet loss": (lambda self, z, y: TripletLoss()(z, y), "no loss module"),
+    "a pooling layer": (lambda self, z, y: self.pool(z, y).sum(), "no loss module"),
     "embeddings": (lambda self, z, y: ContrastiveLoss()(z, y), "no loss module"),
     "other heads' losses": (
         lambda self, z, y: F.cross_entropy(z, y) + F.cross_entropy(-z, y) + GeneralizedLoss()(2 * z, y),
@@ -105,7 +135,7 @@ REFUSED = {
 @pytest.mark.parametrize(("step", "text"), REFUSED.values(), ids=REFUSED)
 def test_what_could_be_several_things_or_none_is_an_error(step, text):
     with pytest.raises(ValueError, match=text):
-        run(step, a=accuracy(), b=accuracy())
+        run(step, a=accuracy(), b=accuracy(), pool=Pool())
 
 
 class TargetFirstLoss(nn.Module):
@@ -159,6 +189,33 @@ LOSS_STEPS = {
 def test_loss_module_styles(data, step):
     report = run(step, data)
     assert (report.num_samples, dict(report)) == (41, exactly(reference(data)))
+
+
+def test_a_loss_module_that_makes_its_classes_one_hot_for_a_bce():
+    class SigmoidFocalLoss(nn.Module):
+        def forward(self, x, target):
+            return F.binary_cross_entropy_with_logits(x, F.one_hot(target, 3).float())
+
+    with pytest.warns(EvalWarning, match="passes them one-hot to a BCE"):
+        trainer(EvalCallback()).validate(Echo(lambda b: SigmoidFocalLoss()(*b[:2])), loader(THREE), verbose=False)
+    report = run(lambda self, z, y: SigmoidFocalLoss()(z, y), options={"task": "multiclass"})
+    assert dict(report) == exactly(reference(THREE))
+
+
+def test_a_step_may_script_or_vectorize_its_loss_module():
+    def step(self, z, y):
+        torch.jit.script(self.net)
+        torch.jit.script(ScriptableLoss())
+        torch.vmap(ScriptableLoss())(z[None], y[None])
+        torch.vmap(F.cross_entropy)(z[None], y[None])
+        return self.net(z), y
+
+    assert run(step, net=nn.Linear(3, 3), options={"zero_division": 0}).num_samples == 41
+
+
+class ScriptableLoss(nn.Module):
+    def forward(self, x, target):
+        return F.softplus(x).mean() + target.sum()
 
 
 def test_a_sigmoid_makes_one_hot_targets_independent_labels():

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from lightning_evalkit.lightning.predictions.lookups import Lookups, Places
+from lightning_evalkit.lightning.predictions.named_values import like_target, without_applied_mask
 from lightning_evalkit.lightning.predictions.restore_batch_dim import BatchDimRestorer
 from lightning_evalkit.lightning.predictions.returned import as_mapping
 from lightning_evalkit.lightning.predictions.same_tensors import same_values
@@ -36,8 +37,8 @@ def restore_with(
     if not extras:
         return restorer.restore(step, batch, num_samples)
     step = restorer.restore(step._replace(extras={**step.extras, **extras}), batch, num_samples)
-    fitted = {name: _like_target(step.extras[name], step.target) for name in extras.keys() & {"mask", "weights"}}
-    return step._replace(extras={**step.extras, **fitted})
+    fitted = {name: like_target(step.extras[name], step.target, batch) for name in extras.keys() & {"mask", "weights"}}
+    return step._replace(extras=without_applied_mask({**step.extras, **fitted}, step.target))
 
 
 def returned_mask(lookups: Lookups, places: Places) -> Any:
@@ -70,13 +71,6 @@ def _returned(lookups: Lookups, places: Places) -> dict[str, Any]:
         keys = [key for key in RETURNED_KEYS if key not in lookups.paths and named.get(key) is not None]
         extras |= {key: named[key] for key in keys if key == "groups" or getattr(lookups, key) is None}
     return extras
-
-
-def _like_target(values: Any, target: Tensor) -> Any:
-    """A step may flatten its target and leave the batch's mask as it is."""
-    if isinstance(values, Tensor) and values.numel() == target.numel() and len(values) != len(target):
-        return values.reshape(target.shape)
-    return values
 
 
 def _with_batch_dim(values: Any) -> Any:

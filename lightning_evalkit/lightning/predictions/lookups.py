@@ -1,11 +1,13 @@
 """The options with which the user says where things are, such as `target="label"` and `groups=["site"]`."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from lightning_evalkit.batches.contents import named_values
@@ -15,6 +17,7 @@ from lightning_evalkit.messages import listed
 FROM_LOSS = "loss"
 _EXTRAS = ("mask", "weights", "ids")
 _MAX_LISTED_PATHS = 12
+_NAME_OF_NEGATED_MASK = re.compile("pad|ignore|unknown|missing|invalid", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Lookups:
     groups: dict[str, str] = field(default_factory=dict)
     # False for `mask=False`, which says that all rows count, whatever the step does with its loss.
     looks_for_mask: bool = True
+    # For `mask="~padding"`.
+    negates_mask: bool = False
 
     @classmethod
     def create(cls, *, groups: Any, **values: Any) -> "Lookups":
@@ -38,7 +43,14 @@ class Lookups:
         if values["mask"] is False:
             values["mask"] = None
         paths = {name: None if value is None else _as_path(name, value) for name, value in values.items()}
-        return cls(**paths, groups=_group_paths(groups), looks_for_mask=looks_for_mask)
+        negates_mask = (paths["mask"] or "").startswith("~")
+        if paths["mask"] is not None:
+            paths["mask"] = paths["mask"].removeprefix("~")
+        return cls(**paths, groups=_group_paths(groups), looks_for_mask=looks_for_mask, negates_mask=negates_mask)
+
+    def for_stage(self, stage: str) -> "Lookups":
+        """A graph has a `train_mask`, a `val_mask` and a `test_mask`, which `mask="{stage}_mask"` names."""
+        return self if self.mask is None else replace(self, mask=self.mask.replace("{stage}", stage))
 
     @property
     def paths(self) -> list[str]:
@@ -55,6 +67,8 @@ class Lookups:
         """The arguments of `Evaluator.update` besides the predictions and the target."""
         paths = {name: getattr(self, name) for name in _EXTRAS}
         extras = {name: places.find(name, path) for name, path in paths.items() if path is not None}
+        if self.negates_mask:
+            extras["mask"] = torch.as_tensor(extras["mask"]) == 0
         if self.groups:
             extras["groups"] = {name: places.find("groups", path) for name, path in self.groups.items()}
         return extras
@@ -101,6 +115,11 @@ def as_option(name: str, path: str) -> str:
     if path.isdigit():
         return f"{name}={path}"
     return f"{name}={path!r}" if '"' in path or "\\" in path else f'{name}="{path}"'
+
+
+def mask_option(path: str) -> str:
+    """The option for a mask of the batch. Its name suggests whether it marks what counts or what does not."""
+    return as_option("mask", f"~{path}" if _NAME_OF_NEGATED_MASK.search(path) else path)
 
 
 def describe_paths(container: Any) -> str:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_evalkit.batches.contents import is_readable
+from lightning_evalkit.internals.loss_uses import LossUses
 from lightning_evalkit.internals.losses import ENDPOINTS, SOFTMAX_LOSSES, LossCall, LossRecording
 from lightning_evalkit.internals.tensors import write_count
 from lightning_evalkit.lightning.predictions.loss_input_check import LossScoreCheck
@@ -55,6 +56,7 @@ class LossCapture:
         self._mask_readers: dict[int, LossMaskReader] = {}
         self._recording: LossRecording | None = None
         self._num_steps = 0
+        self._follows = True
         self._score_checks: dict[str, LossScoreCheck] = {}
         # The numbers of losses that steps have called, with gradients (True) and without.
         self._loss_counts: dict[bool, set[int]] = {True: set(), False: set()}
@@ -64,12 +66,13 @@ class LossCapture:
 
     def start(self) -> None:
         self.stop()
-        self._recording = LossRecording(self._choice)
+        self._recording = LossRecording(self._choice, self._follows)
         self._num_steps += 1
 
     def stop(self) -> None:
         if self._recording is not None:
             self._recording.close()
+            self._follows &= not any(uses.met_compiler for uses in self._recording.uses)
 
     def forget(self) -> None:
         """Free the last step's tensors."""
@@ -79,6 +82,10 @@ class LossCapture:
     def count(self) -> int:
         """How many losses the step has called so far."""
         return 0 if self._recording is None else len(self._recording.calls)
+
+    def follow(self, loss: Tensor) -> LossUses | None:
+        """Note what the step does with the unreduced result of a loss module."""
+        return None if self._recording is None else self._recording.follow(loss, loss.shape)
 
     def may_be_masked(self) -> bool:
         """Whether the step called a loss without reducing it, or with a weight for each value."""
@@ -115,11 +122,23 @@ class LossCapture:
         recording = self._recording
         if recording is None:
             return []
-        losses = []
+        check_values = is_reading_step(self._num_steps)
+        # Calls with equal arguments are one loss.
+        groups: list[list[int]] = []
         for position, call in recording.copies.items():
-            if call.scores.numel() > 0 and is_readable(call.scores) and is_readable(call.target):
-                with suppress(NoPredictionsError):
-                    losses.append(self._read(recording, [position], batch, is_reading_step(self._num_steps)))
+            if not (is_readable(call.scores) and is_readable(call.target)):
+                continue
+            equal = next(
+                (group for group in groups if _same_arguments(recording, group[0], position, check_values)), None
+            )
+            if equal is None:
+                groups.append([position])
+            else:
+                equal.append(position)
+        losses = []
+        for positions in groups:
+            with suppress(NoPredictionsError):
+                losses.append(self._read(recording, positions, batch, check_values))
         return losses
 
     def _read(self, recording: LossRecording, positions: list[int], batch: Any, check_values: bool) -> LossInputs:

@@ -17,11 +17,12 @@ from lightning_evalkit.batches.contents import named_tensors, tensors_in
 from lightning_evalkit.batches.masks import masks_in, without_ones
 from lightning_evalkit.internals.loss_uses import Factor, LossUses, Term
 from lightning_evalkit.internals.losses import SOFTMAX_LOSSES, LossCall
-from lightning_evalkit.lightning.predictions.lookups import as_option
+from lightning_evalkit.lightning.predictions.lookups import mask_option
 from lightning_evalkit.lightning.predictions.same_tensors import same_values
 
 # A focal weight rounds to zero only below this loss, also in 16 bits.
 _MAX_LOSS_OF_ROUNDED_WEIGHT = 0.01
+_LOGIT_FILLER = -1000
 
 
 class LossMaskReader:
@@ -48,7 +49,10 @@ class LossMaskReader:
 
     def _observed_mask(self, call: LossCall, uses: LossUses, batch: Any) -> Tensor | None:
         used = Term().union(*uses.terms)
-        factors = {position: factor for position, factor in enumerate(uses.factors) if factor and position in used}
+        factors = {position: factor for position, factor in enumerate(uses.factors) if position in used}
+        # Besides the labels, the batch would need a tensor of their shape to show that such a vector is a mask.
+        if sum(tensor.shape == uses.shape for tensor in tensors_in(batch)) < 2:
+            factors = {position: factor for position, factor in factors.items() if not factor.is_shared}
         if factors.keys() - self._known_masks:
             kept = _kept_by_any(uses.terms, factors)
             if kept.all():
@@ -68,11 +72,13 @@ class LossMaskReader:
             if position in self._known_masks or factor.kept.all():
                 continue
             largest_dropped = losses[~factor.kept].max()
-            may_be_rounding = factor.is_float and bool(largest_dropped < _MAX_LOSS_OF_ROUNDED_WEIGHT)
+            if _weighs_classes(factor, call):
+                continue
+            may_be_rounding = factor.values.is_floating_point() and bool(largest_dropped < _MAX_LOSS_OF_ROUNDED_WEIGHT)
             keeps_smaller_losses = bool((losses[factor.kept] < largest_dropped).any())
             if (keeps_smaller_losses or not may_be_rounding) and _comes_from_batch(factor, call, batch):
                 self._known_masks.add(position)
-            elif not may_be_rounding:
+            elif not (may_be_rounding or factor.is_shared):
                 unexplained.append(factor)
         if not unexplained or self.warning is not None:
             return
@@ -92,7 +98,7 @@ def _warning_of_both_uses(call: LossCall, terms: set[Term], factors: dict[int, F
     if masked_terms == terms or _kept_by_any(masked_terms, factors).all():
         return None
     for factor in factors.values():
-        if not factor.kept.all() and _comes_from_batch(factor, call, batch):
+        if not factor.kept.all() and not _weighs_classes(factor, call) and _comes_from_batch(factor, call, batch):
             cause = f"The step reduces its {call.name} both with a mask and without."
             return unseen_mask_warning(cause, batch, factor.nonzero)
     return None
@@ -102,12 +108,12 @@ def unseen_mask_warning(cause: str, batch: Any = None, mask: Tensor | None = Non
     """`mask` is what may be a mask. If the batch holds it, the warning has its key."""
     paths = [path for path, tensor in named_tensors(batch) if mask is not None and same_values(tensor != 0, mask != 0)]
     if paths:
-        fix = f"add {as_option('mask', paths[0])} to EvalCallback"
+        fix = f"add {mask_option(paths[0])} to EvalCallback"
     else:
         fix = 'return it from the step as {"known": mask}, and add mask="known" to EvalCallback'
     return (
-        f"{cause} The metrics count all values. If a mask says which labels are known (true where a label counts), "
-        f"{fix}. If all should count, add mask=False."
+        f"{cause} The metrics count all values. If a mask says which labels are known, {fix}. A mask is true where a "
+        'label counts, and "~" before its name negates it. If all should count, add mask=False.'
     )
 
 
@@ -118,7 +124,22 @@ def _kept_by_any(terms: set[Term], factors: dict[int, Factor]) -> Tensor:
     return reduce(torch.logical_or, [reduce(torch.logical_and, masks, everywhere) for masks in masks_by_term])
 
 
+def _weighs_classes(factor: Factor, call: LossCall) -> bool:
+    """Whether the factor is `class_weights[y]`, which changes the loss and not the metrics."""
+    values = factor.values
+    if not call.has_classes or values.numel() != call.target.numel() or _is_zero_or_one(values):
+        return False
+    pairs = torch.stack([call.target.flatten().float(), values.flatten().float().to(call.target.device)], 1)
+    return len(pairs.unique(dim=0)) == len(call.target.unique())
+
+
+def _is_zero_or_one(values: Tensor) -> bool:
+    return bool(((values == 0) | (values == 1)).all())
+
+
 def _unreduced(call: LossCall) -> Tensor:
+    if call.row_losses is not None:
+        return call.row_losses.float()
     scores = call.scores.float()
     if call.name in SOFTMAX_LOSSES:
         has_indices = call.target.ndim < scores.ndim
@@ -130,11 +151,12 @@ def _unreduced(call: LossCall) -> Tensor:
 
 def _comes_from_batch(factor: Factor, call: LossCall, batch: Any) -> bool:
     """Whether the factor is zero exactly where one or two masks of the batch are."""
-    if call.name not in SOFTMAX_LOSSES and _is_the_target(factor.kept, call.target):
+    if _picks_one_class(factor.kept, call, batch):
         return False
-    wanted = factor.nonzero.flatten()
+    nonzero = factor.kept if factor.is_shared else factor.nonzero
+    wanted = nonzero.flatten()
     around = []
-    for mask in _batch_masks(batch, factor.nonzero.shape):
+    for mask in _batch_masks(batch, nonzero.shape):
         mask = mask.flatten().to(wanted.device)
         if torch.equal(mask, wanted):
             return True
@@ -143,9 +165,16 @@ def _comes_from_batch(factor: Factor, call: LossCall, batch: Any) -> bool:
     return any(torch.equal(first & second, wanted) for first in around for second in around)
 
 
-def _is_the_target(mask: Tensor, binary_target: Tensor) -> bool:
+def _picks_one_class(kept: Tensor, call: LossCall, batch: Any) -> bool:
     """A loss on the positives alone does not make the negatives unknown."""
-    return same_values(mask, binary_target) or same_values(~mask, binary_target)
+    if kept.numel() != call.target.numel() or not kept.any():
+        return False
+    labels = call.target.flatten()
+    kept = kept.flatten().to(labels.device)
+    if not torch.equal(kept, labels == labels[kept][0]):
+        return False
+    # In a small batch, a real mask can be the same by chance. The batch then has both.
+    return sum(same_values(tensor != 0, kept) or same_values(tensor == 0, kept) for tensor in tensors_in(batch)) < 2
 
 
 def _batch_masks(batch: Any, shape: torch.Size) -> Iterator[Tensor]:
@@ -167,14 +196,14 @@ def _batch_masks(batch: Any, shape: torch.Size) -> Iterator[Tensor]:
 
 def _warning_of_hidden_mask(call: LossCall, batch: Any) -> str | None:
     """For a step that may apply one of its batch's masks where that cannot be observed."""
-    is_softmax = call.name in SOFTMAX_LOSSES
-    if not is_softmax and _has_masked_arguments(call, batch):
-        cause = f"The step seems to multiply the scores and targets of its {call.name} by a mask."
-        return unseen_mask_warning(cause, batch, call.scores != 0)
+    is_softmax = call.has_classes
+    kept = None if is_softmax else _mask_of_arguments(call, batch)
+    if kept is not None:
+        return unseen_mask_warning(f"The step seems to mask the scores before its {call.name}.", batch, kept)
     if call.uses is None or (call.uses.terms and not call.uses.was_lost):
         return None
-    has_indices = call.target.ndim < call.scores.ndim
-    num_losses = call.target.numel() if has_indices or not is_softmax else call.target[:, 0].numel()
+    is_one_hot = is_softmax and call.target.numel() == call.scores.numel()
+    num_losses = call.target[:, 0].numel() if is_one_hot else call.target.numel()
     for tensor in tensors_in(batch):
         has_a_value_each = tensor.numel() == num_losses or without_ones(tensor.shape) == (len(call.scores),)
         if has_a_value_each and _may_be_mask(tensor) and not same_values(tensor, call.target):
@@ -183,12 +212,13 @@ def _warning_of_hidden_mask(call: LossCall, batch: Any) -> str | None:
     return None
 
 
-def _has_masked_arguments(call: LossCall, batch: Any) -> bool:
-    """As in `BCE(logits * mask, y * mask)`."""
-    is_zero = call.scores == 0
-    if not 2 <= int(is_zero.sum()) < is_zero.numel() or call.target[is_zero].any():
-        return False
-    return _comes_from_batch(Factor(~is_zero, ~is_zero, is_float=True), call, batch)
+def _mask_of_arguments(call: LossCall, batch: Any) -> Tensor | None:
+    """As in `BCE(logits * mask, y * mask)`, or with `logits.masked_fill(~mask, -1e4)`."""
+    is_filled = (call.scores == 0) | (call.scores <= _LOGIT_FILLER)
+    if not 2 <= int(is_filled.sum()) < is_filled.numel() or call.target.reshape(is_filled.shape)[is_filled].any():
+        return None
+    kept = ~is_filled
+    return kept if _comes_from_batch(Factor(kept, kept, kept), call, batch) else None
 
 
 def _may_be_mask(tensor: Tensor) -> bool:

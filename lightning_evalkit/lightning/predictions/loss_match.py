@@ -1,7 +1,7 @@
 """What a step's loss settles about the predictions that the step returns.
 
 The first step shows which loss has the same target. That loss then tells `ignore_index`, the classes, whether the
-scores are logits, whether the target is one-hot, and the mask.
+scores are logits, and whether the target is one-hot.
 """
 
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from lightning_evalkit.batches.contents import tensors_in
-from lightning_evalkit.batches.masks import masks_in
+from lightning_evalkit.lightning.predictions.loss_selection import Selection, find_selection
 from lightning_evalkit.lightning.predictions.loss_shapes import labels_of_one_hot
 from lightning_evalkit.lightning.predictions.same_tensors import (
     are_whole_numbers,
@@ -22,7 +22,6 @@ from lightning_evalkit.lightning.predictions.same_tensors import (
 from lightning_evalkit.lightning.predictions.step_predictions import LossInputs, StepPredictions
 
 DEFAULT_IGNORE_INDEX = -100
-_MIN_LABELS_TO_SHOW_A_MASK = 16
 
 
 class Relation(Enum):
@@ -39,36 +38,24 @@ class Relation(Enum):
 class LossMatch:
     """Made from a loader's first step, whose values it reads. `given` are the options that the user set."""
 
-    def __init__(
-        self,
-        step: StepPredictions,
-        losses: list[LossInputs],
-        batch: Any,
-        given: Mapping[str, Any],
-        looks_for_mask: bool,
-    ) -> None:
+    def __init__(self, step: StepPredictions, losses: list[LossInputs], batch: Any, given: Mapping[str, Any]) -> None:
         self._given = given
         self._num_losses = len(losses)
         self._position: int | None = None
         self.relation: Relation | None = None
         self._one_hot_axis = 1
         self.inferred_options: dict[str, Any] = {}
-        self.may_be_masked = False
         # No class has this index, so it holds for any target. Ranks then agree, whatever their first batches show.
         if any(loss.step.inferred_options.get("ignore_index") == DEFAULT_IGNORE_INDEX for loss in losses):
             self.inferred_options["ignore_index"] = DEFAULT_IGNORE_INDEX
 
-        relations = [_relation(step, loss, batch) for loss in losses]
+        relations = [relation_of(step, loss, batch) for loss in losses]
         positions = [position for position, relation in enumerate(relations) if relation]
         if not positions:
             return
         self._position = max(positions, key=lambda position: is_source_of(losses[position], step.preds))
         self.relation = relations[self._position]
         loss = losses[self._position]
-        # `target[mask]` is a flat copy, also in a batch in which the mask keeps everything.
-        is_flat_copy = loss.step.target.ndim < step.target.ndim and not shares_memory(step.target, loss.original_target)
-        may_select = self.relation is Relation.SELECTED or (self.relation is Relation.SAME and is_flat_copy)
-        self.may_be_masked = looks_for_mask and (loss.may_be_masked or may_select)
         if self.relation is Relation.ONE_HOT:
             self._one_hot_axis = _one_hot_axis(step, loss) or 1
         self.inferred_options |= self._infer_options(step, loss, [losses[position] for position in positions])
@@ -81,31 +68,13 @@ class LossMatch:
             return losses[self._position]
         return next((loss for loss in losses if same_values(step.target, loss.step.target)), None)
 
-    def apply(self, step: StepPredictions, loss: LossInputs | None, batch: Any) -> StepPredictions:
-        """`step` with the options, the labels and the mask that its loss shows."""
+    def apply(self, step: StepPredictions) -> StepPredictions:
+        """`step` with the options and the labels that its loss shows."""
         options = self.inferred_options | step.inferred_options
         if self.relation is Relation.ONE_HOT and self._reads_classes and step.target.shape == step.preds.shape:
             axis = self._one_hot_axis if step.target.ndim > 1 else 0
             step = step._replace(target=labels_of_one_hot(step.target, axis))
-        step = step._replace(inferred_options=options)
-        if loss is None:
-            return step
-        step = step._replace(warning=step.warning or loss.mask_warning)
-        mask = self._mask_of(step, loss, batch) if self.may_be_masked else None
-        if mask is None:
-            return step
-        description = " ".join(filter(None, [step.description, "What the step masks in its loss does not count."]))
-        return step._replace(extras={**step.extras, "mask": mask}, description=description)
-
-    def _mask_of(self, step: StepPredictions, loss: LossInputs, batch: Any) -> Tensor | None:
-        if loss.step.target.numel() < step.target.numel():
-            return _selection_mask(step, loss, batch)
-        mask = loss.step.extras.get("mask")
-        if mask is None or mask.numel() != step.target.numel():
-            return None
-        if self.relation is Relation.TRANSPOSED:
-            mask = _transposed_like(mask, step.target)
-        return mask.reshape(step.target.shape)
+        return step._replace(inferred_options=options)
 
     @property
     def _reads_classes(self) -> bool:
@@ -167,7 +136,7 @@ def _holds(preds: Tensor, values: Tensor, class_axis: int | None) -> bool:
     return class_axis == 1 and values.ndim > 2 and nearly_same_values(preds, values.movedim(1, -1))
 
 
-def _relation(step: StepPredictions, loss: LossInputs, batch: Any) -> Relation | None:
+def relation_of(step: StepPredictions, loss: LossInputs, batch: Any) -> Relation | None:
     """None if the step's target is not the loss's."""
     target = step.target
     labels = loss.step.target
@@ -179,35 +148,27 @@ def _relation(step: StepPredictions, loss: LossInputs, batch: Any) -> Relation |
         num_copies = sum(same_values(tensor, target) for tensor in tensors_in(batch))
         return Relation.SAME if num_copies == 1 else None
     if target.numel() == labels.numel():
-        return Relation.TRANSPOSED if same_values(target, _transposed_like(labels, target)) else None
+        return Relation.TRANSPOSED if same_values(target, transposed_like(labels, target)) else None
     if _one_hot_axis(step, loss):
         return Relation.ONE_HOT
     ignore_index = loss.step.inferred_options.get("ignore_index")
     if ignore_index is not None and same_values(target, labels[labels != ignore_index]):
         return Relation.WITHOUT_IGNORED
-    return None if _selection_mask(step, loss, batch) is None else Relation.SELECTED
+    return None if selection_of(step, loss, batch) is None else Relation.SELECTED
 
 
-def _selection_mask(step: StepPredictions, loss: LossInputs, batch: Any) -> Tensor | None:
-    """A mask of the batch that selects the loss's target from the step's. `target[mask]` has waited for the device."""
-    target = step.target
-    selected = loss.step.target
-    if selected.numel() >= target.numel():
-        return None
-    found = []
-    for shape in {target.shape, target.shape[:1]}:
-        for _, mask in masks_in(batch, shape):
-            if same_values(target[mask.to(target.device)], selected):
-                found.append(mask.to(target.device))
-    # Few labels can fit several masks, and then the scores decide.
-    with_scores = [mask for mask in found if step.preds.shape[: mask.ndim] == mask.shape]
-    exact = next((mask for mask in with_scores if is_source_of(loss, step.preds[mask.to(step.preds.device)])), None)
-    if exact is not None or selected.numel() < _MIN_LABELS_TO_SHOW_A_MASK:
-        return exact
-    return next(iter(found), None)
+def selection_of(step: StepPredictions, loss: LossInputs, batch: Any) -> Selection | None:
+    """The mask of the batch with which the step selects its loss's rows."""
+
+    def has_the_scores(mask: Tensor) -> bool:
+        return step.preds.shape[: mask.ndim] == mask.shape and is_source_of(
+            loss, step.preds[mask.to(step.preds.device)]
+        )
+
+    return find_selection(step.target, loss.step.target, batch, has_the_scores)
 
 
-def _transposed_like(values: Tensor, target: Tensor) -> Tensor:
+def transposed_like(values: Tensor, target: Tensor) -> Tensor:
     """Swaps the axes of time and samples. Either tensor may be flattened."""
     if values.ndim > 1:
         return values.transpose(0, 1)

@@ -13,18 +13,27 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from lightning_evalkit.batches.contents import is_readable
+from lightning_evalkit.internals.loss_uses import LossUses, uses_unnoticed
 from lightning_evalkit.internals.tensors import copy_on_write
+from lightning_evalkit.lightning.predictions.loss import LossCapture
 from lightning_evalkit.lightning.predictions.same_tensors import plain
 from lightning_evalkit.lightning.predictions.watched_methods import watch_method
 
-_LOSS_NAME = re.compile("loss|criterion|entropy|focal|dice|jaccard|tversky|lovasz|smoothing|bce", re.IGNORECASE)
+_LOSS_NAME = re.compile(
+    "loss|criter|crit$|objective|entropy|focal|dice|jaccard|tversky|lovasz|smoothing|bce", re.IGNORECASE
+)
 # torch's other losses are for regression and embeddings, or end in a function that is watched anyway.
 _TORCH_LOSSES = (nn.MultiMarginLoss, nn.MultiLabelSoftMarginLoss, nn.SoftMarginLoss)
 # Their modules take predictions too, but are no losses.
 _METRIC_PACKAGES = ("torchmetrics.", "lightning_evalkit.")
+# These compare embeddings, which are no class scores.
+_NAME_OF_EMBEDDING_LOSS = re.compile("triplet|contrast|supcon|xent|npair|circle|siamese|center", re.IGNORECASE)
 _NAME_OF_TARGET = re.compile("true|target|label|gt|truth")
 _NAME_OF_EMBEDDINGS = re.compile("embed|feat")
-_ACTIVATIONS = {"softmax": "softmax", "log_softmax": "softmax", "sigmoid": "sigmoid", "log_sigmoid": "sigmoid"}
+_ACTIVATIONS = {
+    **dict.fromkeys(("softmax", "log_softmax", "logsumexp", "cross_entropy"), "softmax"),
+    **dict.fromkeys(("sigmoid", "log_sigmoid", "softplus", "binary_cross_entropy_with_logits"), "sigmoid"),
+}
 
 
 @dataclass(eq=False)
@@ -41,6 +50,9 @@ class LossModuleCall:
     activation: str | None = None
     # The positions, among the step's calls of torch's own losses, of those that this module made.
     inner_losses: range = field(default=range(0))
+    # For an unreduced result: its values, and what the step did with them.
+    row_losses: Tensor | None = None
+    uses: LossUses | None = None
 
     def __str__(self) -> str:
         return f"{type(self.module).__name__}(scores {tuple(self.scores.shape)}, target {tuple(self.target.shape)})"
@@ -60,14 +72,20 @@ def find_loss_classes(module: nn.Module) -> list[type]:
 class LossModuleCalls:
     """The calls that one step makes of these classes. The watching ends with `stack`.
 
-    `count_torch_losses` says how many of torch's own losses the step has called so far.
+    `module` is the LightningModule, and `torch_losses` watches the same step.
     """
 
     def __init__(
-        self, classes: list[type], count_torch_losses: Callable[[], int], finds_activation: bool, stack: ExitStack
+        self,
+        module: nn.Module,
+        classes: list[type],
+        torch_losses: LossCapture,
+        finds_activation: bool,
+        stack: ExitStack,
     ) -> None:
         self.calls: list[LossModuleCall] = []
-        self._count_torch_losses = count_torch_losses
+        self._module = module
+        self._torch_losses = torch_losses
         self._finds_activation = finds_activation
         self._is_inside_a_call = False
         for cls in classes:
@@ -83,21 +101,33 @@ class LossModuleCalls:
         call = _read_arguments(args[0], arguments)
         if call is None:
             return None
-        self.calls.append(call)
         return self._inside(call)
 
     @contextmanager
-    def _inside(self, call: LossModuleCall) -> Iterator[None]:
+    def _inside(self, call: LossModuleCall) -> Iterator[Callable[[Any], None]]:
         has_several_columns = call.scores.ndim > 1 and call.scores.shape[1] > 1
         is_ambiguous = has_several_columns and call.scores.shape == call.target.shape
-        first_loss = self._count_torch_losses()
+        first_loss = self._torch_losses.count()
         self._is_inside_a_call = True
         try:
             with _ActivationFinder(call) if is_ambiguous and self._finds_activation else nullcontext():
-                yield
+                yield partial(self._take_result, call)
         finally:
             self._is_inside_a_call = False
-            call.inner_losses = range(first_loss, self._count_torch_losses())
+            call.inner_losses = range(first_loss, self._torch_losses.count())
+
+    def _take_result(self, call: LossModuleCall, result: Any) -> None:
+        """Without the name of a loss, only a single number shows that the module is one, and not a pooling layer."""
+        is_number = isinstance(result, Tensor) and not result.ndim
+        names = [cls.__name__ for cls in type(call.module).__mro__]
+        names += [name for name, child in self._module.named_children() if child is call.module]
+        if not (is_number or any(map(_LOSS_NAME.search, names))):
+            return
+        self.calls.append(call)
+        if isinstance(result, Tensor) and not is_number and len(result) in (len(call.target), call.target.numel()):
+            with uses_unnoticed(result):
+                call.row_losses = plain(result).clone()
+            call.uses = self._torch_losses.follow(result)
 
 
 class _ActivationFinder(TorchFunctionMode):
@@ -124,7 +154,8 @@ def _read_arguments(module: nn.Module, arguments: dict[str, Any]) -> LossModuleC
         scores_name, target_name = target_name, scores_name
     scores = tensors[scores_name]
     target = tensors[target_name]
-    if not scores.is_floating_point() or _NAME_OF_EMBEDDINGS.search(scores_name) or len(scores) != len(target):
+    takes_embeddings = _NAME_OF_EMBEDDINGS.search(scores_name) or _NAME_OF_EMBEDDING_LOSS.search(type(module).__name__)
+    if not scores.is_floating_point() or takes_embeddings or len(scores) != len(target):
         return None
     others = {name: plain(tensors[name]) for name in other_names if len(tensors[name]) == len(target)}
     return LossModuleCall(module, copy_on_write(plain(scores)), plain(target).clone(), target, others)

@@ -72,17 +72,6 @@ def complete(
     return _with_batch_dim(step)
 
 
-def unflatten_like(target: Tensor, preds: Tensor) -> Tensor:
-    """A loss may get the target flattened, where a submodule's scores still have their axes."""
-    if len(target) == len(preds) or target.ndim > 1:
-        return target
-    if target.numel() == preds.numel():
-        return target.reshape(preds.shape)
-    if preds.ndim > 3 and target.numel() == preds[:, 0].numel():
-        return target.reshape(preds[:, 0].shape)
-    return target.reshape(preds.shape[:-1]) if target.numel() == preds[..., 0].numel() else target
-
-
 def _with_batch_dim(step: StepPredictions) -> StepPredictions:
     """`squeeze()` removes the batch dimension from a batch of one sample."""
     preds = step.preds

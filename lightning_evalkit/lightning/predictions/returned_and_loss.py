@@ -10,6 +10,7 @@ from lightning_evalkit.lightning.predictions.crosscheck import Crosscheck
 from lightning_evalkit.lightning.predictions.lookups import as_option
 from lightning_evalkit.lightning.predictions.loss_input_check import looks_like_sigmoid_output
 from lightning_evalkit.lightning.predictions.loss_match import LossMatch, Relation
+from lightning_evalkit.lightning.predictions.returned_masks import ReturnedMasks
 from lightning_evalkit.lightning.predictions.same_tensors import are_whole_numbers, value_sample
 from lightning_evalkit.lightning.predictions.scores_behind_labels import ScoresBehindLabels, scores_behind
 from lightning_evalkit.lightning.predictions.step_predictions import LossInputs, StepPredictions
@@ -32,7 +33,7 @@ class LossComparison:
     """
 
     def __init__(self, given: Mapping[str, Any], looks_for_mask: bool) -> None:
-        self._looks_for_mask = looks_for_mask
+        self._masks = ReturnedMasks() if looks_for_mask else None
         self._given = given
         self._match: LossMatch | None = None
         self._crosscheck = Crosscheck(given)
@@ -46,7 +47,8 @@ class LossComparison:
     @property
     def needs_losses(self) -> bool:
         """Whether the next step's losses have to be watched."""
-        return self._match is None or self._match.may_be_masked or self._takes_scores or self._crosscheck.is_due
+        may_be_masked = self._masks is not None and self._masks.needs_losses
+        return self._match is None or may_be_masked or self._takes_scores or self._crosscheck.is_due
 
     def begin_pass(self) -> None:
         self._crosscheck.begin_pass()
@@ -59,13 +61,17 @@ class LossComparison:
         `is_chosen`: whether the user named the predictions or gave them to a metric. They may then differ from the
         loss's on purpose, and only another target is a likely mistake.
         """
+        if self._match is None and (step.preds.is_meta or not step.preds.numel() or not step.target.numel()):
+            return step, None
+        all_losses = losses
+        losses = [loss for loss in losses if loss.step.target.numel()]
         is_first_step = self._match is None
         if self._match is None:
-            if step.preds.is_meta or not step.preds.numel() or not step.target.numel():
-                return step, None
-            self._match = LossMatch(step, losses, batch, self._given, self._looks_for_mask)
+            self._match = LossMatch(step, losses, batch, self._given)
         loss = self._match.matching_loss(step, losses)
-        step = self._match.apply(step, loss, batch)
+        step = self._match.apply(step)
+        if self._masks is not None:
+            step = self._masks.apply(step, all_losses, batch)
         if is_first_step:
             self._takes_scores = self._are_labels_of(loss, step)
             if not losses:

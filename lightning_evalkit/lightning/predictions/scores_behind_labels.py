@@ -34,23 +34,31 @@ def scores_behind(labels: StepPredictions, loss: LossInputs, given: Mapping[str,
         options["scores"] = score_type
 
     if loss.class_axis is None:
-        if score_type is None:
-            return None
-        scores, match = _split_at_the_boundary(scores.reshape(predicted.shape), predicted, score_type)
+        scores = scores.reshape(predicted.shape)
+        if score_type is None:  # The values of the whole pass will decide.
+            as_logits = ((scores >= 0) == predicted).all()
+            are_probabilities = ((scores >= 0) & (scores <= 1)).all()
+            scores, as_probabilities = _split_at_the_boundary(scores, predicted, "probabilities")
+            match = as_logits | (are_probabilities & as_probabilities)
+        else:
+            scores, match = _split_at_the_boundary(scores, predicted, score_type)
         options = loss.step.inferred_options | options if task is None else labels.inferred_options | options
     else:
         scores = scores.movedim(loss.class_axis, -1).reshape(*labels.target.shape, -1)
         match = (scores.argmax(-1).flatten() == predicted.flatten()).all()
-        if task == "binary" and scores.shape[-1] == 2:
-            # Two labels are a binary task, and with the scores the values stay those of the positive class.
+        if scores.ndim > 2:
+            options["class_dim"] = -1
+        # Two labels are a binary task, and with the scores the values stay those of the positive class.
+        is_binary = task == "binary" and scores.shape[-1] == 2
+        if is_binary and score_type == "logits":
             wide = scores if scores.dtype == torch.float64 else scores.float()
             margin = (wide[..., 1] - wide[..., 0]).reshape(predicted.shape)
             scores, _ = _split_at_the_boundary(margin, predicted, "logits")
-            options |= {"task": "binary", "scores": "logits"}
-            if score_type is None:
-                return None
-        elif scores.ndim > 2:
-            options["class_dim"] = -1
+            options.pop("class_dim", None)
+        elif is_binary:
+            match &= (scores[..., 1] != scores[..., 0]).all()
+        if is_binary:
+            options["task"] = "binary"
     return ScoresBehindLabels(labels._replace(preds=scores, inferred_options=options), match)
 
 

@@ -9,13 +9,14 @@
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
 from lightning_evalkit.lightning.callback_options import CallbackOptions
-from lightning_evalkit.lightning.predictions import extras, returned
+from lightning_evalkit.lightning.predictions import extras, named_values, returned
 from lightning_evalkit.lightning.predictions.lookups import FROM_LOSS, Places, as_option, describe_paths, look_up
 from lightning_evalkit.lightning.predictions.loss import LossCapture, NoLossError
 from lightning_evalkit.lightning.predictions.loss_module_reader import LossModuleReader
@@ -75,9 +76,9 @@ class _Step(NamedTuple):
 class PredictionSource:
     """Gets the predictions of one loader's steps, and remembers from pass to pass where they are."""
 
-    def __init__(self, options: CallbackOptions) -> None:
+    def __init__(self, options: CallbackOptions, stage: str) -> None:
         self._extract = options.extract
-        self._lookups = options.lookups
+        self._lookups = options.lookups.for_stage(stage)
         self._picks_a_loss = options.loss is not None
         self._uses_loss_only = options.lookups.preds == FROM_LOSS
         self._preds_path = None if self._uses_loss_only else options.lookups.preds
@@ -92,6 +93,8 @@ class PredictionSource:
         self._origin: Origin | None = None
         self._num_steps = 0
         self._has_checked_returned_mask = False
+        # Whether the losses get the named predictions in their order or transposed.
+        self._order_of_named_preds: str | None = None
         # Whether a fit has checked this loader's set-up, in its sanity check or at the first step.
         self.setup_is_checked = False
         # Set while all steps so far have given nothing.
@@ -112,6 +115,7 @@ class PredictionSource:
 
     def begin_pass(self) -> None:
         self._comparison.begin_pass()
+        self._watcher.begin_pass()
 
     def before_step(self, module: nn.Module, batch: Any) -> None:
         """Start to watch the step for what may hold its predictions."""
@@ -144,12 +148,14 @@ class PredictionSource:
 
         scores = None
         if origin not in _FROM_A_LOSS and self._extract is None and self._origin not in _FROM_A_LOSS:
-            losses = self._losses(batch) if self._comparison.needs_losses else []
+            losses = self._calls_beside(origin, batch) if self._comparison.needs_losses else []
             is_chosen = origin is Origin.METRIC or self._preds_path is not None
             step, scores = self._comparison.read(step, losses, batch, is_chosen)
         # A step whose loss has been used before may return predictions for a few batches only.
         if is_first_step or origin in _FROM_A_LOSS:
             self._origin = origin
+        if is_first_step and origin not in (Origin.LOSS_MODULE, Origin.NAMED_PREDS):
+            self._watcher.watch_only_called_losses()
 
         user_extras = extras.find(self._lookups, places)
         if not self._has_checked_returned_mask:
@@ -159,6 +165,8 @@ class PredictionSource:
         if scores is not None:
             restored = extras.restore_with(self._batch_dim_of_scores, scores.step, user_extras, batch, num_samples)
             scores = scores._replace(step=restored)
+        if self._values_before_step and is_reading_step(self._num_steps):
+            self._check_order(step, result, batch)
         if is_first_step:
             self.no_predictions_error = None
             self.description = _describe_source(step, scores, extras.returned_names(self._lookups, places))
@@ -173,13 +181,20 @@ class PredictionSource:
         if mask is not None:
             self._add_warning(extras.unused_mask_warning(mask, step))
 
+    def _check_order(self, step: StepPredictions, result: Any, batch: Any) -> None:
+        paths = self._values_before_step.keys() - {self._lookups.target}
+        takes_from_batch = any(look_up(result, path) is None for path in paths)
+        if takes_from_batch and named_values.is_reordered(step.target, batch):
+            self._add_warning(named_values.REORDERED)
+
     def _what_to_watch(self) -> Watch:
         if self._extract is not None:
             return Watch.NOTHING
         if self._origin is None:
             return Watch.EVERYTHING
         if self._origin not in _FROM_A_LOSS and self._comparison.needs_losses:
-            return _WATCHED[self._origin] | Watch.LOSSES
+            metrics = Watch.NOTHING if self._preds_path is None else Watch.METRICS
+            return _WATCHED[self._origin] | Watch.LOSSES | metrics
         return _WATCHED[self._origin]
 
     def _find(
@@ -203,7 +218,7 @@ class PredictionSource:
                 problems.append(problem)
                 continue
             if found is not None:
-                return _with_target(found, target), origin
+                return named_values.with_named_target(found, target, places.batch), origin
 
         if self._extract is not None or self._origin in (Origin.RETURNED, Origin.OTHER_KEYS):
             if returned.is_empty(result):
@@ -263,7 +278,14 @@ class PredictionSource:
         return found
 
     def _from_torch_loss(self, step: _Step) -> StepPredictions | None:
-        return self._watcher.torch_losses.take(step.batch)
+        found = self._watcher.torch_losses.take(step.batch)
+        if self._origin is not None or step.named_target is not None:
+            return found
+        # A BCE is never multiclass. A loss module that calls it may have got the classes.
+        if self._given.get("task") == "multiclass" and found.target.numel() == found.preds.numel():
+            return None if self._from_loss_module(step) else found
+        self._add_warning(self._loss_modules.one_hot_warning(self._watcher.loss_module_calls, found))
+        return found
 
     def _from_metric(self, step: _Step) -> StepPredictions | None:
         calls = self._watcher.metric_calls
@@ -278,16 +300,18 @@ class PredictionSource:
         """The named predictions, with the one target of the step's losses and metrics that fits them."""
         preds = step.named_preds
         assert preds is not None
-        calls = [loss.step for loss in self._losses(step.batch)]
-        if self._watcher.metric_calls is not None:
-            calls += self._watcher.metric_calls.candidates().values()
-        same_size = [call.target for call in calls if call.preds.numel() == preds.numel()]
-        targets = same_size or [call.target for call in calls if len(call.target) == len(preds)]
+        calls = self._calls_beside(Origin.NAMED_PREDS, step.batch)
+        calls = [call for call in calls if call.step.preds.numel() == preds.numel()] or calls
+        if self._reads_values:
+            orders = [named_values.order_of_scores(preds, call) for call in calls]
+            self._order_of_named_preds = next(filter(None, orders), self._order_of_named_preds)
+        fitted = [named_values.target_for(preds, call.step.target, self._order_of_named_preds) for call in calls]
+        targets = [target for target in fitted if target is not None]
         if not targets:
             return None
         if self._reads_values and not all(same_values(targets[0], other) for other in targets[1:]):
             raise NoPredictionsError("Its losses and metrics have several targets that would fit.")
-        return returned.complete(None, preds, returned.unflatten_like(targets[0], preds), self._preds_path)
+        return returned.complete(None, preds, targets[0], self._preds_path)
 
     # Shared by the sources
 
@@ -295,10 +319,17 @@ class PredictionSource:
     def _reads_values(self) -> bool:
         return self._origin is None or is_reading_step(self._num_steps)
 
-    def _losses(self, batch: Any) -> list[LossInputs]:
+    def _calls_beside(self, origin: Origin, batch: Any) -> list[LossInputs]:
+        """The step's losses. Its metrics too, if the user named the predictions or a metric got their labels."""
         watcher = self._watcher
-        losses = watcher.torch_losses.take_all(batch)
-        return losses + self._loss_modules.take_all(watcher.loss_module_calls, batch, self._reads_values)
+        calls = watcher.torch_losses.take_all(batch)
+        calls += self._loss_modules.take_all(watcher.loss_module_calls, batch, self._reads_values)
+        if watcher.metric_calls is None or (self._preds_path is None and origin is not Origin.METRIC):
+            return calls
+        with suppress(NoPredictionsError):
+            of_metrics = watcher.metric_calls.as_losses()
+            calls += [call for call in of_metrics if origin is not Origin.METRIC or call.step.preds.is_floating_point()]
+        return calls
 
     def _named_preds(self, places: Places) -> Tensor | None:
         if self._preds_path is None:
@@ -339,23 +370,14 @@ class PredictionSource:
             self.warnings.setdefault(text[:40], text)
 
 
-def _with_target(step: StepPredictions, target: Tensor | None) -> StepPredictions:
-    """The target that the user named, in place of the source's."""
-    if target is None or target is step.target:
-        return step
-    if target.numel() == step.target.numel():
-        return step._replace(target=target.reshape(step.target.shape))
-    # What the source's own target said about the task does not hold for this one.
-    options = {name: value for name, value in step.inferred_options.items() if name != "task"}
-    return step._replace(target=target, inferred_options=options)
-
-
 def _describe_source(
     step: StepPredictions, scores: ScoresBehindLabels | None, returned_extras: list[str]
 ) -> str | None:
     sentences = [step.description] if step.description else []
     if scores is not None:
-        sentences.append("The predictions are labels, so the scores behind them are taken from the step's loss.")
+        sentences.append(
+            "The predictions are labels, so the scores behind them are taken from the step's loss or metrics."
+        )
     if returned_extras:
         names = listed(returned_extras)
         sentences.append(f"The metrics use the returned {names}. If a key means something else, rename it.")

@@ -33,9 +33,9 @@ class StepWatcher:
         self.torch_losses = torch_losses
         self._submodule_path = submodule_path
         self._stack: ExitStack | None = None
-        # Searching for these takes milliseconds, so it is done only until a step has given predictions.
+        # Searching for these takes milliseconds, so it is not done for every step.
         self._loss_classes: list[type] = []
-        self._metrics: dict[str, nn.Module] = {}
+        self._metrics: dict[str, nn.Module] | None = None
         self.submodule_names: list[str] = []
         self.forget()
 
@@ -46,6 +46,15 @@ class StepWatcher:
         self.metric_calls: MetricCalls | None = None
         self.submodule_output: SubmoduleOutput | None = None
         self.output_shapes: dict[str, tuple[int, ...]] = {}
+
+    def begin_pass(self) -> None:
+        """A module may make new metrics for each epoch."""
+        self._metrics = None
+
+    def watch_only_called_losses(self) -> None:
+        """Leave alone the loss classes that the last step did not use."""
+        called = [call.module for call in self.loss_module_calls]
+        self._loss_classes = [cls for cls in self._loss_classes if any(isinstance(module, cls) for module in called)]
 
     def start(self, module: nn.Module, watch: Watch) -> None:
         self.stop()
@@ -64,12 +73,13 @@ class StepWatcher:
             return
         if Watch.FIRST_STEP in watch:
             self._loss_classes = find_loss_classes(module)
-            self._metrics = find_metrics(module)
             self.output_shapes = OutputShapes(module, stack).shapes
         if Watch.LOSS_MODULES in watch:
-            calls = LossModuleCalls(self._loss_classes, self.torch_losses.count, Watch.FIRST_STEP in watch, stack)
+            calls = LossModuleCalls(module, self._loss_classes, self.torch_losses, Watch.FIRST_STEP in watch, stack)
             self.loss_module_calls = calls.calls
         if Watch.METRICS in watch:
+            if self._metrics is None or Watch.FIRST_STEP in watch:
+                self._metrics = find_metrics(module)
             self.metric_calls = MetricCalls(self._metrics, stack)
 
     def stop(self) -> None:

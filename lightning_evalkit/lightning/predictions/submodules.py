@@ -1,14 +1,15 @@
 """Takes the output of a submodule during a step: the one that `preds` names, or those that could be named."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_hook
 
 from lightning_evalkit.batches.contents import named_tensors
-from lightning_evalkit.internals.compiled import hooks_run_compiled, runs_compiled
+from lightning_evalkit.internals.compiled import runs_compiled
 from lightning_evalkit.internals.tensors import copy_on_write
 from lightning_evalkit.lightning.predictions.lookups import as_option, describe_paths, look_up
 from lightning_evalkit.lightning.predictions.same_tensors import plain, same_values
@@ -16,8 +17,6 @@ from lightning_evalkit.lightning.predictions.same_tensors import plain, same_val
 # Where the dicts and output classes of Hugging Face and torchvision keep the scores.
 _OUTPUT_KEYS = ("logits", "out")
 _MAX_DEPTH = 2
-# A hook on or in a `TransformerEncoderLayer` turns off its fast path, which changes its outputs.
-_NEVER_HOOKED = (nn.TransformerEncoderLayer, torch.jit.ScriptModule)
 
 
 class SubmoduleOutput:
@@ -75,13 +74,12 @@ class OutputShapes:
     def __init__(self, module: nn.Module, stack: ExitStack) -> None:
         # By the path that `preds` would have.
         self.shapes: dict[str, tuple[int, ...]] = {}
-        self._names: dict[int, str] = {}
-        for name, child in _hookable(module, "", _MAX_DEPTH):
-            self._names[id(child)] = name
-            stack.enter_context(child.register_forward_hook(self._record))
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "OutputShapes":
-        return self
+        self._names = {id(part): name for name, part in module.named_modules() if name.count(".") < _MAX_DEPTH}
+        del self._names[id(module)]
+        # A hook for all modules leaves the modules themselves alone. One on a `TransformerEncoderLayer` would turn off
+        # its fast path, which changes its outputs. Either kind would make a compiled part compile again.
+        if not any(runs_compiled(part) for part in module.modules()):
+            stack.enter_context(register_module_forward_hook(self._record))
 
     def _record(self, submodule: nn.Module, inputs: Any, output: Any) -> None:
         if torch.compiler.is_compiling() or id(submodule) not in self._names:
@@ -91,7 +89,7 @@ class OutputShapes:
             scores = _scores_in(output)
             tensors = named_tensors(output) if scores is None else [("", scores)]
             for path, tensor in tensors:
-                if tensor.is_floating_point() and tensor.ndim:
+                if tensor.is_floating_point() and tensor.ndim and _has_weights(submodule):
                     self.shapes[f"{name}.{path}" if path else name] = tuple(tensor.shape)
 
 
@@ -117,17 +115,6 @@ def _scores_in(output: Any) -> Tensor | None:
         if isinstance(value, Tensor):
             return value
     return None
-
-
-def _hookable(module: nn.Module, prefix: str, depth: int) -> Iterator[tuple[str, nn.Module]]:
-    if not depth or runs_compiled(module):
-        return
-    for name, child in module.named_children():
-        if isinstance(child, _NEVER_HOOKED) or hooks_run_compiled(child):
-            continue
-        if _has_weights(child):
-            yield prefix + name, child
-        yield from _hookable(child, f"{prefix}{name}.", depth - 1)
 
 
 def _has_weights(module: nn.Module) -> bool:

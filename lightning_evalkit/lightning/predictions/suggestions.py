@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from lightning_evalkit.batches.contents import named_tensors
 from lightning_evalkit.batches.masks import without_ones
-from lightning_evalkit.lightning.predictions.lookups import as_option
+from lightning_evalkit.lightning.predictions.lookups import as_option, mask_option
 from lightning_evalkit.lightning.predictions.same_tensors import are_whole_numbers
 from lightning_evalkit.messages import listed
 
@@ -17,6 +18,7 @@ RETURN_THEM = (
     "or pass `EvalCallback(extract=lambda outputs, batch: (preds, target))`"
 )
 _NAME_OF_TARGET = re.compile(r"label|target|true|class|(^|\.)y$", re.IGNORECASE)
+_NAME_OF_MASK = re.compile("mask|known|valid|pad", re.IGNORECASE)
 _MAX_LISTED = 6
 # Labels that stand for "ignore" in many datasets.
 _FILLERS = (-100, -1, 255)
@@ -50,17 +52,26 @@ def suggest(outputs: Any, batch: Any, submodule_outputs: Mapping[str, Shape], su
 
     pairs = [pair for path, tensor in targets.items() for pair in _fitting_pairs(scores, path, tensor)]
     order = list(scores)
-    pairs.sort(key=lambda pair: (not _NAME_OF_TARGET.search(pair.target), order.index(pair.preds)))
+    pairs.sort(
+        key=lambda pair: (
+            not _NAME_OF_TARGET.search(pair.target),
+            order.index(pair.preds),
+            tensors[pair.target].dtype == torch.bool,
+        )
+    )
     if not pairs:
         return _without_a_pair(targets, submodules)
     best = pairs[0]
-    line = ", ".join([as_option("preds", best.preds), as_option("target", best.target), *best.options])
+    mask = _likely_mask(tensors, best.target)
+    options = [as_option("preds", best.preds), as_option("target", best.target), *best.options]
+    line = ", ".join(options if mask is None else [*options, mask_option(mask)])
+    about_mask = "" if mask is None else "Only the rows of that mask then count. Leave it out if all should.\n"
     fitting_scores = {pair.preds: scores[pair.preds] for pair in pairs}
     fitting_targets = {pair.target: tuple(targets[pair.target].shape) for pair in pairs}
     return (
         f"These would fit as predictions: {_with_shapes(fitting_scores)}.\n"
         f"These would fit as the target: {_with_shapes(fitting_targets)}.\n"
-        f"If the first of each is right, say so:\n\n    EvalCallback({line})\n\nOtherwise {RETURN_THEM}."
+        f"If the first of each is right, say so:\n\n    EvalCallback({line})\n\n{about_mask}Otherwise {RETURN_THEM}."
     )
 
 
@@ -75,6 +86,21 @@ def _without_a_pair(targets: Mapping[str, Tensor], submodules: list[str]) -> str
         f"    EvalCallback({as_option('preds', submodules[-1])}, {as_option('target', target)})\n\n"
         f"Otherwise {RETURN_THEM}."
     )
+
+
+def _likely_mask(tensors: Mapping[str, Tensor], target_path: str) -> str | None:
+    """A tensor of zeros and ones that fits the target, and is boolean or has the name of a mask."""
+    target = tensors[target_path]
+    masks = []
+    for path, tensor in tensors.items():
+        fits = without_ones(tensor.shape) in (without_ones(target.shape), without_ones(target.shape[:1]))
+        seems_a_mask = _NAME_OF_MASK.search(path) or (path.isdigit() and tensor.dtype == torch.bool)
+        if fits and seems_a_mask and path != target_path and bool(((tensor == 0) | (tensor == 1)).all()):
+            masks.append(path)
+    for path in masks:
+        if "val" in path and path.replace("val", "test") in masks:
+            return path.replace("val", "{stage}")
+    return next((path for path in masks if "train" not in path), None)
 
 
 def _may_hold_labels(tensor: Tensor) -> bool:

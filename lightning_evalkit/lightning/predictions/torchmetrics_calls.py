@@ -6,15 +6,17 @@ torchmetrics is never imported. Its objects are recognized by the modules that t
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from lightning_evalkit.batches.contents import is_readable
+from lightning_evalkit.internals.class_by_name import is_a
 from lightning_evalkit.internals.tensors import copy_on_write
 from lightning_evalkit.lightning.predictions.same_tensors import nearly_same_values, plain, same_values
-from lightning_evalkit.lightning.predictions.step_predictions import NoPredictionsError, StepPredictions
+from lightning_evalkit.lightning.predictions.step_predictions import LossInputs, NoPredictionsError, StepPredictions
 from lightning_evalkit.lightning.predictions.watched_methods import watch_method
 
 _PACKAGE = "torchmetrics.classification"
@@ -35,7 +37,9 @@ def find_metrics(module: nn.Module) -> dict[str, nn.Module]:
     for name, value in vars(module).items():
         if not name.startswith("_"):
             found |= {path: metric for path, metric in _in_containers(name, value) if _task_of(metric)}
-    return found
+    # A BootStrapper gives its copies of a metric random draws of the rows.
+    resampled = {id(inner) for part in module.modules() if is_a(part, "BootStrapper") for inner in part.modules()}
+    return {name: metric for name, metric in found.items() if id(metric) not in resampled}
 
 
 class MetricCalls:
@@ -53,13 +57,25 @@ class MetricCalls:
         """What each metric got in this step."""
         return {name: self._read(name, updates) for name, updates in self._updates.items()}
 
+    def as_losses(self) -> list[LossInputs]:
+        """The calls in the form of a loss's, with which other predictions can be compared."""
+        calls = []
+        for name, step in self.candidates().items():
+            class_axis = 1 if step.preds.ndim > step.target.ndim else None
+            call = _describe(name, self._metrics[name], step)
+            calls.append(LossInputs(call, step, self._updates[name][0].originals[1], class_axis))
+        return calls
+
     def take(self, check_values: bool) -> StepPredictions | None:
-        """The scores if any metric got them, else the labels. Raises if the metrics got those of several heads."""
+        """Raises if the metrics got the predictions of several heads.
+
+        Where one got labels and another scores, this gives the labels. The scores count only if they predict them.
+        """
         candidates = self.candidates()
         if not candidates:
             return None
-        chosen = max(candidates.values(), key=lambda step: (step.preds.is_floating_point(), step.preds.numel()))
-        if all(_is_same_head(chosen, other, check_values) for other in candidates.values()):
+        chosen = max(candidates.values(), key=lambda step: (not step.preds.is_floating_point(), step.preds.numel()))
+        if all(_is_same_head(*pair, check_values) for pair in combinations(candidates.values(), 2)):
             return chosen
         calls = [f"  {_describe(name, self._metrics[name], step)}" for name, step in candidates.items()]
         raise NoPredictionsError("\n".join(["It gave different predictions or targets to its metrics:", *calls]))
@@ -82,6 +98,8 @@ class MetricCalls:
         targets = [torch.atleast_1d(update.target) for update in updates]
         if len({tensor.shape[1:] for tensor in preds}) > 1:
             raise NoPredictionsError(f"It updated {name} several times, with predictions of different shapes.")
+        if len({id(update.originals[1]) for update in updates}) < len(updates):
+            raise NoPredictionsError(f"It updated {name} several times, with other predictions for the same target.")
         # A step that updates a metric for each part of its batch evaluates all the parts.
         step = StepPredictions(_joined(preds), _joined(targets), _options_of(metric, preds[0], targets[0]))
         step = step._replace(original_target=updates[0].originals[1])
@@ -126,7 +144,7 @@ def _is_same_head(chosen: StepPredictions, other: StepPredictions, check_values:
     """One metric may get the logits, another their softmax, and a third their argmax."""
     if chosen.target.numel() != other.target.numel():
         return False
-    if not check_values or other is chosen:
+    if not check_values:
         return True
     if not same_values(chosen.target, other.target):
         return False

@@ -4,12 +4,16 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import wraps
+from types import FunctionType
 from typing import Any
 
 import torch
 
-# Gets a call's arguments. It may return a context manager, in which the method then runs.
-Listener = Callable[[tuple[Any, ...], dict[str, Any]], AbstractContextManager[Any] | None]
+from lightning_evalkit.internals.tensors import is_inside_a_transform
+
+# Gets a call's arguments. It may return a context manager, in which the method then runs, and which gives a function
+# that takes the method's result.
+Listener = Callable[[tuple[Any, ...], dict[str, Any]], AbstractContextManager[Callable[[Any], None]] | None]
 
 _lock = threading.Lock()
 # By the owner's identity and the method's name. Several callbacks share a wrapper, and may stop in any order.
@@ -22,24 +26,29 @@ class _MethodWrapper:
         # Each with the thread that it listens to.
         self.listeners: list[tuple[int, Listener]] = []
 
-        @wraps(self.original)
         def watched(*args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling():
-                return self.original(*args, **kwargs)
-            with ExitStack() as stack:
-                self._notify(args, kwargs, stack)
-                return self.original(*args, **kwargs)
+            return self.call(args, kwargs)
 
-        setattr(owner, name, watched)
+        # TorchScript reads the original's source, and looks its names up in the globals of this function.
+        names = getattr(self.original, "__globals__", watched.__globals__)
+        replacement = FunctionType(watched.__code__, names, closure=watched.__closure__)
+        setattr(owner, name, wraps(self.original)(replacement))
 
-    def _notify(self, args: tuple[Any, ...], kwargs: dict[str, Any], stack: ExitStack) -> None:
-        for thread, listener in tuple(self.listeners):
-            if thread != threading.get_ident():
-                continue
-            with suppress(Exception):  # Arguments can be anything. A call that we cannot read is not a source.
-                context = listener(args, kwargs)
-                if context is not None:
-                    stack.enter_context(context)
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if torch.compiler.is_compiling() or is_inside_a_transform():
+            return self.original(*args, **kwargs)
+        with ExitStack() as stack:
+            wait_for_result = []
+            for thread, listener in tuple(self.listeners):
+                with suppress(Exception):  # Arguments can be anything. A call that we cannot read is not a source.
+                    context = listener(args, kwargs) if thread == threading.get_ident() else None
+                    if context is not None:
+                        wait_for_result.append(stack.enter_context(context))
+            result = self.original(*args, **kwargs)
+        for take_result in wait_for_result:
+            with suppress(Exception):
+                take_result(result)
+        return result
 
 
 @contextmanager
