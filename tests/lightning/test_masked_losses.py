@@ -266,8 +266,22 @@ def test_a_selection_that_the_batch_does_not_show_disagrees_with_what_is_returne
     def step(x, y):
         return {"loss": F.binary_cross_entropy_with_logits(x[x.abs() < 1], y[x.abs() < 1]), "logits": x, "y": y}
 
-    _, (warning,) = run(step, {"x": LOGITS, "y": TRUTH})
+    _, (warning,) = run(step, {"x": LOGITS, "y": TRUTH}, 61)
     assert "disagrees" in warning
+
+
+def test_real_labels_that_the_loss_leaves_out_get_a_warning():
+    report, (warning,) = run(selected_and_returned, {**COLUMNS, "y": TRUTH})
+    assert values(report) == expected()
+    assert "add mask=False" in warning
+
+
+def test_a_selection_beside_a_loss_of_all_rows_does_not_mask():
+    def step(x, y, known):
+        return {**selected_and_returned(x, y, known), "all": F.binary_cross_entropy_with_logits(x, y)}
+
+    report, warnings = run(step, {name: column[10:] for name, column in COLUMNS.items()})
+    assert (values(report), warnings) == (expected(torch.ones_like(KNOWN[10:]), LOGITS[10:], LABELS[10:]), [])
 
 
 def test_the_followed_loss_stays_an_ordinary_tensor():

@@ -14,6 +14,11 @@ from lightning_evalkit.lightning.predictions.step_predictions import LossInputs,
 # While no label is known, a step may leave out its loss or give it no rows. So the search goes on for some steps.
 _LAST_STEP_SEARCHED = 64
 _UNKNOWN_MASK = "The step masks its loss, and for some batches it could not be seen which labels were known."
+_REAL_LABELS_MASKED = (
+    "The step returns more rows than its loss uses. The metrics leave out the same rows as the loss, though their "
+    "labels look like real ones. If all returned rows should count, add mask=False to EvalCallback. If not, name the "
+    "mask with `mask`."
+)
 
 
 class ReturnedMasks:
@@ -53,22 +58,26 @@ class ReturnedMasks:
             self._has_missed_a_batch = False
         if mask is None:
             return step._replace(warning=warning)
+        if is_reading_step(self._num_steps) and _hides_real_labels(step.target, mask):
+            warning = warning or _REAL_LABELS_MASKED
         description = " ".join(filter(None, [step.description, "What the step masks in its loss does not count."]))
         return step._replace(extras={**step.extras, "mask": mask}, description=description, warning=warning)
 
     def _loss_with_the_target(self, step: StepPredictions, losses: list[LossInputs], batch: Any) -> LossInputs | None:
         if self._place is not None and self._place[0] == len(losses):
             return losses[self._place[1]]
-        for position, loss in enumerate(losses):
-            relation = relation_of(step, loss, batch) if loss.step.target.numel() else None
-            if relation is None:
-                continue
-            self._place = (len(losses), position, relation)
-            # `y[known]` is a copy even where all labels are known, and a BCE can get a weight in any batch.
-            is_copy = not shares_memory(step.target, loss.original_target)
-            self._may_be_masked |= loss.may_be_masked or is_copy or loss.class_axis is None
-            return loss
-        return None
+        relations = [relation_of(step, loss, batch) if loss.step.target.numel() else None for loss in losses]
+        related = [(position, relation) for position, relation in enumerate(relations) if relation is not None]
+        if not related:
+            return None
+        # Beside a loss of all rows, that of a selection is only logged.
+        position, relation = max(related, key=lambda pair: losses[pair[0]].step.target.numel())
+        loss = losses[position]
+        self._place = (len(losses), position, relation)
+        # `y[known]` is a copy even where all labels are known, and a BCE can get a weight in any batch.
+        is_copy = not shares_memory(step.target, loss.original_target)
+        self._may_be_masked |= loss.may_be_masked or is_copy or loss.class_axis is None
+        return loss
 
     def _mask(
         self, step: StepPredictions, loss: LossInputs | None, losses: list[LossInputs], batch: Any
@@ -96,3 +105,11 @@ class ReturnedMasks:
             return mask
         self._selection = selection_of(step, loss, batch)
         return None if self._selection is None else self._selection.mask(step.target, batch)
+
+
+def _hides_real_labels(target: Tensor, mask: Tensor) -> bool:
+    """Unknown labels all have one filler."""
+    if mask.shape != target.shape[: mask.ndim]:
+        return False
+    hidden = target[~mask.to(target.device)].float().nan_to_num(-1)
+    return len(hidden[hidden >= 0].unique()) > 1
