@@ -99,7 +99,8 @@ class Contiguous(DistributedSampler):
     """Each rank takes one block of the padded indices, so that the last rank has all the padding."""
 
     def __iter__(self):
-        indices = torch.randperm(101, generator=torch.Generator().manual_seed(0)).tolist() if self.shuffle else EVERY
+        shuffled = torch.randperm(len(self.dataset), generator=torch.Generator().manual_seed(0))
+        indices = (shuffled if self.shuffle else shuffled.sort().values).tolist()
         return iter((indices * 2)[self.rank * self.num_samples :][: self.num_samples])
 
 

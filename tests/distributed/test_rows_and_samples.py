@@ -9,7 +9,18 @@ from torch.nn.utils.rnn import pack_padded_sequence, pack_sequence, pad_sequence
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, TensorDataset, default_collate
 
 from lightning_evalkit.distributed.sampling import LoaderTracker, start_recording
-from tests.distributed.setups import DATA, EVERY, TOKENS, Shuffling, Sorting, Stream, flat, from_texts, texts
+from tests.distributed.setups import (
+    DATA,
+    EVERY,
+    TOKENS,
+    Contiguous,
+    Shuffling,
+    Sorting,
+    Stream,
+    flat,
+    from_texts,
+    texts,
+)
 from tests.lightning.kit import dataset, loader, pair
 
 
@@ -498,3 +509,16 @@ def test_the_other_ranks_confirm_the_padding_of_a_collate_fn_that_reads_the_samp
     assert same_values(kept, DATA.tensors[0])
     _, _, warning = on_three(data, 0, pair, collate_fn=lambda indices: collate(indices[::-1])[:2])
     assert "do not confirm" in warning
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+def test_a_sampler_that_pads_the_last_block_under_a_collate_fn(monkeypatch, seed):
+    """Its indices cannot serve as ids, so the warning has to say what happened."""
+    monkeypatch.setattr(f"{__name__}.DistributedSampler", Contiguous)
+    data = dataset(100)
+    kept, _, warning = on_three(data, seed, unpacked, collate_fn=opaque)
+    if seed is None:
+        assert torch.isclose(kept[:, None], data.tensors[0]).all(2).any(0).all()
+        assert "101 samples instead of 100" in warning
+    else:
+        assert "repeats another one" in warning
