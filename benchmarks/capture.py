@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from lightning_evalkit.lightning.predictions.loss import LossCapture
+from lightning_evalkit.lightning.predictions.losses.torch_losses import LossCapture
 
 
 def conv(inputs, outputs, stride=1):

@@ -69,6 +69,14 @@ def as_tensor(value: Any) -> Tensor:
     return as_tensor(torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C")))
 
 
+def has_one_sample(batch: Any, num_samples: int | None) -> bool:
+    """`num_samples` is the batch's size according to its sampler. Without it, the first tensor decides."""
+    if num_samples:
+        return num_samples == 1
+    lengths = (len(tensor) for tensor in tensors_in(batch) if tensor.ndim)
+    return next(lengths, None) == 1
+
+
 def is_readable(tensor: Tensor) -> bool:
     """Whether it is dense, and all its values are on this rank."""
     is_special = tensor.is_meta or tensor.is_nested or tensor.is_quantized or hasattr(tensor, "full_tensor")

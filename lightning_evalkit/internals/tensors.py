@@ -1,19 +1,12 @@
 """Private parts of torch that help to read a step's tensors."""
 
 from contextlib import suppress
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 # Scores with at least this many values are copied only when they are written to.
 MIN_VALUES_FOR_LAZY_COPY = 1 << 18
-
-
-def nested_values(nested: Any) -> list[Any]:
-    """All values inside tuples, lists, dicts and the other containers that torch knows."""
-    return tree_leaves(nested)
 
 
 def is_inside_a_transform() -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from lightning_evalkit.inputs.thresholds import DEFAULT_THRESHOLD
 from lightning_evalkit.lightning.predictions.lookups import Lookups
-from lightning_evalkit.lightning.predictions.loss import check_loss_option
+from lightning_evalkit.lightning.predictions.losses.torch_losses import check_loss_option
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.options import Options

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from lightning_evalkit.lightning.predictions.scores_behind_labels import ScoresBehindLabels
+from lightning_evalkit.lightning.predictions.beside_loss.scores_behind_labels import ScoresBehindLabels
 from lightning_evalkit.metrics.collection import MetricCollection
 
 DIFFERENT_LABELS = (

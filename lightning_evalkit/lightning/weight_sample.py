@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_evalkit.lightning.predictions.batch_tensors import is_readable
+from lightning_evalkit.batches.contents import is_readable
 
 # By parameter name: its "shape", the "precision" of its type and some "values". Plain data, for a checkpoint.
 WeightSample = dict[str, dict[str, Any]]

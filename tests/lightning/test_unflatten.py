@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader, IterableDataset
 
 from lightning_evalkit import EvalCallback
-from lightning_evalkit.lightning.predictions.restore_batch_dim import BatchDimRestorer
+from lightning_evalkit.lightning.predictions.axes.restore_batch_dim import BatchDimRestorer
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
 from tests.lightning.kit import Echo, exactly, our_warnings, trainer
 

@@ -1,1 +1,1 @@
-"""Where a step's predictions come from: `extract`, what it returned, or its loss. Start reading at `source.py`."""
+"""Where a step's predictions come from: its result, its losses or its metrics. Start reading at `source.py`."""

@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import Tensor
 
+from lightning_evalkit.lightning.predictions.axes.restore_batch_dim import BatchDimRestorer
 from lightning_evalkit.lightning.predictions.lookups import Lookups, Places
 from lightning_evalkit.lightning.predictions.named_values import like_target, without_applied_mask
-from lightning_evalkit.lightning.predictions.restore_batch_dim import BatchDimRestorer
 from lightning_evalkit.lightning.predictions.returned import as_mapping
 from lightning_evalkit.lightning.predictions.same_tensors import same_values
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions

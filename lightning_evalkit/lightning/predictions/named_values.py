@@ -6,8 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from lightning_evalkit.batches.contents import tensors_in
-from lightning_evalkit.lightning.predictions.loss_match import is_source_of
-from lightning_evalkit.lightning.predictions.loss_selection import find_selection
+from lightning_evalkit.lightning.predictions.beside_loss.loss_match import is_source_of
+from lightning_evalkit.lightning.predictions.beside_loss.loss_selection import find_selection
 from lightning_evalkit.lightning.predictions.same_tensors import same_values, shares_memory
 from lightning_evalkit.lightning.predictions.step_predictions import LossInputs, StepPredictions
 

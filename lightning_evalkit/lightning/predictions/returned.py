@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_evalkit.batches.contents import tensors_in
-from lightning_evalkit.lightning.predictions.batch_tensors import has_one_sample
+from lightning_evalkit.batches.contents import has_one_sample, tensors_in
 from lightning_evalkit.lightning.predictions.same_tensors import same_values, shares_memory
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
 

@@ -17,13 +17,13 @@ from torch import Tensor, nn
 
 from lightning_evalkit.lightning.callback_options import CallbackOptions
 from lightning_evalkit.lightning.predictions import extras, named_values, returned
+from lightning_evalkit.lightning.predictions.axes.restore_batch_dim import BatchDimRestorer
+from lightning_evalkit.lightning.predictions.beside_loss.returned_and_loss import LossComparison
+from lightning_evalkit.lightning.predictions.beside_loss.scores_behind_labels import ScoresBehindLabels
 from lightning_evalkit.lightning.predictions.lookups import FROM_LOSS, Places, as_option, describe_paths, look_up
-from lightning_evalkit.lightning.predictions.loss import LossCapture, NoLossError
-from lightning_evalkit.lightning.predictions.loss_module_reader import LossModuleReader
-from lightning_evalkit.lightning.predictions.restore_batch_dim import BatchDimRestorer
-from lightning_evalkit.lightning.predictions.returned_and_loss import LossComparison
+from lightning_evalkit.lightning.predictions.losses.loss_module_reader import LossModuleReader
+from lightning_evalkit.lightning.predictions.losses.torch_losses import LossCapture, NoLossError
 from lightning_evalkit.lightning.predictions.same_tensors import is_reading_step, same_values
-from lightning_evalkit.lightning.predictions.scores_behind_labels import ScoresBehindLabels
 from lightning_evalkit.lightning.predictions.step_predictions import LossInputs, NoPredictionsError, StepPredictions
 from lightning_evalkit.lightning.predictions.step_watcher import StepWatcher, Watch
 from lightning_evalkit.lightning.predictions.suggestions import suggest

@@ -6,8 +6,12 @@ from enum import Flag, auto
 from torch import nn
 
 from lightning_evalkit.internals.compiled import has_compiled_step
-from lightning_evalkit.lightning.predictions.loss import LossCapture
-from lightning_evalkit.lightning.predictions.loss_modules import LossModuleCall, LossModuleCalls, find_loss_classes
+from lightning_evalkit.lightning.predictions.losses.loss_modules import (
+    LossModuleCall,
+    LossModuleCalls,
+    find_loss_classes,
+)
+from lightning_evalkit.lightning.predictions.losses.torch_losses import LossCapture
 from lightning_evalkit.lightning.predictions.submodules import OutputShapes, SubmoduleOutput, names_of_parts
 from lightning_evalkit.lightning.predictions.torchmetrics_calls import MetricCalls, find_metrics
 

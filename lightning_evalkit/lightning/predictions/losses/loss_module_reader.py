@@ -7,9 +7,9 @@ from torch import Tensor
 
 from lightning_evalkit.batches.masks import without_ones
 from lightning_evalkit.internals.losses import LossCall
-from lightning_evalkit.lightning.predictions.loss_masks import LossMaskReader, unseen_mask_warning
-from lightning_evalkit.lightning.predictions.loss_modules import LossModuleCall
-from lightning_evalkit.lightning.predictions.loss_shapes import labels_of_one_hot, options_of_independent_scores
+from lightning_evalkit.lightning.predictions.losses.loss_masks import LossMaskReader, unseen_mask_warning
+from lightning_evalkit.lightning.predictions.losses.loss_modules import LossModuleCall
+from lightning_evalkit.lightning.predictions.losses.loss_shapes import labels_of_one_hot, options_of_independent_scores
 from lightning_evalkit.lightning.predictions.same_tensors import are_whole_numbers, same_values, value_sample
 from lightning_evalkit.lightning.predictions.step_predictions import LossInputs, NoPredictionsError, StepPredictions
 

@@ -6,12 +6,11 @@ from typing import Any
 
 from torch import Tensor
 
-from lightning_evalkit.batches.contents import tensors_in
+from lightning_evalkit.batches.contents import has_one_sample, tensors_in
 from lightning_evalkit.batches.masks import without_ones
-from lightning_evalkit.lightning.predictions.batch_tensors import has_one_sample
+from lightning_evalkit.lightning.predictions.axes.unflatten import Unflattener
 from lightning_evalkit.lightning.predictions.same_tensors import same_values
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
-from lightning_evalkit.lightning.predictions.unflatten import Unflattener
 
 
 class BatchDimRestorer:

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from lightning_evalkit.batches.contents import as_tensor, is_readable, named_tensors, named_values
 from lightning_evalkit.batches.row_layouts import RowLayout, RowLayoutFinder, Tensors, has_row_for_each_sample
-from lightning_evalkit.lightning.predictions.label_matrix import LabelMatrixRestorer
-from lightning_evalkit.lightning.predictions.rows_by_sample import group_rows, has_ids_for_rows
+from lightning_evalkit.lightning.predictions.axes.label_matrix import LabelMatrixRestorer
+from lightning_evalkit.lightning.predictions.axes.rows_by_sample import group_rows, has_ids_for_rows
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
 
 _MAX_FAILED_SEARCHES = 4

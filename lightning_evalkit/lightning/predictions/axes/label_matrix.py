@@ -8,8 +8,8 @@ from torch import Tensor
 
 from lightning_evalkit.batches.contents import as_tensor
 from lightning_evalkit.batches.row_layouts import RowLayout, RowLayoutFinder, Tensors
-from lightning_evalkit.lightning.predictions.labels_or_tokens import find_label_tensor, meaning_of_cells
-from lightning_evalkit.lightning.predictions.rows_by_sample import (
+from lightning_evalkit.lightning.predictions.axes.labels_or_tokens import find_label_tensor, meaning_of_cells
+from lightning_evalkit.lightning.predictions.axes.rows_by_sample import (
     as_rows,
     both_masks,
     has_one_for_each_row,

@@ -5,9 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_evalkit.lightning.predictions.loss_masks import unseen_mask_warning
-from lightning_evalkit.lightning.predictions.loss_match import Relation, relation_of, selection_of, transposed_like
-from lightning_evalkit.lightning.predictions.loss_selection import Selection
+from lightning_evalkit.lightning.predictions.beside_loss.loss_match import (
+    Relation,
+    relation_of,
+    selection_of,
+    transposed_like,
+)
+from lightning_evalkit.lightning.predictions.beside_loss.loss_selection import Selection
+from lightning_evalkit.lightning.predictions.losses.loss_masks import unseen_mask_warning
 from lightning_evalkit.lightning.predictions.same_tensors import is_reading_step, same_values, shares_memory
 from lightning_evalkit.lightning.predictions.step_predictions import LossInputs, StepPredictions
 

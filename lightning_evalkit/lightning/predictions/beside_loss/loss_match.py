@@ -11,8 +11,8 @@ from typing import Any
 from torch import Tensor
 
 from lightning_evalkit.batches.contents import tensors_in
-from lightning_evalkit.lightning.predictions.loss_selection import Selection, find_selection
-from lightning_evalkit.lightning.predictions.loss_shapes import labels_of_one_hot
+from lightning_evalkit.lightning.predictions.beside_loss.loss_selection import Selection, find_selection
+from lightning_evalkit.lightning.predictions.losses.loss_shapes import labels_of_one_hot
 from lightning_evalkit.lightning.predictions.same_tensors import (
     are_whole_numbers,
     nearly_same_values,

@@ -11,9 +11,9 @@ from lightning_evalkit.batches.contents import is_readable
 from lightning_evalkit.internals.loss_uses import LossUses
 from lightning_evalkit.internals.losses import ENDPOINTS, SOFTMAX_LOSSES, LossCall, LossRecording
 from lightning_evalkit.internals.tensors import write_count
-from lightning_evalkit.lightning.predictions.loss_input_check import LossScoreCheck
-from lightning_evalkit.lightning.predictions.loss_masks import LossMaskReader
-from lightning_evalkit.lightning.predictions.loss_shapes import (
+from lightning_evalkit.lightning.predictions.losses.loss_input_check import LossScoreCheck
+from lightning_evalkit.lightning.predictions.losses.loss_masks import LossMaskReader
+from lightning_evalkit.lightning.predictions.losses.loss_shapes import (
     labels_of_one_hot,
     options_of_independent_scores,
 )

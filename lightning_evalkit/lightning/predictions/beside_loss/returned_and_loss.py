@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
-from lightning_evalkit.lightning.predictions import loss_match
-from lightning_evalkit.lightning.predictions.crosscheck import Crosscheck
+from lightning_evalkit.lightning.predictions.beside_loss import loss_match
+from lightning_evalkit.lightning.predictions.beside_loss.crosscheck import Crosscheck
+from lightning_evalkit.lightning.predictions.beside_loss.loss_match import LossMatch, Relation
+from lightning_evalkit.lightning.predictions.beside_loss.returned_masks import ReturnedMasks
+from lightning_evalkit.lightning.predictions.beside_loss.scores_behind_labels import ScoresBehindLabels, scores_behind
 from lightning_evalkit.lightning.predictions.lookups import as_option
-from lightning_evalkit.lightning.predictions.loss_input_check import looks_like_sigmoid_output
-from lightning_evalkit.lightning.predictions.loss_match import LossMatch, Relation
-from lightning_evalkit.lightning.predictions.returned_masks import ReturnedMasks
+from lightning_evalkit.lightning.predictions.losses.loss_input_check import looks_like_sigmoid_output
 from lightning_evalkit.lightning.predictions.same_tensors import are_whole_numbers, value_sample
-from lightning_evalkit.lightning.predictions.scores_behind_labels import ScoresBehindLabels, scores_behind
 from lightning_evalkit.lightning.predictions.step_predictions import LossInputs, StepPredictions
 
 _MAX_SCORES_KEPT = 4096

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from lightning_evalkit.batches.contents import is_readable
 from lightning_evalkit.internals.loss_uses import LossUses, uses_unnoticed
 from lightning_evalkit.internals.tensors import copy_on_write
-from lightning_evalkit.lightning.predictions.loss import LossCapture
+from lightning_evalkit.lightning.predictions.losses.torch_losses import LossCapture
 from lightning_evalkit.lightning.predictions.same_tensors import plain
 from lightning_evalkit.lightning.predictions.watched_methods import watch_method
 

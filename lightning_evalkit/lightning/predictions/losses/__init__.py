@@ -1,0 +1,1 @@
+"""What a step passes to its losses, and how it masks them."""
