@@ -153,7 +153,9 @@ class RowLayoutFinder:
         """Whether only far-fetched masks fit, and too few rows. Some such mask fits almost any short target."""
         return self._rows_reproduced < _ROWS_TO_BELIEVE and all(layout.is_far_fetched for layout in self.layouts)
 
-    def update(self, target: Tensor, tensors: Tensors, trusts_shapes: bool = False) -> list[RowLayout]:
+    def update(
+        self, target: Tensor, tensors: Tensors, trusts_shapes: bool = False, allows_masks: bool = True
+    ) -> list[RowLayout]:
         """The layouts that fit this batch too, or else all that fit this one.
 
         This waits for the device, unless it `trusts_shapes` and a layout without a mask is settled.
@@ -165,7 +167,7 @@ class RowLayoutFinder:
                 return self.layouts
         layouts = [layout for layout in self.layouts if layout.reproduces(target, tensors)]
         if not layouts:
-            layouts = find_layouts(target, tensors)
+            layouts = find_layouts(target, tensors, allows_masks)
             self._rows_agreed = self._rows_reproduced = 0
         self._rows_reproduced += len(target)
         self.layouts = layouts or self.layouts
@@ -224,7 +226,7 @@ class RowLayoutFinder:
                 yield layout.samples_along(0, samples, target, tensors)
 
 
-def find_layouts(target: Tensor, tensors: Tensors) -> list[RowLayout]:
+def find_layouts(target: Tensor, tensors: Tensors, allows_masks: bool = True) -> list[RowLayout]:
     """All that reproduce the target, the simplest first. Renamed labels count only if no others do."""
     known_masks: dict[tuple[object, ...], list[tuple[tuple[MaskRule, str], ...]]] = {}
     candidates: list[RowLayout] = []
@@ -232,7 +234,9 @@ def find_layouts(target: Tensor, tensors: Tensors) -> list[RowLayout]:
         if not source.ndim or source.numel() < max(target.numel(), 1) or not _may_be_labels(source):
             continue
         for view in _views_of(source, target):
-            candidates += _candidates(RowLayout(path, view), target, tensors, known_masks)
+            layout = RowLayout(path, view)
+            if allows_masks or layout.labels(tensors).numel() == target.numel():
+                candidates += _candidates(layout, target, tensors, known_masks)
     candidates = [layout for layout in candidates if layout.grid(target, tensors)]
     candidates.sort(key=lambda layout: (layout.order != "rows", len(layout.masks), layout.view != "whole"))
     exact = [layout for layout in candidates if layout.reproduces(target, tensors)]
@@ -335,7 +339,10 @@ def _has_few_values(tensor: Tensor) -> bool:
 
 
 def _is_one_hot(tensor: Tensor, axis: int) -> bool:
-    return tensor.shape[axis] > 1 and bool((tensor.sum(axis) == 1).all() and ((tensor == 0) | (tensor == 1)).all())
+    first_row = tensor.movedim(axis, -1)[(0,) * (tensor.ndim - 1)]
+    if len(first_row) == 1 or first_row.sum() != 1:
+        return False
+    return bool((tensor.sum(axis) == 1).all() and ((tensor == 0) | (tensor == 1)).all())
 
 
 def _is_renamed(values: Tensor, target: Tensor) -> bool:

@@ -40,6 +40,7 @@ class CombinedLoaderTracker:
     """
 
     next_size = None
+    stream_batch_size = None
     may_repeat_samples = False
 
     def __init__(self, trackers: Sequence[LoaderTracker], paths: Sequence[tuple[Any, ...]], cycles: bool) -> None:

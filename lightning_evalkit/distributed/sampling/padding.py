@@ -2,11 +2,13 @@
 
 from functools import cached_property
 from itertools import zip_longest
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import IterableDataset
 
 from lightning_evalkit.batches.contents import tensors_in
 from lightning_evalkit.distributed.coverage import CoverageResult
@@ -17,6 +19,10 @@ from lightning_evalkit.distributed.sampling.loader_plan import LoaderPlan, plan_
 from lightning_evalkit.distributed.sampling.padding_rows import PaddingFinder
 from lightning_evalkit.distributed.sampling.rank_record import PaddingRecord, PassCounts, RankRecord, describe_samples
 from lightning_evalkit.distributed.sampling.recording import DrawnBatch, RecordedPass, latest_pass
+from lightning_evalkit.options import Options
+
+# More than a held sample needs beside its scores and labels, for its id and its groups.
+_BYTES_PER_SAMPLE = 64
 
 
 class _CountedBatch(NamedTuple):
@@ -40,7 +46,8 @@ class LoaderTracker:
     In `training`, whatever the sampler draws counts, also twice.
     """
 
-    def __init__(self, loader: Any, ranks: Ranks, *, training: bool = False) -> None:
+    def __init__(self, loader: Any, ranks: Ranks, *, training: bool = False, options: Options | None = None) -> None:
+        self._options = options
         self._loader = loader
         self._training = training
         self._world_size = ranks.size
@@ -79,6 +86,12 @@ class LoaderTracker:
     def next_size(self) -> int | None:
         """The number of samples in the next batch, padding included, if it is known."""
         return None if self._plan.prebatched else self._next_batch().size
+
+    @property
+    def stream_batch_size(self) -> int | None:
+        """The most samples in a batch of an `IterableDataset`, if the loader says it."""
+        is_stream = isinstance(getattr(self._loader, "dataset", None), IterableDataset)
+        return getattr(self._loader, "batch_size", None) if is_stream else None
 
     @property
     def has_ended(self) -> bool:
@@ -130,7 +143,8 @@ class LoaderTracker:
             self._padding = PaddingRecord(first_hashes=row_hashes.unique_hashes(batch, num_samples, preds, target))
 
         kept = None
-        if drawn.padding is not None and not (drawn.padding_is_guess and indices_will_show):
+        waits_for_indices = drawn.padding_is_guess and indices_will_show and self._can_hold(num_samples, preds, target)
+        if drawn.padding is not None and not waits_for_indices:
             may_be_masked = rows_are_samples and not (counts.rows or has_sample_axis)
             finder = self._padding_finder
             padding_rows = finder.find(drawn, num_rows, target, ids, batch, None if may_be_masked else rows_are_samples)
@@ -138,7 +152,7 @@ class LoaderTracker:
                 counts = counts._replace(padding_warning=coverage_warnings.ROWS_UNMATCHED)
             else:
                 self._note_padding(drawn, preds, target, batch)
-                kept = sorted(set(range(num_rows)).difference(padding_rows))
+                kept = np.delete(np.arange(num_rows), list(padding_rows)).tolist()
                 num_samples -= 1
                 missing_rows = max(num_samples - len(kept), 0)
                 counted = counted.without_padding(drawn)
@@ -248,6 +262,14 @@ class LoaderTracker:
         """Whether a rank may have to drop its padding at a position that nothing in its own batches confirms."""
         plan = self._plan
         return plan.any_rank_has_padding and (plan.has_custom_collate or plan.fetches_whole_batches)
+
+    def _can_hold(self, num_samples: int, preds: Any, target: Any) -> bool:
+        """Whether all samples of the pass surely fit into `max_score_bytes`, judged by one batch."""
+        if self._options is None or self._options.save_predictions:
+            return True
+        num_values = sum(prod(getattr(values, "shape", (num_samples,))) for values in (preds, target))
+        sample_bytes = 8 * num_values / num_samples + _BYTES_PER_SAMPLE
+        return sample_bytes * (self._plan.sampler_length or 0) <= self._options.max_score_bytes
 
     def _note_padding(self, drawn: DrawnBatch, preds: Any, target: Any, batch: Any) -> None:
         """Keep what lets the other ranks confirm that the dropped sample was a repeated one."""

@@ -12,6 +12,9 @@ from lightning_evalkit.batches.sample_lookup import copy_rows
 from lightning_evalkit.distributed.sampling.recording import DrawnBatch
 from lightning_evalkit.distributed.sampling.sample_positions import BatchLookup, SamplePosition, find_position
 
+# A batch with this many flattened rows shows by itself how they were made, and is slow to search.
+_MANY_ROWS = 2**16
+
 
 class PaddingFinder:
     """Follows the first batches of a pass too, because the padded one alone can be too small to show how rows move.
@@ -39,6 +42,8 @@ class PaddingFinder:
         if drawn.copies is None or drawn.size is None or batch is None:
             return
         with suppress(Exception):  # Batches can hold anything.
+            if not rows_are_samples and target is not None and len(target) > _MANY_ROWS:
+                return
             tensors = all_as_tensors(batch)
             target = None if target is None else as_tensor(target)
             layouts = [] if rows_are_samples or target is None else self._layouts.update(target, tensors)

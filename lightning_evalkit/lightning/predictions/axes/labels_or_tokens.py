@@ -1,10 +1,11 @@
 """Whether the flattened cells of a matrix `(N, L)` are the L labels of each sample, or its L tokens.
 
-Labels make a multilabel task, and tokens a binary one. Shapes decide wherever they can, since all ranks see the same.
+Labels make a multilabel task, and tokens a binary one. This reads one batch, and `task_choice.py` decides.
 """
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from enum import Enum, auto
+from typing import Any
 
 from torch import Tensor
 
@@ -16,24 +17,28 @@ from lightning_evalkit.lightning.predictions.step_predictions import StepPredict
 _FEW_COLUMNS = 16
 
 
-class CellMeaning(NamedTuple):
-    are_labels: bool
-    # False if the batch speaks for both, and the user should be asked.
-    is_clear: bool = True
+class Cells(Enum):
+    LABELS = auto()
+    TOKENS = auto()
+    # Nothing is missing but the ends of rows. Another batch may show more.
+    EITHER = auto()
 
 
 def meaning_of_cells(
     step: StepPredictions, layout: RowLayout, tensors: Tensors, given: Mapping[str, Any]
-) -> CellMeaning:
-    """For a vector of predictions whose target `layout` makes from a matrix."""
+) -> tuple[Cells, bool]:
+    """For a vector of predictions whose target `layout` makes from a matrix.
+
+    Also returns whether the cells can be read as a binary task without asking the user.
+    """
     labels = tensors[layout.path]
     num_columns = labels.shape[1]
     if given.keys() & {"task", "num_labels"}:
-        return CellMeaning(given.get("task", "multilabel") == "multilabel")
+        return (Cells.LABELS, False) if given.get("task", "multilabel") == "multilabel" else (Cells.TOKENS, True)
     num_classes = given.get("num_classes") or len(given.get("class_names") or ()) or None
     are_classes = not step.preds.is_floating_point() and (num_classes or not layout.masks)
     if are_classes or num_classes not in (None, num_columns) or "num_classes" in step.inferred_options:
-        return CellMeaning(are_labels=False)
+        return Cells.TOKENS, True
 
     inputs = [tensor for tensor in tensors.values() if tensor is not labels and tensor.shape[:1] == labels.shape[:1]]
     has_token_ids = any(tensor.shape == labels.shape and _holds_token_ids(tensor) for tensor in inputs)
@@ -41,34 +46,24 @@ def meaning_of_cells(
     # A signal `(N, L)` or `(N, channels, L)` may have a label for each step, or as many values as there are labels.
     signals = [tensor for tensor in inputs if tensor.ndim in (2, 3) and tensor.shape[-1] == num_columns]
     may_have_signal = any(tensor.is_floating_point() and not _is_zero_or_one(tensor) for tensor in signals)
+    has_long_signal = may_have_signal and num_columns > _FEW_COLUMNS
 
     if not layout.masks:
-        if has_token_ids or has_embeddings:
-            return CellMeaning(are_labels=False)
-        return _meaning_without_gaps(step, labels, inputs, may_have_signal)
+        # Flattening gives a view, as `squeeze()` does for one sample's labels. Selecting or a cast gives a copy.
+        target = step.target if step.original_target is None else step.original_target
+        is_view = target.device == labels.device and target.data_ptr() == labels.data_ptr()
+        if has_token_ids or has_embeddings or (is_view and len(labels) > 1):
+            return Cells.TOKENS, True
+        return Cells.EITHER, has_long_signal or (may_have_signal and target.dtype != labels.dtype)
     selected = layout.mask(labels.shape, tensors).reshape(len(labels), -1).expand(labels.shape)
     is_padded = looks_like_padding(selected)
     if has_token_ids:
-        return CellMeaning(are_labels=False, is_clear=is_padded or not bool(labels.isnan().any()))
+        return Cells.TOKENS, is_padded or not bool(labels.isnan().any())
     if has_embeddings:
-        return CellMeaning(are_labels=False, is_clear=is_padded or num_columns > _FEW_COLUMNS or _ignores(labels))
-    if is_surely_padding(selected):
-        return CellMeaning(are_labels=False, is_clear=may_have_signal)
-    return CellMeaning(are_labels=True, is_clear=not (is_padded or (may_have_signal and num_columns > _FEW_COLUMNS)))
-
-
-def _meaning_without_gaps(step: StepPredictions, labels: Tensor, inputs: list[Tensor], has_signal: bool) -> CellMeaning:
-    """The step took every cell: it flattened the matrix, or selected the known labels in a batch that lacks none."""
-    target = step.target if step.original_target is None else step.original_target
-    if len(labels) == 1:  # This is what `squeeze()` makes of one sample's labels.
-        return CellMeaning(are_labels=True)
-    if target.device == labels.device and target.data_ptr() == labels.data_ptr():
-        return CellMeaning(are_labels=False)
-    # Flattening gives a view. Only selecting or a cast gives a copy.
-    has_full_mask = any(tensor.shape == labels.shape and bool((tensor == 1).all()) for tensor in inputs)
-    if has_full_mask or (target.dtype == labels.dtype and labels.is_contiguous()):
-        return CellMeaning(are_labels=True, is_clear=not (has_signal and labels.shape[1] > _FEW_COLUMNS))
-    return CellMeaning(are_labels=not has_signal, is_clear=has_signal)
+        return Cells.TOKENS, is_padded or num_columns > _FEW_COLUMNS or _ignores(labels)
+    if is_padded:
+        return Cells.EITHER, has_long_signal or (may_have_signal and is_surely_padding(selected))
+    return (Cells.TOKENS if has_long_signal else Cells.LABELS), False
 
 
 def find_label_tensor(

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lightning_evalkit.batches.contents import has_one_sample, tensors_in
 from lightning_evalkit.batches.masks import without_ones
+from lightning_evalkit.lightning.predictions.axes.task_choice import TaskEvidence
 from lightning_evalkit.lightning.predictions.axes.unflatten import Unflattener
 from lightning_evalkit.lightning.predictions.same_tensors import same_values
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
@@ -30,8 +31,16 @@ class BatchDimRestorer:
 
     @property
     def warning(self) -> str | None:
-        """What is in doubt after the batches so far. A later batch may clear it. Each step carries it too."""
+        """What is in doubt after the batches so far. A later batch may clear it."""
         return self._unflattener.warning
+
+    @property
+    def task_evidence(self) -> TaskEvidence:
+        """Whether a vector of scores holds tokens or labels."""
+        return self._unflattener.task_evidence
+
+    def begin_pass(self, stream_batch_size: int | None) -> None:
+        self._unflattener.begin_pass(stream_batch_size)
 
     def restore(self, step: StepPredictions, batch: Any, num_samples: int | None) -> StepPredictions:
         """`step` with the samples on its first axis, where the batch shows them.

@@ -8,18 +8,28 @@ import torch
 from torch import Tensor
 
 from lightning_evalkit.batches.contents import as_tensor, is_readable, named_tensors, named_values
+from lightning_evalkit.batches.masks import is_surely_padding
 from lightning_evalkit.batches.row_layouts import RowLayout, RowLayoutFinder, Tensors, has_row_for_each_sample
 from lightning_evalkit.lightning.predictions.axes.label_matrix import LabelMatrixRestorer
+from lightning_evalkit.lightning.predictions.axes.labels_or_tokens import Cells
 from lightning_evalkit.lightning.predictions.axes.rows_by_sample import group_rows, has_ids_for_rows
+from lightning_evalkit.lightning.predictions.axes.task_choice import READ_AS_LABELS
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
 
 _MAX_FAILED_SEARCHES = 4
 # With more classes than this, the scores are too large to copy into another order.
 _MAX_CLASSES_COPIED = 1024
+# With more tokens or pixels in a batch than this, putting masked ones back would slow the step down.
+_MAX_MASKED_ROWS = 2**16
 
 _WRONG_GUESS = (
     "The step flattens its predictions, and an early batch did not show where each row came from. Some of its rows "
     "counted for another sample or label. Return the predictions and the target before they are flattened."
+)
+_UNCLEAR_AXIS = (
+    "The step flattens its predictions, and neither the loader nor the batch shows which axis of the labels {shape} "
+    "has the samples. The first is assumed. If that is time, the number of samples and the intervals are wrong, and "
+    "the values are right. To be sure, give the DataLoader a batch_size, or put the samples' lengths into the batch."
 )
 
 
@@ -37,21 +47,32 @@ class Unflattener:
         self._is_off = False
         self._has_restored = False
         self._failed_searches = 0
+        self.task_evidence = self._labels.evidence
+        self._stream_batch_size: int | None = None
+        # Where no sampler gives the batch's size: the labels' axis that a batch has shown to have the samples.
+        self._stream_axis: int | None = None
+        self._axis_warning: str | None = None
 
     @property
     def warning(self) -> str | None:
-        return self._labels.warning or (_WRONG_GUESS if self._finder.has_guessed_wrong else None)
+        return _WRONG_GUESS if self._finder.has_guessed_wrong else self._axis_warning
+
+    def begin_pass(self, stream_batch_size: int | None) -> None:
+        """`stream_batch_size` is that of a loader over an `IterableDataset`."""
+        self._stream_batch_size = stream_batch_size
+        self.task_evidence.batches = self.task_evidence.restored_batches = 0
 
     def unflatten(self, step: StepPredictions, batch: Any, num_samples: int | None) -> StepPredictions:
         """`step` with one entry for each sample on the first axis, or else as it is."""
         is_plain = step.target.shape[:1] == (num_samples,) and not (self._is_first_batch or self._finder.layouts)
+        evidence = self.task_evidence
+        evidence.batches += step.target.numel() > 0 and (step.preds.ndim == 1 or not evidence.is_declared)
         if not (is_plain or self._is_off) and self._can_be_rows(step):
             # Batches can hold anything. A target that is really wrong gets its error from the reader.
             with suppress(RuntimeError, IndexError, TypeError):
                 step = self._unflatten(step, batch, num_samples)
         self._is_first_batch = False
-        warning = self.warning
-        return step if warning is None or step.warning else step._replace(warning=warning)
+        return step
 
     def _can_be_rows(self, step: StepPredictions) -> bool:
         preds, target = step.preds, step.target
@@ -74,20 +95,51 @@ class Unflattener:
 
         if _num_columns(step.preds) > 1:
             step = self._with_classes_last(step)
-        layouts = self._finder.update(target, tensors, trusts_shapes=True)
+        has_matrix = any(tensor.ndim == 2 and tensor.numel() >= len(target) for tensor in tensors.values())
+        may_be_labels = step.preds.ndim == 1 and has_matrix and self.task_evidence.cells is not Cells.TOKENS
+        is_large = len(target) > _MAX_MASKED_ROWS and not may_be_labels
+        layouts = self._finder.update(target, tensors, trusts_shapes=True, allows_masks=not is_large)
         has_row_ids = not has_row_each and has_ids_for_rows(step)
+        num_samples = num_samples or self._count_samples(layouts, tensors, batch)
         if step.preds.ndim == 1:
-            step = self._labels.decide(step, layouts, tensors, may_restore=self._is_first_batch and not has_row_ids)
-            if self._labels.is_multilabel:
-                return self._labels.restore(step, layouts, tensors)
+            matrix = self._labels.restore(step, layouts, tensors, None if has_row_ids else num_samples)
+            if matrix is not None:
+                self._has_restored = True
+                return self._with_description(matrix)
 
+        is_masked = bool(layouts and layouts[0].masks)
+        if (is_large and not layouts) or (is_masked and tensors[layouts[0].path].numel() > _MAX_MASKED_ROWS):
+            self._is_off = self.task_evidence.cells is not Cells.LABELS
+            return step
         restored = None
-        if layouts and not has_row_ids:
-            restored = self._as_tokens(step, layouts, tensors, num_samples or _count_samples(layouts[0], batch))
+        if layouts and num_samples and not has_row_ids:
+            restored = self._as_tokens(step, layouts, tensors, num_samples)
         self._has_restored |= restored is not None
         self._failed_searches += restored is None
         self._is_off = has_row_ids or (self._failed_searches >= _MAX_FAILED_SEARCHES and not self._has_restored)
         return restored or step
+
+    def _with_description(self, step: StepPredictions) -> StepPredictions:
+        evidence = self.task_evidence
+        if evidence.cells is Cells.LABELS:
+            self._axis_warning = None
+        if not self._is_first_batch or evidence.cells is not Cells.LABELS or evidence.is_declared:
+            return step
+        sentences = [step.description, evidence.message(READ_AS_LABELS)]
+        return step._replace(description=" ".join(filter(None, sentences)))
+
+    def _count_samples(self, layouts: list[RowLayout], tensors: Tensors, batch: Any) -> int | None:
+        """Without a sampler: the size of the labels on their axis of samples."""
+        path = layouts[0].path if layouts else self.task_evidence.path
+        if path is None or path not in tensors:
+            return None
+        shape = tensors[path].shape
+        if self._stream_axis is None and layouts:
+            self._stream_axis = _sample_axis_of_stream(layouts[0], tensors, batch, self._stream_batch_size)
+            is_in_doubt = self._stream_axis is None and not (shape[0] == shape[1] == self._stream_batch_size)
+            if is_in_doubt or self._stream_axis == 0:
+                self._axis_warning = _UNCLEAR_AXIS.format(shape=tuple(shape)) if is_in_doubt else None
+        return shape[self._stream_axis or 0]
 
     def _is_masked_by_chance(self, step: StepPredictions, tensors: Tensors) -> bool:
         """Whether a mask of the first batch happens to leave as many rows as there are samples."""
@@ -137,10 +189,23 @@ def _num_columns(rows: Tensor) -> int:
     return rows.shape[1:].numel()
 
 
-def _count_samples(layout: RowLayout, batch: Any) -> int:
-    """Without a sampler: the labels' first size, unless only their second is that of a vector such as the lengths."""
-    values = dict(named_values(batch))
-    shape = values[layout.path].shape
-    lengths = {len(value) for value in values.values() if isinstance(value, list) or getattr(value, "ndim", 0) == 1}
-    is_time_first = len(shape) > 1 and shape[0] not in lengths and shape[1] in lengths
-    return shape[1] if is_time_first else shape[0]
+def _sample_axis_of_stream(layout: RowLayout, tensors: Tensors, batch: Any, batch_size: int | None) -> int | None:
+    """The axis of the labels that has the loader's batch size, that of a vector in the batch, or no padding."""
+    labels = tensors[layout.path]
+    if labels.ndim == 1 or (labels.ndim > 2 and labels.shape[1] == 1 and batch_size != 1):
+        return 0
+    sizes = labels.shape[:2]
+    values = [value for _, value in named_values(batch)]
+    lengths = {len(value) for value in values if isinstance(value, list) or getattr(value, "ndim", 0) == 1}
+    signs = [[size in lengths for size in sizes]]
+    if batch_size:
+        signs.insert(0, [size == batch_size for size in sizes])
+        signs.append([size < batch_size for size in sizes])
+    if labels.ndim == 2:
+        is_real = (
+            layout.mask(labels.shape, tensors) if layout.mask_axes == 2 and layout.view == "whole" else labels >= 0
+        )
+        signs.append([is_surely_padding(is_real), is_surely_padding(is_real.T)])
+    else:  # Images have their samples first.
+        signs.append([True, False])
+    return next((fits.index(True) for fits in signs if fits[0] != fits[1]), None)
