@@ -249,7 +249,7 @@ class Evaluator:
 
     def _loader_tracker(self) -> LoaderTracker:
         if self._tracker is None:
-            self._tracker = LoaderTracker(self._loader, self._ranks())
+            self._tracker = LoaderTracker(self._loader, self._ranks(), options=self._collection.options)
             self._pipeline.holds_batches = self._tracker.may_repeat_samples
         return self._tracker
 

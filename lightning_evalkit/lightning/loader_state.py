@@ -11,6 +11,9 @@ from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.lightning.callback_options import CallbackOptions
 from lightning_evalkit.lightning.loaders import AnyLoaderTracker
+from lightning_evalkit.lightning.multilabel_collection import MultilabelCollection, WithoutIndices
+from lightning_evalkit.lightning.predictions.axes.label_matrix import as_multilabel
+from lightning_evalkit.lightning.predictions.axes.task_choice import TaskChoice, TaskEvidence, choose_task
 from lightning_evalkit.lightning.predictions.returned import is_empty
 from lightning_evalkit.lightning.predictions.source import PredictionSource
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
@@ -30,6 +33,8 @@ class LoaderStatus(NamedTuple):
     input_format: InputFormat | None
     # Whether the scores behind returned labels can be evaluated in their place. None without a batch.
     has_scores: bool | None
+    # Of each rank: whether a vector of scores holds tokens or labels.
+    task_evidence: list[TaskEvidence]
 
     @classmethod
     def combine(cls, ranks: Sequence["LoaderStatus"]) -> "LoaderStatus":
@@ -38,6 +43,7 @@ class LoaderStatus(NamedTuple):
             setup_is_wrong=any(rank.setup_is_wrong for rank in ranks),
             input_format=next((rank.input_format for rank in ranks if rank.input_format), None),
             has_scores={rank.has_scores for rank in ranks} - {None} == {True},
+            task_evidence=[evidence for rank in ranks for evidence in rank.task_evidence],
         )
 
 
@@ -65,6 +71,7 @@ class LoaderState:
 
     def __post_init__(self) -> None:
         self._scores = ScoreCollection(self._new_collection)
+        self._multilabel = MultilabelCollection(self._new_collection)
 
     def update(self, outputs: Any, batch: Any) -> None:
         """Read one step's predictions and add those that count."""
@@ -76,6 +83,10 @@ class LoaderState:
                 self.tracker.skip()
                 return
             if self._collection is None:
+                if step.is_label_matrix and self._fits_only_multilabel(scores.step if scores else step):
+                    self.source.declare_multilabel()
+                    step = as_multilabel(step)
+                    scores = scores and scores._replace(step=as_multilabel(scores.step))
                 self._collection = self._new_collection(step.inferred_options)
                 self._collection.pipeline.holds_batches = self.tracker.may_repeat_samples
             # The rows that are not the sampler's padding.
@@ -83,6 +94,8 @@ class LoaderState:
                 len(step.preds), target=step.target, preds=step.preds, ids=step.extras.get("ids"), batch=batch
             )
             has_scores = self._scores.update(scores, keep, self.tracker.may_repeat_samples)
+            if step.is_label_matrix:
+                self._update_multilabel(step, scores.step if scores and has_scores else None, keep)
             if self._checks_setup and not self.sanity_checking:
                 if has_scores and scores is not None and self._scores.collection is not None:
                     self._check_first_step(self._scores.collection, scores.step, keep)
@@ -132,6 +145,7 @@ class LoaderState:
             setup_is_wrong=self.setup_is_wrong or self.source.no_predictions_error is not None,
             input_format=None if collection is None else collection.pipeline.input_format,
             has_scores=self._scores.is_usable(),
+            task_evidence=[self._multilabel.complete(self.source.task_evidence)],
         )
 
     def end_sanity_check(self) -> str | None:
@@ -157,22 +171,52 @@ class LoaderState:
             return None
         return report
 
-    def compute(self, ranks: Ranks, uses_scores: bool) -> tuple[Report | None, Thresholds | None]:
+    def compute(self, ranks: Ranks, uses_scores: bool, task: TaskChoice) -> tuple[Report | None, Thresholds | None]:
         """A collective. The report of all ranks, and the thresholds that it tuned.
 
         `uses_scores`: whether all ranks evaluate the scores behind the returned labels.
         """
-        collection = self._best_collection(uses_scores) or self._new_collection({})
+        collection = self._best_collection(uses_scores, task) or self._new_collection({})
         if self.source.shows_logits:
             collection.pipeline.note_logits()
         # Their memory is free before the next loader computes.
         self._collection = None
         self._scores.collection = None
+        self._multilabel.collection = None
         if self.error is not None:
             collection.pipeline.defer_error(self.error)
-        return compute_report(collection, ranks, self.tracker)
+        return compute_report(
+            collection, ranks, WithoutIndices(self.tracker) if task.leaves_out_batches else self.tracker
+        )
 
-    def _best_collection(self, allows_scores: bool) -> MetricCollection | None:
+    def _fits_only_multilabel(self, step: StepPredictions) -> bool:
+        """Whether the options rule out a binary task, as a name or a threshold for each label does."""
+
+        def fits(reading: StepPredictions) -> bool:
+            try:
+                self._new_collection(reading.inferred_options).pipeline.update(reading.preds, reading.target)
+            except ValueError:
+                return False
+            return True
+
+        return step.is_label_matrix and not fits(step) and fits(as_multilabel(step))
+
+    def _update_multilabel(self, step: StepPredictions, scores: StepPredictions | None, keep: list[int] | None) -> None:
+        added = self._multilabel.update(step, scores, keep, self.tracker.may_repeat_samples)
+        collection = self._multilabel.collection
+        if added is not None and collection is not None and self._checks_setup and not self.sanity_checking:
+            try:
+                self._check_first_step(collection, added, keep)
+            except ValueError:  # The binary task may still fit, and is checked next.
+                self._multilabel.give_up()
+
+    def _best_collection(self, allows_scores: bool, task: TaskChoice | None = None) -> MetricCollection | None:
+        """`task` is the choice of all ranks. Without it, this rank's batches decide."""
+        if task is None:
+            evidence = self._multilabel.complete(self.source.task_evidence)
+            task = choose_task([evidence], allows_scores and bool(self._scores.is_usable()))
+        if task.is_multilabel:
+            return self._multilabel.collection
         return self._scores.collection if allows_scores and self._scores.is_usable() else self._collection
 
     @property

@@ -16,6 +16,7 @@ from lightning_evalkit.lightning.failed_pass import expected_nans, failure_warni
 from lightning_evalkit.lightning.key_logging import KeyLogger
 from lightning_evalkit.lightning.loader_state import LoaderState, LoaderStatus, describe_failure
 from lightning_evalkit.lightning.loaders import UNNAMED_LOADER
+from lightning_evalkit.lightning.predictions.axes.task_choice import choose_task
 from lightning_evalkit.lightning.predictions.source import PredictionSource
 from lightning_evalkit.lightning.report_output import publish_reports
 from lightning_evalkit.lightning.results import LatestResults
@@ -77,10 +78,10 @@ class Stage:
         bar = trainer.progress_bar_callback
         self._shows_progress = bar is not None and getattr(bar, "is_enabled", True) and trainer.is_global_zero
         self._loaders = []
-        for name, tracker in loaders.make_trackers(trainer, self._ranks).items():
+        for name, tracker in loaders.make_trackers(trainer, self._ranks, self._options.evaluation).items():
             if name not in self._sources:
                 self._sources[name] = PredictionSource(self._options, self.name)
-            self._sources[name].begin_pass()
+            self._sources[name].begin_pass(tracker.stream_batch_size)
             state = LoaderState(
                 name=name,
                 stage=self.name,
@@ -183,12 +184,16 @@ class Stage:
         values: dict[str, dict[str, float]] = {}
         tuned: dict[str, Thresholds] = {}
         for loader, status, batch_limit in zip(states, statuses, batch_limits, strict=False):
+            uses_scores = allows_scores and bool(status.has_scores)
+            task = choose_task(status.task_evidence, uses_scores)
+            if task.warning is not None:
+                status.warnings["task"] = task.warning
             self._warn_once_each(loader.name, status.warnings)
             if loader.tracker.position >= batch_limit and loaders.has_batch_limit(trainer, self.name):
                 loader.tracker.stop_short()
             try:
                 with progress_bars(self._shows_progress):
-                    report, thresholds = loader.compute(self._ranks, allows_scores and bool(status.has_scores))
+                    report, thresholds = loader.compute(self._ranks, uses_scores, task)
             except Exception as error:
                 values[loader.name] = self._handle_failure(loader, status, error)
                 continue

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from lightning_evalkit.lightning.callback_options import CallbackOptions
 from lightning_evalkit.lightning.predictions import extras, named_values, returned
 from lightning_evalkit.lightning.predictions.axes.restore_batch_dim import BatchDimRestorer
+from lightning_evalkit.lightning.predictions.axes.task_choice import TaskEvidence
 from lightning_evalkit.lightning.predictions.beside_loss.returned_and_loss import LossComparison
 from lightning_evalkit.lightning.predictions.beside_loss.scores_behind_labels import ScoresBehindLabels
 from lightning_evalkit.lightning.predictions.lookups import FROM_LOSS, Places, as_option, describe_paths, look_up
@@ -113,7 +114,19 @@ class PredictionSource:
         """For the end of a pass, because a later batch may show what an earlier one left open."""
         return self._batch_dim.warning
 
-    def begin_pass(self) -> None:
+    @property
+    def task_evidence(self) -> TaskEvidence:
+        """Whether a vector of scores holds tokens or labels."""
+        return self._batch_dim.task_evidence
+
+    def declare_multilabel(self) -> None:
+        """From now on, the cells of a matrix are labels, as if the user had set the task."""
+        self._batch_dim.task_evidence.is_declared = self._batch_dim_of_scores.task_evidence.is_declared = True
+
+    def begin_pass(self, stream_batch_size: int | None = None) -> None:
+        """`stream_batch_size` is that of a loader over an `IterableDataset`."""
+        self._batch_dim.begin_pass(stream_batch_size)
+        self._batch_dim_of_scores.begin_pass(stream_batch_size)
         self._comparison.begin_pass()
         self._watcher.begin_pass()
 

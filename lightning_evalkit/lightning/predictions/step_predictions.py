@@ -24,6 +24,8 @@ class StepPredictions(NamedTuple):
     preds_path: str | None = None
     # The step's own tensor, where `target` is a copy. It shows whether the step flattened its labels or selected some.
     original_target: Tensor | None = None
+    # Whether these are the cells of a matrix, in the shape `(N, 1, L, 1)`, which may be tokens or labels.
+    is_label_matrix: bool = False
 
 
 class LossInputs(NamedTuple):

@@ -1,0 +1,64 @@
+"""A second evaluation of a pass whose scores may be binary tokens or several labels: that of the labels."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from lightning_evalkit.distributed.coverage import CoverageResult, Tracker
+from lightning_evalkit.lightning.predictions.axes.label_matrix import as_multilabel
+from lightning_evalkit.lightning.predictions.axes.task_choice import TaskEvidence
+from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
+from lightning_evalkit.metrics.collection import MetricCollection
+
+
+class MultilabelCollection:
+    """It takes the place of the binary evaluation if `choose_task` says so."""
+
+    def __init__(self, new_collection: Callable[[Mapping[str, Any]], MetricCollection]) -> None:
+        self._new_collection = new_collection
+        self.collection: MetricCollection | None = None
+        # Whether it was given the scores behind the step's predicted labels.
+        self._uses_scores = False
+        self._has_failed = False
+
+    def update(
+        self, step: StepPredictions, scores: StepPredictions | None, keep: list[int] | None, holds_batches: bool
+    ) -> StepPredictions | None:
+        """Returns what was added, if anything. `scores` are those behind the step's labels."""
+        if self._has_failed or not step.is_label_matrix:
+            return None
+        if scores is not None and scores.is_label_matrix:
+            self._uses_scores = True
+            step = scores
+        step = as_multilabel(step)
+        try:
+            if self.collection is None:
+                self.collection = self._new_collection(step.inferred_options)
+                self.collection.pipeline.holds_batches = holds_batches
+            self.collection.pipeline.update(step.preds, step.target, keep=keep, **step.extras)
+        except ValueError:  # The user's options may fit a binary task only.
+            self.give_up()
+            return None
+        return step
+
+    def give_up(self) -> None:
+        self._has_failed = True
+        self.collection = None
+
+    def complete(self, evidence: TaskEvidence) -> TaskEvidence:
+        """A copy of what the batches have shown, with how this evaluation went."""
+        input_format = None if self.collection is None else self.collection.pipeline.input_format
+        return replace(evidence, input_format=input_format, uses_scores=self._uses_scores)
+
+
+class WithoutIndices:
+    """A tracker whose recorded indices cannot serve as ids, because the evaluation lacks some of its batches."""
+
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker = tracker
+
+    def record(self) -> Any:
+        return self._tracker.record()
+
+    def check_coverage(self, records: list[Any], distinct_ids: int | None, can_drop: bool = False) -> CoverageResult:
+        return self._tracker.check_coverage(records, distinct_ids, False)
