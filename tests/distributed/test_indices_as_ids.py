@@ -7,9 +7,9 @@ import torch.distributed as dist
 from torch.utils.data import DataLoader, Subset, SubsetRandomSampler, TensorDataset, WeightedRandomSampler
 
 from lightning_evalkit import EvalCallback, Evaluator, Report, compare
-from tests.distributed.setups import AS_GIVEN, DATA, EVERY, own, part, per_rank, sorted_in_step
+from tests.distributed.setups import AS_GIVEN, DATA, EVERY, OwnOrder, own, part, per_rank, sorted_in_step
 from tests.distributed.test_loader_setups import Recording
-from tests.lightning.kit import exactly, loader, on_ranks, our_warnings, pair, reference
+from tests.lightning.kit import exactly, loader, on_ranks, our_warnings, pair, reference, with_ids
 from tests.ranks import once, run_ranks
 
 
@@ -27,12 +27,15 @@ def separate_datasets():
 
 
 SAVE = {"save_predictions": True}
+LITTLE_MEMORY = {"metrics": ["accuracy"], "max_score_bytes": 100}
 # The loader, the Trainer's options, the callback's, and what the step returns.
 CASES = {
     "weighted": (weighted, {}, {}, pair),
     "orders": (lambda: loader(sampler=SubsetRandomSampler(EVERY, per_rank())), {}, {}, pair),
     "overlap": (overlapping, AS_GIVEN, {}, pair),
-    "overlap, little memory": (overlapping, AS_GIVEN, {"metrics": ["accuracy"], "max_score_bytes": 100}, pair),
+    "overlap, little memory": (overlapping, AS_GIVEN, LITTLE_MEMORY, pair),
+    "own order, little memory": (lambda: loader(sampler=OwnOrder(DATA)), {}, LITTLE_MEMORY, pair),
+    "the same with ids": (lambda: loader(sampler=OwnOrder(DATA)), {}, LITTLE_MEMORY, with_ids),
     "separate": (separate_datasets, AS_GIVEN, SAVE, pair),
     "saved": (loader, {}, SAVE, pair),
     "saved, shuffled": (lambda: loader(shuffle=True), {}, SAVE, pair),
@@ -88,6 +91,12 @@ def test_past_the_memory_limit_repeats_count_with_a_warning():
     report, seen = outcome("overlap, little memory", 3)
     assert report["accuracy"] == exactly(reference(DATA, seen)["accuracy"])
     assert "104 samples instead of 101" in report.notes["coverage"]
+
+
+@pytest.mark.parametrize("name", ["own order, little memory", "the same with ids"])
+def test_past_the_memory_limit_a_subclass_loses_its_padding(name):
+    report, _ = outcome(name, 3)
+    assert (report["accuracy"], report.num_samples, report.notes) == (exactly(reference(DATA)["accuracy"]), 101, {})
 
 
 def test_indices_of_separate_datasets_are_not_confused():

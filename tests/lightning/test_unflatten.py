@@ -154,14 +154,19 @@ class Stream(IterableDataset):
 
 
 @pytest.mark.parametrize("time_first", [False, True])
-def test_a_stream(time_first):
+@pytest.mark.parametrize("shown_by", ["the batch size", "a vector", "the padding", "nothing"])
+def test_a_stream(time_first, shown_by):
     def collate(items):
         batch = torch.utils.data.default_collate(items)
-        return {name: part.transpose(0, 1) if time_first and part.ndim > 1 else part for name, part in batch.items()}
+        batch["labels"] = batch["labels"] if shown_by == "the padding" else batch["labels"].clamp(min=0)
+        names = ["logits", "labels", "id"] if shown_by == "a vector" else ["logits", "labels"]
+        return {name: batch[name].transpose(0, int(time_first and name != "id")) for name in names}
 
     batches = DataLoader(Stream(), 4, collate_fn=collate)
-    report, _ = run(lambda b: F.cross_entropy(b["logits"].flatten(0, 1), b["labels"].flatten()), batches)
-    assert (report.num_samples, report.flattened) == (7, False)
+    batches = batches if shown_by == "the batch size" else DataLoader(list(batches), None)
+    report, warnings = run(lambda b: F.cross_entropy(b["logits"].flatten(0, 1), b["labels"].flatten()), batches)
+    assert ["which axis" in warning for warning in warnings] == ([True] if shown_by == "nothing" else [])
+    assert (report.num_samples, report.flattened) == (24 if time_first and warnings else 7, False)
 
 
 def test_rows_that_the_batch_does_not_show_stay_flattened():
@@ -204,6 +209,16 @@ def test_masked_scores_of_a_language_model_are_not_copied():
     batch = sentences(classes=2000)
     step = StepPredictions(*TOKEN_STEPS["masked"][0](batch), {})
     assert BatchDimRestorer({}).restore(step, batch, 7).preds is step.preds
+
+
+@pytest.mark.parametrize("classes", [(), (3,)])
+def test_many_masked_pixels_stay_flattened_and_cost_nothing(classes):
+    batch = {"logits": torch.randn(2, 256, 256, *classes), "labels": torch.randint(-1, 2, (2, 256, 256))}
+    step, restorer = StepPredictions(*selected(batch, batch["labels"] >= 0), {}), BatchDimRestorer({})
+    assert restorer.restore(step, batch, 2).preds is step.preds
+    with Operations() as operations:
+        assert restorer.restore(step, batch, 2).preds is step.preds
+    assert not operations.names
 
 
 # Several labels, of which some are unknown.
@@ -252,10 +267,47 @@ def test_integer_labels_that_are_all_known_at_first():
     report, warnings = run(step, {"x": FEATURES, "y": TRUTH.long().masked_fill(~known, -1)}, 8)
     assert_multilabel(report, known)
     assert warnings == []
-    # Without any gap, the step may as well flatten tokens.
-    report, warnings = run(step, {"x": FEATURES, "y": TRUTH.long()}, 8)
-    assert_multilabel(report, torch.ones_like(KNOWN))
-    assert 'task="binary"' in warnings[0]
+
+
+@pytest.mark.parametrize("target", [lambda y: y.view(-1).float(), lambda y: y.float().view(-1).clamp(0, 1)])
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32])
+@pytest.mark.parametrize("batch_size", [1, 8])
+def test_a_plain_flatten_stays_binary(target, dtype, batch_size):
+    def step(batch):
+        return bce(logits_of(batch).view(-1), target(batch["y"]))
+
+    data = {"x": FEATURES, "y": TRUTH.to(dtype)}
+    report, warnings = run(step, data, batch_size)
+    wanted = metrics.roc_auc_score(TRUTH.flatten(), logits_of(data).flatten())
+    assert (report.task, report["auroc"], report.num_samples) == ("binary", exactly(wanted), 30)
+    # Only a view shows that the step selects nothing.
+    is_view = target(data["y"]).data_ptr() == data["y"].data_ptr() and batch_size > 1
+    assert ['task="multilabel"' in warning for warning in warnings] == ([] if is_view else [True])
+    assert_multilabel(run(step, data, batch_size, task="multilabel")[0], torch.ones_like(KNOWN))
+
+
+def known_loss(batch):
+    return bce(logits_of(batch)[batch["y"] >= 0], batch["y"][batch["y"] >= 0].float())
+
+
+@pytest.mark.parametrize("options", [{"class_names": list("abcd")}, {"threshold": [0.5] * 4}])
+@pytest.mark.parametrize("sanity_steps", [0, 2])
+def test_options_for_each_label_choose_multilabel(options, sanity_steps):
+    batches = DataLoader(items_of({"x": FEATURES, "y": TRUTH}), 8)
+    callback = EvalCallback(zero_division=0, **options)
+    trainer(callback, num_sanity_val_steps=sanity_steps).fit(Echo(known_loss), batches, batches)
+    assert_multilabel(callback.reports["val"], torch.ones_like(KNOWN))
+
+
+def test_a_number_of_columns_that_varies_shows_tokens():
+    batches = [{"x": FEATURES[:8], "y": TRUTH[:8].masked_fill(~KNOWN[:8], -1)}, {"x": FEATURES[8:], "y": TRUTH[8:, :3]}]
+
+    def step(batch):
+        return logits_of(batch)[:, : batch["y"].shape[1]][batch["y"] >= 0], batch["y"][batch["y"] >= 0]
+
+    report, _ = run(step, DataLoader(batches, None))
+    logits, target = map(torch.cat, zip(*map(step, batches), strict=True))
+    assert (report.task, report["auroc"]) == ("binary", exactly(metrics.roc_auc_score(target, logits)))
 
 
 def test_labels_of_minus_one_and_one_with_zero_for_unknown():
@@ -282,13 +334,30 @@ def test_a_selection_that_the_batch_does_not_show_gives_the_line_to_add():
     assert run(step, {"x": FEATURES, "y": TRUTH}, 8, task="binary")[1] == []
 
 
-def test_a_later_batch_that_cannot_be_restored_is_left_out_with_a_warning():
+@pytest.mark.parametrize("options", [{}, {"task": "multilabel"}])
+def test_a_later_batch_whose_labels_the_step_changes_counts_with_the_earlier_mask(options):
+    def changed(batch):
+        return torch.where(batch["x"][:, 2:] > 0, batch["y"], 1 - batch["y"]) if len(batch["x"]) < 8 else batch["y"]
+
+    data = {"x": FEATURES, "y": TRUTH, "known": KNOWN}
+    report, warnings = run(lambda b: bce(logits_of(b)[b["known"]], changed(b)[b["known"]]), data, 8, **options)
+    truth = torch.cat([TRUTH[:24], changed({"x": FEATURES[24:], "y": TRUTH[24:]})])
+    assert report["accuracy"] == exactly(((logits_of(data) >= 0) == truth)[KNOWN].double().mean().item())
+    assert "which mask" in warnings[0]
+
+
+@pytest.mark.parametrize("options", [{}, {"task": "multilabel"}, {"save_predictions": True}])
+def test_a_later_batch_that_cannot_be_restored_is_left_out_with_a_warning(options):
     def step(batch):
         known = batch["known"] & ((batch["x"][:, 2:] > 0) | (len(batch["x"]) == 8))
         return bce(logits_of(batch)[known], batch["y"][known])
 
-    report, warnings = run(step, {"x": FEATURES, "y": TRUTH, "known": KNOWN}, 8)
-    assert "those batches do not count" in warnings[0]
+    batches = DataLoader(items_of({"x": FEATURES, "y": TRUTH, "known": KNOWN}), 8)
+    callback = EvalCallback(zero_division=0, **options)
+    with our_warnings() as warnings:
+        trainer(callback, max_epochs=2).fit(Echo(step), batches, batches)
+    report = callback.reports["val"]
+    assert "in 1 of 4 batches it is unclear" in warnings[0]
     correct = (logits_of({"x": FEATURES}) >= 0) == TRUTH
     assert report["accuracy"] == exactly(correct[:24][KNOWN[:24]].double().mean().item())
 
