@@ -14,6 +14,7 @@ from lightning_evalkit.batches.concatenated import samples_of_concatenated
 from lightning_evalkit.batches.contents import all_as_tensors
 
 _VALUES_PER_SAMPLE = 256
+_FEW_VALUES = 2**14
 # A class is a whole number below this. A token is one of a larger vocabulary.
 _FEW_CLASSES = 10
 _SMALLEST_VOCABULARY = 100
@@ -153,18 +154,19 @@ def _find_rows(field: FieldCopy, samples: np.ndarray, rows: Tensor, from_end: bo
 
     # A collate_fn may mask some tokens. Then the row that has most of them is the sample's.
     is_text = rows.ndim == 2 and rows.dtype == torch.int64 and np.concatenate(field.values).max() > _SMALLEST_VOCABULARY
-    picked = {}
-    shares = np.empty((len(samples), len(rows)))
+    numbers_by_shape: dict[tuple[int, ...], list[int]] = {}
     for number, sample in enumerate(samples):
-        shape = field.shapes[sample]
-        if shape not in picked:
-            picked[shape] = _pick(rows, shape, max(rows.shape[1] - shape[0], 0) if from_end else 0)
-        values, is_inside = picked[shape]
-        expected = _rounded_like(field.values[sample][is_inside], rows)
-        if not is_inside.all() and len(expected) < _FEW_CLASSES and (abs(expected) < _FEW_CLASSES).all():
+        numbers_by_shape.setdefault(field.shapes[sample], []).append(number)
+    shares = np.empty((len(samples), len(rows)))
+    for shape, numbers in numbers_by_shape.items():
+        values, is_inside = _pick(rows, shape, max(rows.shape[1] - shape[0], 0) if from_end else 0)
+        copies = np.array([field.values[sample] for sample in samples[numbers]])
+        expected = _rounded_like(copies[:, is_inside], rows)
+        is_cut_short = expected.shape[1] < min(len(is_inside), _FEW_CLASSES)
+        if is_cut_short and (abs(expected) < _FEW_CLASSES).all(1).any():
             return None  # A few classes are the start of any row.
-        shares[number] = _equal(values, expected).mean(1) if len(expected) else 1
-        if shares[number].max() < 1 and not is_text:
+        shares[numbers] = _equal(values, expected[:, None]).mean(2) if expected.size else 1
+        if not is_text and shares[numbers].max(1).min() < 1:
             return None
     best = shares.max(1)
     if best.min() < 1:
@@ -185,14 +187,21 @@ def _find_rows(field: FieldCopy, samples: np.ndarray, rows: Tensor, from_end: bo
 
 def _pick(rows: Tensor, shape: Sequence[int], start: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """From each row, the values that are copied of a sample of this shape, and which of those the row has room for."""
-    coordinates = _coordinates(tuple(shape)).copy()
-    coordinates[0] += start
-    is_inside = np.less(coordinates.T, rows.shape[1:]).all(1)
-    values = rows[(slice(None), *torch.from_numpy(coordinates[:, is_inside]))]
+    coordinates, is_inside = _coordinates_within(tuple(shape), start, tuple(rows.shape[1:]))
+    if rows.numel() <= _FEW_VALUES:  # NumPy picks faster, once it has the values.
+        return rows.cpu().double().numpy()[(slice(None), *coordinates)], is_inside
+    values = rows[(slice(None), *torch.from_numpy(coordinates))]
     return values.cpu().double().numpy(), is_inside
 
 
 @lru_cache(1024)
+def _coordinates_within(shape: tuple[int, ...], start: int, room: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    coordinates = _coordinates(shape)
+    coordinates[0] += start
+    is_inside = np.less(coordinates.T, room).all(1)
+    return coordinates[:, is_inside], is_inside
+
+
 def _coordinates(shape: tuple[int, ...]) -> np.ndarray:
     """`[axes, values]`, evenly spread."""
     size = prod(shape)
@@ -206,6 +215,9 @@ def _rounded_like(values: np.ndarray, tensor: Tensor) -> np.ndarray:
     """The batch may have a lower precision than its items."""
     if not tensor.is_floating_point():
         return values
+    if tensor.dtype == torch.float32:
+        with np.errstate(over="ignore"):
+            return values.astype(np.float32).astype(np.float64)
     return torch.from_numpy(values).to(tensor.dtype).double().numpy()
 
 

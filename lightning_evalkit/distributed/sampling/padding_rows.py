@@ -27,6 +27,8 @@ class PaddingFinder:
         self._layouts = RowLayoutFinder()
         self._lookups: list[BatchLookup] = []
         self._padded_lookup: BatchLookup | None = None
+        # What the lookups so far show, once it was asked for.
+        self._found: SamplePosition | None = None
         # Whether the padded batch's samples were copied before a custom collate_fn could reorder them.
         self._saw_items = False
         # Where the padding was taken to be in its batch.
@@ -54,6 +56,7 @@ class PaddingFinder:
             lookup = self._look_up(drawn, 0, tensors, results)
             if lookup is not None:
                 self._lookups.append(lookup)
+                self._found = None
             if layouts and target is not None:
                 self._layouts.sample_axis(layouts[0], target, tensors, drawn.size)
 
@@ -94,12 +97,13 @@ class PaddingFinder:
 
     def keeps_order(self) -> bool:
         """Whether nothing shows that rows move between the loader and the step's result."""
-        lookups = [*self._lookups, *filter(None, [self._padded_lookup])]
-        found = find_position(lookups) if lookups else SamplePosition(None)
+        found = self._position() or (find_position(self._lookups) if self._lookups else SamplePosition(None))
         return not (found.has_moved or found.is_doubtful)
 
     def _position(self) -> SamplePosition | None:
-        return None if self._padded_lookup is None else find_position([*self._lookups, self._padded_lookup])
+        if self._found is None and self._padded_lookup is not None:
+            self._found = find_position([*self._lookups, self._padded_lookup])
+        return self._found
 
     def _find(
         self,
@@ -123,6 +127,7 @@ class PaddingFinder:
         results = _results(target, ids, tensors, layouts, bool(rows_are_samples))
         self._saw_items = drawn.item_order is not None
         self._padded_lookup = self._look_up(drawn, drawn.padding, tensors, results)
+        self._found = None
         found = self._position() or SamplePosition(drawn.padding)
         # Ids will show for certain which sample is there twice.
         leaves_it_to_ids = ids is not None and (found.is_doubtful or not self.confirms_position())
