@@ -380,6 +380,37 @@ def test_binary_tokens_stay_binary(name, inputs):
     assert (report.task, report["auroc"], report.num_samples, warnings) == ("binary", exactly(wanted), 7, [])
 
 
+@pytest.mark.parametrize("classes", [1, 2])
+@pytest.mark.parametrize("batch_size", [2, 3, 5])
+def test_masked_tokens_that_come_time_first(classes, batch_size):
+    data = sentences(size=23, width=5, classes=classes)
+
+    def collate(items):
+        batch = torch.utils.data.default_collate(items)
+        return {name: batch[name].transpose(0, 1) for name in ("logits", "labels")}
+
+    batches = DataLoader(items_of(data), batch_size, collate_fn=collate)
+    report, warnings = run(lambda b: selected(b, b["labels"] >= 0), batches, metrics=["accuracy"])
+    logits, labels = selected(data, data["labels"] >= 0)
+    wanted = metrics.accuracy_score(labels, logits >= 0 if classes == 1 else logits.argmax(1))
+    assert (report["accuracy"], report.task == "multilabel") == (exactly(wanted), False)
+    assert (report.num_samples, warnings) == (23, []) or batch_size == 5
+
+
+def test_known_labels_of_the_nodes_of_graphs():
+    labels = TRUTH.masked_fill(~KNOWN, -1)
+    graphs = list(zip(FEATURES.split([3, 5, 2] * 3), labels.split([3, 5, 2] * 3), strict=True))
+
+    def collate(items):
+        return dict(zip("xy", map(torch.cat, zip(*items, strict=True)), strict=True))
+
+    report, warnings = run(known_loss, DataLoader(graphs, 3, collate_fn=collate))
+    assert_multilabel(report, KNOWN)
+    assert warnings == []
+    # With as many graphs as labels, the nodes could be time steps.
+    assert 'task="multilabel"' in run(known_loss, DataLoader(graphs, 4, collate_fn=collate))[1][0]
+
+
 def test_padded_labels_without_tokens_stay_binary_with_a_warning():
     data = sentences(classes=1)
 

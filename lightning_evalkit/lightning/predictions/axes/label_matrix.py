@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_evalkit.batches.contents import as_tensor
+from lightning_evalkit.batches.masks import looks_like_padding
 from lightning_evalkit.batches.row_layouts import RowLayout, RowLayoutFinder, Tensors
 from lightning_evalkit.lightning.predictions.axes.labels_or_tokens import Cells, find_label_tensor, meaning_of_cells
 from lightning_evalkit.lightning.predictions.axes.rows_by_sample import as_rows, both_masks, scatter_rows
@@ -36,7 +37,7 @@ class LabelMatrixRestorer:
         evidence = self.evidence
         of_matrix = _of_matrix(layouts, tensors)
         if of_matrix:
-            self._look_at_cells(step, of_matrix[0], tensors)
+            self._look_at_cells(step, of_matrix[0], tensors, num_samples)
         elif evidence.path is None and not self._has_looked_for_labels:
             path = find_label_tensor(step, layouts, tensors, self._given)
             self._has_looked_for_labels = path is not None or any(layout.masks for layout in layouts)
@@ -48,7 +49,7 @@ class LabelMatrixRestorer:
 
         # A step may change some labels, and still select them as in the earlier batches.
         candidates = of_matrix or self._with_as_many_cells(self._finder.layouts, step, tensors)
-        if candidates and self._finder.sample_axis(candidates[0], step.target, tensors, num_samples) == 0:
+        if candidates:
             self._finder.layouts = candidates
             evidence.mask_is_unclear = not self._settle_mask(step, tensors)
             evidence.has_guessed_mask |= not of_matrix
@@ -57,16 +58,23 @@ class LabelMatrixRestorer:
             return as_multilabel(step) if evidence.is_declared else step
         return _without_cells(step, num_samples, evidence.shape[1]) if evidence.is_declared else None
 
-    def _look_at_cells(self, step: StepPredictions, layout: RowLayout, tensors: Tensors) -> None:
+    def _look_at_cells(
+        self, step: StepPredictions, layout: RowLayout, tensors: Tensors, num_samples: int | None
+    ) -> None:
         """In the first batch, and in those with a mask until one leaves no doubt. This waits for the device."""
         evidence = self.evidence
         shape = tuple(tensors[layout.path].shape)
         if evidence.cells is not None and shape[1] != evidence.shape[1] and not evidence.is_declared:
             # Only tokens vary in number.
             evidence.cells, evidence.is_clear, self._is_decided = Cells.TOKENS, True, True
-        if self._is_decided or (evidence.cells is not None and not layout.masks):
+        is_time_first = num_samples and self._finder.sample_axis(layout, step.target, tensors, num_samples) == 1
+        may_change = is_time_first and evidence.cells is not Cells.TOKENS and not evidence.is_declared
+        if not may_change and (self._is_decided or (evidence.cells is not None and not layout.masks)):
             return
         cells, is_clear = meaning_of_cells(step, layout, tensors, self._given)
+        if is_time_first and cells is not Cells.TOKENS and not evidence.is_declared:
+            # The rows may also be the nodes of as many graphs as there are labels.
+            cells, is_clear = Cells.TOKENS, layout.mask_axes < 2 or looks_like_padding(layout.mask(shape, tensors).T)
         if evidence.cells is Cells.TOKENS and cells is not Cells.TOKENS:
             cells, is_clear = Cells.TOKENS, is_clear and cells is Cells.EITHER
         evidence.path, evidence.shape, evidence.cells, evidence.is_clear = layout.path, shape, cells, is_clear

@@ -178,6 +178,10 @@ class Unflattener:
 
         # Labels that are all equal fit any order, and the usual one is taken. Between masks there is no usual one.
         may_guess = not layout.masks and (layout.view == "whole" or not any(other.masks for other in layouts))
+        if layout.masks and layout.order == "rows" and any(other.order != "rows" for other in layouts):
+            in_usual_order = [samples_of(other) for other in layouts if other.order == "rows"]
+            known = [samples.cpu() for samples in in_usual_order if samples is not None]
+            may_guess = all(torch.equal(samples, known[0]) for samples in known)
         if not self._finder.settle(samples_of, len(target) if num_samples > 1 else 0, may_guess) and not may_guess:
             return None
         positions = None if is_in_order else torch.arange(num_samples, device=target.device)
