@@ -208,6 +208,23 @@ def test_labels_as_floats_get_the_scores_of_their_loss_and_both_numbers():
     assert f"auroc is {metrics.roc_auc_score(y, z > 0):.2f} for the returned predictions" in warning
 
 
+@pytest.mark.parametrize("options", [{"threshold": 0.2}, {"num_classes": 3, "average": "micro"}])
+def test_options_that_would_read_the_scores_otherwise_keep_the_labels(options):
+    z, y, _ = ONE.tensors
+    report, _ = run(after_loss(lambda z, y: ((z > 0).long(), y)), ONE, **options)
+    assert report["accuracy"] == exactly(metrics.accuracy_score(y, z > 0))
+
+
+@pytest.mark.parametrize("batch_size", [1, 20])
+def test_the_loss_of_another_binary_head_neither_masks_nor_warns(batch_size):
+    def step(batch):
+        z, y = batch[:2]
+        return {"loss": loss(z.mean(1), torch.ones(len(z))), "preds": z > 0, "y": y}
+
+    report, warnings = run(step, LABELS, batch_size, task="binary")
+    assert (report.num_rows, warnings) == (123, [])
+
+
 def test_the_argmax_of_two_tied_logits_keeps_its_values():
     z, y, _ = TWO.tensors
     z = z.round()

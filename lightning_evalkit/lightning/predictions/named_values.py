@@ -23,7 +23,7 @@ def with_named_target(step: StepPredictions, named: Tensor | None, batch: Any) -
     if named is None or named is own:
         return step
     if named.numel() != own.numel():
-        if find_selection(named, own, batch) is not None:
+        if find_selection(named, own, batch, is_expected=True) is not None:
             return step
         # What the source's own target said about the task does not hold for this one.
         options = {name: value for name, value in step.inferred_options.items() if name != "task"}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from lightning_evalkit.analysis.reporting import values_so_far
-from lightning_evalkit.lightning.predictions.same_tensors import is_reading_step
+from lightning_evalkit.lightning.predictions.same_tensors import is_reading_step, same_values
 from lightning_evalkit.lightning.predictions.step_predictions import LossInputs, StepPredictions
 from lightning_evalkit.messages import counted
 from lightning_evalkit.metrics.collection import MetricCollection
@@ -146,13 +146,13 @@ class Crosscheck:
 
 
 def _is_other_head(step: StepPredictions, loss: LossInputs, returned: _Scores, of_loss: _Scores) -> bool:
-    """For a loss with another target: whether it has other classes, and its scores are no part of those returned."""
-    if returned.num_classes == of_loss.num_classes:
+    """For a loss with another target: whether nothing links it to what the step returns."""
+    if returned.num_classes == of_loss.num_classes > 2 or same_values(step.preds, loss.step.target):
         return False
-    if loss.step.preds.numel() >= step.preds.numel():
-        return True
-    scores = loss.step.preds.flatten()[:_SCORES_LOOKED_UP].to(step.preds.device)
-    return not any(torch.isin(values, step.preds).all() for values in (scores, scores.sigmoid()))
+    preds = step.preds.float()
+    scores = loss.step.preds.to(preds.device)
+    forms = [scores, scores.sigmoid() if loss.class_axis is None else scores.softmax(loss.class_axis)]
+    return not any(torch.isin(form.flatten()[:_SCORES_LOOKED_UP].float(), preds).all() for form in forms)
 
 
 def _difference(returned: _Scores, loss: _Scores) -> str | None:

@@ -85,7 +85,8 @@ class LossMatch:
         ignored = {other.step.inferred_options.get("ignore_index") for other in matching} - {None}
         if len(ignored) == 1:
             inferred["ignore_index"] = ignored.pop()
-        if step.preds.ndim > 2 and step.preds.shape == loss.step.preds.shape and "task" not in self._given:
+        has_its_shape = step.preds.is_floating_point() and step.preds.shape == loss.step.preds.shape
+        if has_its_shape and step.preds.ndim > 2 and not self._given.keys() & {"task", "num_classes", "num_labels"}:
             of_loss = loss.step.inferred_options
             inferred |= {name: of_loss[name] for name in ("task", "class_dim") if name in of_loss}
         if self.relation is Relation.ONE_HOT and step.preds.ndim > 2 and self._reads_classes:
@@ -157,7 +158,7 @@ def relation_of(step: StepPredictions, loss: LossInputs, batch: Any) -> Relation
     return None if selection_of(step, loss, batch) is None else Relation.SELECTED
 
 
-def selection_of(step: StepPredictions, loss: LossInputs, batch: Any) -> Selection | None:
+def selection_of(step: StepPredictions, loss: LossInputs, batch: Any, is_expected: bool = False) -> Selection | None:
     """The mask of the batch with which the step selects its loss's rows."""
 
     def has_the_scores(mask: Tensor) -> bool:
@@ -165,7 +166,7 @@ def selection_of(step: StepPredictions, loss: LossInputs, batch: Any) -> Selecti
             loss, step.preds[mask.to(step.preds.device)]
         )
 
-    return find_selection(step.target, loss.step.target, batch, has_the_scores)
+    return find_selection(step.target, loss.step.target, batch, is_expected, has_the_scores)
 
 
 def transposed_like(values: Tensor, target: Tensor) -> Tensor:

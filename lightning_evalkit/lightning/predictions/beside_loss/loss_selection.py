@@ -34,9 +34,16 @@ class Selection(NamedTuple):
 
 
 def find_selection(
-    target: Tensor, selected: Tensor, batch: Any, has_the_scores: Callable[[Tensor], bool] | None = None
+    target: Tensor,
+    selected: Tensor,
+    batch: Any,
+    is_expected: bool,
+    has_the_scores: Callable[[Tensor], bool] | None = None,
 ) -> Selection | None:
-    """The mask of the batch for which `target[mask]` is `selected`. `has_the_scores` confirms a mask."""
+    """The mask of the batch for which `target[mask]` is `selected`. `has_the_scores` confirms a mask.
+
+    `is_expected`: whether `selected` is known to come from `target`. Otherwise a fit may be chance.
+    """
     if selected.numel() >= target.numel():
         return None
     found = list(_fitting_masks(target, selected, batch))
@@ -44,7 +51,8 @@ def find_selection(
     if confirmed is not None or not found:
         return confirmed
     all_agree = all(torch.equal(mask, found[0][1]) for _, mask in found)
-    return found[0][0] if all_agree or selected.numel() >= _MIN_LABELS_TO_SHOW_A_MASK else None
+    is_varied = selected.numel() >= _MIN_LABELS_TO_SHOW_A_MASK and len(selected.unique()) > 1
+    return found[0][0] if is_varied or (is_expected and all_agree) else None
 
 
 def _fitting_masks(target: Tensor, selected: Tensor, batch: Any) -> Iterator[tuple[Selection, Tensor]]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from lightning_evalkit.inputs.thresholds import DEFAULT_THRESHOLD
 from lightning_evalkit.lightning.predictions.beside_loss import loss_match
 from lightning_evalkit.lightning.predictions.beside_loss.crosscheck import Crosscheck
 from lightning_evalkit.lightning.predictions.beside_loss.loss_match import LossMatch, Relation
@@ -85,7 +86,10 @@ class LossComparison:
 
     def _are_labels_of(self, loss: LossInputs | None, step: StepPredictions) -> bool:
         assert self._match is not None
-        if loss is None or self._match.relation is not Relation.SAME or "scores" in self._given:
+        if loss is None or self._match.relation is not Relation.SAME:
+            return False
+        # The user's threshold would make other labels of the scores.
+        if "scores" in self._given or self._given.get("threshold", DEFAULT_THRESHOLD) != DEFAULT_THRESHOLD:
             return False
         if not are_whole_numbers(step.preds) or loss_match.is_source_of(loss, step.preds):
             return False

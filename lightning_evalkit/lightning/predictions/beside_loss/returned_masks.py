@@ -108,7 +108,7 @@ class ReturnedMasks:
         mask = None if self._selection is None else self._selection.mask(step.target, batch)
         if loss is None or (mask is not None and same_values(step.target[mask], loss.step.target)):
             return mask
-        self._selection = selection_of(step, loss, batch)
+        self._selection = selection_of(step, loss, batch, is_expected=True)
         return None if self._selection is None else self._selection.mask(step.target, batch)
 
 

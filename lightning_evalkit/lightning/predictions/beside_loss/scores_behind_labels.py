@@ -34,6 +34,8 @@ def scores_behind(labels: StepPredictions, loss: LossInputs, given: Mapping[str,
         options["scores"] = score_type
 
     if loss.class_axis is None:
+        if task == "multiclass":
+            return None
         scores = scores.reshape(predicted.shape)
         if score_type is None:  # The values of the whole pass will decide.
             as_logits = ((scores >= 0) == predicted).all()
