@@ -271,7 +271,7 @@ def test_integer_labels_that_are_all_known_at_first():
 
 @pytest.mark.parametrize("target", [lambda y: y.view(-1).float(), lambda y: y.float().view(-1).clamp(0, 1)])
 @pytest.mark.parametrize("dtype", [torch.int64, torch.float32])
-@pytest.mark.parametrize("batch_size", [1, 8])
+@pytest.mark.parametrize("batch_size", [8, 29])
 def test_a_plain_flatten_stays_binary(target, dtype, batch_size):
     def step(batch):
         return bce(logits_of(batch).view(-1), target(batch["y"]))
@@ -281,7 +281,7 @@ def test_a_plain_flatten_stays_binary(target, dtype, batch_size):
     wanted = metrics.roc_auc_score(TRUTH.flatten(), logits_of(data).flatten())
     assert (report.task, report["auroc"], report.num_samples) == ("binary", exactly(wanted), 30)
     # Only a view shows that the step selects nothing.
-    is_view = target(data["y"]).data_ptr() == data["y"].data_ptr() and batch_size > 1
+    is_view = target(data["y"]).data_ptr() == data["y"].data_ptr()
     assert ['task="multilabel"' in warning for warning in warnings] == ([] if is_view else [True])
     assert_multilabel(run(step, data, batch_size, task="multilabel")[0], torch.ones_like(KNOWN))
 

@@ -49,11 +49,13 @@ def meaning_of_cells(
     has_long_signal = may_have_signal and num_columns > _FEW_COLUMNS
 
     if not layout.masks:
-        # Flattening gives a view, as `squeeze()` does for one sample's labels. Selecting or a cast gives a copy.
+        # Flattening gives a view. Selecting or a cast gives a copy.
         target = step.target if step.original_target is None else step.original_target
         is_view = target.device == labels.device and target.data_ptr() == labels.data_ptr()
         if has_token_ids or has_embeddings or (is_view and len(labels) > 1):
             return Cells.TOKENS, True
+        if len(labels) == 1:  # This is what `squeeze()` makes of one sample's labels.
+            return Cells.LABELS, False
         return Cells.EITHER, has_long_signal or (may_have_signal and target.dtype != labels.dtype)
     selected = layout.mask(labels.shape, tensors).reshape(len(labels), -1).expand(labels.shape)
     is_padded = looks_like_padding(selected)
