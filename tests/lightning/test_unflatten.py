@@ -397,6 +397,15 @@ def test_masked_tokens_that_come_time_first(classes, batch_size):
     assert (report.num_samples, warnings) == (23, []) or batch_size == 5
 
 
+def test_a_long_signal_with_gaps_stays_binary_with_a_warning():
+    signal = torch.randn(6, 20, generator=random())
+    data = {"logits": signal, "labels": torch.randint(-1, 2, (6, 20), generator=random(1))}
+    report, warnings = run(BINARY_STEPS["masked"], data)
+    logits, labels = selected(data, data["labels"] >= 0)
+    assert (report.task, report["auroc"]) == ("binary", exactly(metrics.roc_auc_score(labels, logits)))
+    assert 'task="multilabel"' in warnings[0]
+
+
 def test_known_labels_of_the_nodes_of_graphs():
     labels = TRUTH.masked_fill(~KNOWN, -1)
     graphs = list(zip(FEATURES.split([3, 5, 2] * 3), labels.split([3, 5, 2] * 3), strict=True))

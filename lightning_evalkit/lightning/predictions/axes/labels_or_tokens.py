@@ -56,16 +56,20 @@ def meaning_of_cells(
             return Cells.TOKENS, True
         if len(labels) == 1:  # This is what `squeeze()` makes of one sample's labels.
             return Cells.LABELS, False
-        return Cells.EITHER, has_long_signal or (may_have_signal and target.dtype != labels.dtype)
+        if has_long_signal:
+            return Cells.TOKENS, True
+        return Cells.EITHER, may_have_signal and target.dtype != labels.dtype
     selected = layout.mask(labels.shape, tensors).reshape(len(labels), -1).expand(labels.shape)
     is_padded = looks_like_padding(selected)
     if has_token_ids:
         return Cells.TOKENS, is_padded or not bool(labels.isnan().any())
     if has_embeddings:
         return Cells.TOKENS, is_padded or num_columns > _FEW_COLUMNS or _ignores(labels)
+    if has_long_signal:
+        return Cells.TOKENS, is_padded
     if is_padded:
-        return Cells.EITHER, has_long_signal or (may_have_signal and is_surely_padding(selected))
-    return (Cells.TOKENS if has_long_signal else Cells.LABELS), False
+        return Cells.EITHER, may_have_signal and is_surely_padding(selected)
+    return Cells.LABELS, False
 
 
 def find_label_tensor(
