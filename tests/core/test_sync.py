@@ -9,6 +9,8 @@ import torch.distributed as dist
 
 from benchmarks.traffic import measured
 from lightning_evalkit import AUROC, Evaluator, MeanMetric
+from lightning_evalkit.distributed import ranks as ranks_module
+from lightning_evalkit.distributed.ranks import Ranks
 from tests.ranks import run_ranks
 from tests.reference import NAMES, TASKS, assert_exact, expected, feed, make_data
 
@@ -126,5 +128,31 @@ def traffic():
 
 def test_ranks_exchange_little_and_in_a_fixed_number_of_collectives():
     for cases in run_ranks(traffic, 2):
-        assert len({collectives for collectives, _ in cases}) == 1
-        assert 0 < cases[0][1] * 50 < 2000 * 1000 * 4
+        assert len({case.collectives for case in cases}) == 1
+        assert 0 < cases[0].received * 50 < 2000 * 1000 * 4
+
+
+def in_small_pieces():
+    warnings.simplefilter("ignore")
+    ranks_module.MAX_COLLECTIVE_BYTES = 1000
+    rank = dist.get_rank()
+    found = {}
+    items = [bytes(range(250)) * 400, b"", "text" * 300]
+    found["gather"] = measured(lambda: found.update(items=Ranks().gather(items[rank])))
+    assert found["items"] == items
+    found["report's"] = measured(lambda: found.update(report=everything("multiclass", SHARES[rank])))
+    data = make_data("multiclass")[SHARES[rank]]
+    found["bootstrap's"] = measured(lambda: found.update(drawn=feed(Evaluator(intervals=0.95), data).compute()))
+    return found
+
+
+def test_collectives_have_a_limited_size_and_no_padding():
+    alone = everything("multiclass", slice(None))
+    drawn_alone = feed(Evaluator(intervals=0.95), make_data("multiclass")).compute()
+    for found in run_ranks(in_small_pieces, 3):
+        assert max(found[name].largest for name in ("gather", "report's", "bootstrap's")) <= 1000
+        # Padded to the largest rank, it would be 200,000.
+        assert found["gather"].received < 140_000
+        assert_exact(found["report"].predictions.scores, alone.predictions.scores)
+        assert_exact([*found["report"].values()], [*alone.values()])
+        assert_exact(found["drawn"].interval("auroc"), drawn_alone.interval("auroc"))
