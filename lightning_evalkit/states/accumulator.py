@@ -50,7 +50,8 @@ class RankStates:
 
     # One for each of `DatasetInfo.slice_keys`.
     state_sets: list[StateSet]
-    samples: Batch | None
+    # Its samples, if `DatasetInfo.gathers_samples`.
+    samples: list[Batch]
     mistakes: list[Mistake]
 
 
@@ -126,7 +127,7 @@ class Accumulator:
                 states.score_store.finalize(dataset.score_type)
                 if dataset.uses_histograms:
                     states.score_store.to_histogram(dataset.score_type)
-        return RankStates(finished, Batch.concatenate(kept) if kept else None, mistakes)
+        return RankStates(finished, kept, mistakes)
 
     def group_values(self) -> dict[str, set[str]]:
         """The distinct values of each group. This waits for the device."""
