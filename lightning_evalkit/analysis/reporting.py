@@ -11,6 +11,7 @@ import numpy as np
 
 from lightning_evalkit.analysis.curves import make_curves
 from lightning_evalkit.analysis.findings import find_findings
+from lightning_evalkit.analysis.interval_inputs import gather_interval_inputs
 from lightning_evalkit.analysis.intervals import add_intervals
 from lightning_evalkit.analysis.threshold_tuning import tune_thresholds
 from lightning_evalkit.analysis.uninformative_slices import mark_uninformative
@@ -74,6 +75,8 @@ def build_report(collection: MetricCollection, synced: SyncResult) -> Report:
     options = collection.options
     metrics, unsupported_notes = single_value_metrics(collection, whole)
     counts_state = report_counts(whole.input_format, collection.report_thresholds)
+    # The last collective. It comes first, so that no rank can fail before it and leave the others waiting.
+    interval_inputs = gather_interval_inputs(synced, metrics) if options.intervals else None
 
     values = {name: metric.from_merged(whole) for name, metric in metrics.items()}
     report = _basic_report(whole, metrics, values, counts_state)
@@ -97,7 +100,7 @@ def build_report(collection: MetricCollection, synced: SyncResult) -> Report:
         report.findings.append(text)
         report.finding_codes.append(code)
     if options.intervals:
-        add_intervals(report, synced, metrics, counts_state, options.intervals, options.seed)
+        add_intervals(report, synced, interval_inputs, metrics, counts_state, options.intervals, options.seed)
     if options.save_predictions and synced.samples is not None:
         report.predictions = Predictions(**vars(synced.samples.copy()))
         report.ids_are_indices = synced.ids_are_indices

@@ -100,6 +100,40 @@ def bootstrap_interval(value: float, replicates: np.ndarray, level: float) -> tu
     return float(min(low, value)), float(max(high, value))
 
 
+def jackknife_interval(value: float, left_out: np.ndarray, level: float, lowest: float | None) -> tuple[float, float]:
+    """Student's interval. `left_out` has the metric's value without each sample, or without each block of them.
+
+    If the metric is known to lie between `lowest` and 1, the interval is made on the logit scale of that range. Near
+    an end, the few samples that are wrong say little about how many could be.
+    """
+    count = len(left_out)
+    standard_error = math.sqrt((count - 1) * left_out.var())
+    half_width = _student_t(level, count - 1) * standard_error
+    if lowest is None:
+        return value - half_width, value + half_width
+    span = 1 - lowest
+    share = (value - lowest) / span
+    if not 1e-12 < share < 1 - 1e-12:
+        return min(max(value - half_width, lowest), value), max(min(value + half_width, 1.0), value)
+    odds = share / (1 - share)
+    factor = math.exp(min(half_width / span / (share * (1 - share)), 100))
+    low, high = (lowest + span * end / (1 + end) for end in (odds / factor, odds * factor))
+    return min(low, value), max(high, value)
+
+
+def _student_t(level: float, degrees: int) -> float:
+    """The quantile for a two-sided interval, by Fisher's expansion. At 0.95 it is within 0.2% from 3 degrees on."""
+    z = _z(level)
+    terms = [
+        z,
+        (z**3 + z) / 4,
+        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
+        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
+        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
+    ]
+    return sum(term / float(degrees) ** power for power, term in enumerate(terms))
+
+
 def bootstrap_p_value(difference: float, replicates: np.ndarray) -> float:
     as_extreme = np.abs(replicates - replicates.mean()) >= abs(difference) - 1e-12
     return float((as_extreme.sum() + 1) / (len(replicates) + 1))

@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.report import Mistake
 from lightning_evalkit.states.base import State
 from lightning_evalkit.states.counts import SampleCounts
+from lightning_evalkit.states.slices import SliceKey
 
 NO_SAMPLES = "There is nothing to compute: no sample has arrived since the last reset. Call update() first."
 
@@ -58,8 +60,12 @@ class SyncResult:
     slices: dict[tuple[str, str], MergedState]
     # The groups that have too many values for slices.
     oversized_groups: list[str]
-    # Every sample, if something needs them and they fit in memory.
+    # Every sample of every rank, if the predictions are saved or a metric needs them all.
     samples: Batch | None
+    # Otherwise this rank's samples, if intervals need them and those of all ranks fit in memory. Only this differs
+    # between the ranks.
+    own_samples: list[Batch] | None
+    ranks: Ranks
     mistakes: list[Mistake]
     # Whether any sample has several rows.
     multi_row: bool
@@ -70,3 +76,7 @@ class SyncResult:
     notes: dict[str, str]
     # Whether the samples' ids are the sampler's indices, and not the user's.
     ids_are_indices: bool = False
+
+    def parts(self) -> dict[SliceKey, MergedState]:
+        """The whole dataset, then each slice."""
+        return dict([(None, self.whole), *self.slices.items()])

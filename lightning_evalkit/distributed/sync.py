@@ -55,9 +55,10 @@ def sync_states(
     try:
         mergers = [_SliceMerger(states, dataset) for states in local.state_sets]
         slice_payloads = [merger.payload(ranks.size) for merger in mergers]
+        sent_samples = Batch.concatenate(local.samples) if plan.keeps_all_samples and local.samples else None
     except Exception as error:
         abort_sync(ranks, error)
-    payloads = _gather(ranks, _Payload(None, slice_payloads, local.samples, local.mistakes))
+    payloads = _gather(ranks, _Payload(None, slice_payloads, sent_samples, local.mistakes))
     for index, merger in enumerate(mergers):
         is_whole = index == 0
         merger.receive([payload.slices[index] for payload in payloads], plan.curve_grid if is_whole else None)
@@ -73,6 +74,8 @@ def sync_states(
         slices={key: part for key, part in merged.items() if key is not None and not part.is_empty},
         oversized_groups=list(dataset.oversized_groups),
         samples=samples,
+        own_samples=local.samples if dataset.gathers_samples and samples is None else None,
+        ranks=ranks,
         mistakes=most_confident(mistake for payload in payloads for mistake in payload.mistakes),
         multi_row=dataset.multi_row,
         flattened=coverage.flattened,

@@ -17,8 +17,8 @@ class Result:
         higher_is_better: True for a metric such as accuracy, False for one such as log loss.
         average: How the classes were averaged, such as `"macro"`. It is None if the metric needs no average.
         interval: The confidence interval, `(low, high)`, if one was asked for and is possible.
-        interval_method: `"wilson"`, `"delong"` or `"bootstrap"`. If an interval was asked for and is not possible,
-            this is the reason.
+        interval_method: `"wilson"`, `"delong"`, `"bootstrap"` or `"jackknife"`. If an interval was asked for and
+            is not possible, this is the reason.
         error_bound: How far `value` can be from the exact value. It is set only if the scores passed
             `max_score_bytes` and were stored as histograms.
         informative: False in a slice that lacks what the metric measures, such as positives for recall.
