@@ -32,6 +32,7 @@ from lightning_evalkit.report.field_types import (
     Struct,
 )
 from lightning_evalkit.report.records import Confusion, Mistake, Predictions, Result
+from lightning_evalkit.report.stored_curves import StoredCurves
 from lightning_evalkit.report.tasks import TASK_DISPLAYS
 
 TASK = Choice(*TASK_DISPLAYS)
@@ -125,7 +126,7 @@ REPORT_FIELDS = {
     "class_names": Field(ListOf(TEXT)),
     "support": Field(NUMBER_ARRAY),
     "results": Field(DictOf(RESULT)),
-    "curves": Field(DictOf(CURVE), default={}),
+    "curves": Field(StoredCurves(by_class=DictOf(CURVE)), default={}),
     "confusion": Field(Nullable(CONFUSION), default=None),
     "label_confusion": Field(Nullable(NUMBER_ARRAY), default=None),
     "reliability": Field(Nullable(RELIABILITY), default=None),

@@ -21,7 +21,7 @@ CLEAR_ERROR = r"is damaged: .*Restore it|is not a lightning-evalkit report|Upgra
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", ["v1", "v1-multiclass", "v1-multilabel", "v2-findings"])
+@pytest.mark.parametrize("name", ["v1", "v1-multiclass", "v1-multilabel", "v2-findings", "v2-joined-curves"])
 def test_fuzzed_reports_are_refused_clearly_or_can_be_used(name, tmp_path):
     path, errors, loaded = tmp_path / "report.json", [], 0
     for content in damaged_copies((STORED / f"report-{name}.json").read_bytes()):

@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 from lightning_evalkit import Report, compare
 from lightning_evalkit.report import codes, migrations, schema
-from lightning_evalkit.report.field_types import Struct
+from lightning_evalkit.report.field_types import DictOf, Struct
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_evalkit.EvalWarning")
 STORED = Path(__file__).parent / "stored"
@@ -38,7 +38,11 @@ def assert_contains(new, old):
 def test_every_sample_opens_whole(sample, tmp_path):
     Report.load(sample).save(tmp_path / "again.json")
     saved_again = json.loads((tmp_path / "again.json").read_text())
-    assert_contains(saved_again, json.loads(sample.read_text()) | {"version": migrations.VERSION})
+    stored = json.loads(sample.read_text())
+    if isinstance(stored["curves"], dict):
+        curves = DictOf(schema.CURVE).write(Report.load(tmp_path / "again.json").curves)
+        saved_again["curves"] = json.loads(json.dumps(curves))
+    assert_contains(saved_again, stored | {"version": migrations.VERSION})
 
 
 @pytest.mark.parametrize("name", ["v1-multiclass", "v1-multilabel", "v2-findings"])
