@@ -1,9 +1,13 @@
 """Hands a stage's reports to the writers of curves, tables and files, and prints them."""
 
 import sys
+from collections.abc import Hashable
+from functools import partial
+from typing import Any
 
 from lightning.pytorch import Trainer
 
+from lightning_evalkit.internals.class_by_name import is_a
 from lightning_evalkit.report import Conditions, Report
 from lightning_evalkit.writers.log_folder import choose_log_folder
 from lightning_evalkit.writers.publisher import Publisher
@@ -17,7 +21,19 @@ def publish_reports(
         return
     epoch = trainer.current_epoch if trainer.state.fn == "fit" else None
     folder = choose_log_folder(trainer.loggers, trainer.default_root_dir)
-    publisher.publish(trainer.loggers, reports, stage=stage_name, step=step, epoch=epoch, folder=folder)
+    best_models = partial(_best_models, trainer.checkpoint_callbacks)
+    publisher.publish(
+        trainer.loggers, reports, stage=stage_name, step=step, epoch=epoch, folder=folder, best_models=best_models
+    )
+
+
+def _best_models(checkpoints: list[Any]) -> dict[Hashable, object]:
+    """The file and the score of the best model of each checkpoint that monitors a value and has saved one."""
+    return {
+        position: (checkpoint.best_model_path, repr(float(checkpoint.best_model_score)))
+        for position, checkpoint in enumerate(checkpoints)
+        if is_a(checkpoint, "ModelCheckpoint") and checkpoint.best_model_score is not None
+    }
 
 
 def print_reports(reports: Report | Conditions | None, stage_name: str) -> None:

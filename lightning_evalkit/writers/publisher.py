@@ -13,8 +13,9 @@ from lightning_evalkit.writers.csv_tables import write_csv_tables
 from lightning_evalkit.writers.epoch_reports import StageReports
 from lightning_evalkit.writers.failures import Failures
 from lightning_evalkit.writers.mlflow import MlflowWriter
+from lightning_evalkit.writers.picture_schedule import BestModels, PictureSchedule
 from lightning_evalkit.writers.report_files import ReportFileWriter
-from lightning_evalkit.writers.tensorboard import write_events
+from lightning_evalkit.writers.tensorboard import write_events, write_pictures, write_record_and_tables
 from lightning_evalkit.writers.wandb import write_wandb
 
 _REPORT_FILE = "the report's JSON file"
@@ -27,6 +28,14 @@ class _Output(NamedTuple):
     write: Callable[[], None]
 
 
+class _EventWriter(NamedTuple):
+    """A `SummaryWriter`, the start of its tags, and its name in a warning."""
+
+    writer: Any
+    prefix: str
+    name: str
+
+
 class Publisher:
     """Writes everything except the scalars, in the background. Output that fails gives one warning."""
 
@@ -35,6 +44,9 @@ class Publisher:
         self._report_files = ReportFileWriter()
         self._has_report_files = False
         self._mlflow_writers: dict[str, MlflowWriter] = {}
+        # Both are by stage, for the pictures that are held back.
+        self._schedules: dict[str, PictureSchedule] = {}
+        self._event_writers: dict[str, list[_EventWriter]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is a new publisher. Unfinished work stays with the original."""
@@ -49,6 +61,7 @@ class Publisher:
         step: int,
         epoch: int | None,
         folder: str | None,
+        best_models: BestModels = dict,
     ) -> None:
         """Start to write the curves, figures, tables and report files of one evaluation.
 
@@ -59,6 +72,7 @@ class Publisher:
             step: The step at which the scalars were logged.
             epoch: The epoch, or None outside `fit`.
             folder: The folder for the JSON reports, or None to save none.
+            best_models: Tells when a checkpoint has found a new best model, whose pictures are then kept.
         """
         if isinstance(reports, Conditions):
             # The user may change the dict while it is being written.
@@ -69,7 +83,19 @@ class Publisher:
             self._has_report_files = True
             outputs.append(_Output(_REPORT_FILE, partial(self._report_files.write, stage_reports, folder)))
 
+        event_writers = self._event_writers[stage] = []
+        with_pictures = self._schedules.setdefault(stage, PictureSchedule()).add(stage_reports, best_models)
+
         def add_output(name: str, logger: object) -> None:
+            event_writer = _event_writer(logger, name)
+            if event_writer is not None:
+                event_writers.append(event_writer)
+                outputs.extend(_picture_outputs([event_writer], with_pictures[:-1]))
+                write_part = write_events if with_pictures else write_record_and_tables
+                outputs.append(
+                    _Output(name, partial(write_part, event_writer.writer, stage_reports, event_writer.prefix))
+                )
+                return
             write = self._prepare(logger, stage_reports)
             if write is not None:
                 outputs.append(_Output(name, write))
@@ -87,6 +113,17 @@ class Publisher:
         """Wait until all that was published is written."""
         background.current_queue().wait()
 
+    def write_held_pictures(self) -> None:
+        """Write the pictures of the best and the last evaluation, if they were held back, and wait for them."""
+        outputs = []
+        for stage, schedule in self._schedules.items():
+            outputs += _picture_outputs(self._event_writers[stage], schedule.finish())
+        self._schedules = {}
+        self._event_writers = {}
+        if outputs:
+            background.current_queue().submit(partial(self._write_all, outputs))
+            self.flush()
+
     def close(self) -> None:
         """Write what is left of this run. The publisher can then serve another run.
 
@@ -95,6 +132,7 @@ class Publisher:
         if self._has_report_files:
             background.current_queue().submit(partial(self._failures.attempt, _REPORT_FILE, self._report_files.finish))
             self._has_report_files = False
+        self.write_held_pictures()
         self.flush()
         for run_id, mlflow_writer in list(self._mlflow_writers.items()):
             self._failures.attempt("the tables for MLflow", mlflow_writer.finish)
@@ -109,12 +147,6 @@ class Publisher:
 
         Loggers set themselves up when they are first used. That happens here, so never in two threads at once.
         """
-        if is_a(logger, "TensorBoardLogger"):
-            open_event_file(logger.experiment)
-            return partial(write_events, logger.experiment, stage_reports, key_prefix(logger))
-        if is_a(logger, "SummaryWriter"):
-            open_event_file(logger)
-            return partial(write_events, logger, stage_reports)
         if is_a(logger, "CSVLogger"):
             return partial(write_csv_tables, stage_reports, f"{logger.experiment.log_dir}/tables")
         if is_a(logger, "WandbLogger"):
@@ -128,3 +160,23 @@ class Publisher:
                 self._mlflow_writers[logger.run_id] = MlflowWriter(logger.experiment, logger.run_id)
             return self._mlflow_writers[logger.run_id].prepare(stage_reports)
         return None
+
+
+def _event_writer(logger: Any, name: str) -> _EventWriter | None:
+    """None unless the logger writes for TensorBoard. Its file is opened here, on the training thread."""
+    if is_a(logger, "TensorBoardLogger"):
+        event_writer = _EventWriter(logger.experiment, key_prefix(logger), name)
+    elif is_a(logger, "SummaryWriter"):
+        event_writer = _EventWriter(logger, "", name)
+    else:
+        return None
+    open_event_file(event_writer.writer)
+    return event_writer
+
+
+def _picture_outputs(event_writers: list[_EventWriter], evaluations: list[StageReports]) -> list[_Output]:
+    return [
+        _Output(name, partial(write_pictures, writer, stage_reports, prefix))
+        for writer, prefix, name in event_writers
+        for stage_reports in evaluations
+    ]

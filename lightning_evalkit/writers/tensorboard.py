@@ -63,13 +63,23 @@ def write_tensorboard(report: Report | Conditions, writer: Any, step: int = 0, s
 
 
 def write_events(writer: Any, stage_reports: StageReports, prefix: str = "") -> None:
-    """Write everything except the scalars. If one part fails, the others are written before its error is raised."""
-    parts = [
-        _records(stage_reports),
-        _pr_curves(stage_reports, prefix),
-        _tables(stage_reports, prefix),
-        _images(stage_reports, prefix),
-    ]
+    """Write everything except the scalars."""
+    parts = [_records(stage_reports), _tables(stage_reports, prefix)]
+    _write(writer, [*parts, _pr_curves(stage_reports, prefix), _images(stage_reports, prefix)], stage_reports.step)
+
+
+def write_record_and_tables(writer: Any, stage_reports: StageReports, prefix: str = "") -> None:
+    """The part of `write_events` that every evaluation gets."""
+    _write(writer, [_records(stage_reports), _tables(stage_reports, prefix)], stage_reports.step)
+
+
+def write_pictures(writer: Any, stage_reports: StageReports, prefix: str = "") -> None:
+    """The rest of `write_events`."""
+    _write(writer, [_pr_curves(stage_reports, prefix), _images(stage_reports, prefix)], stage_reports.step)
+
+
+def _write(writer: Any, parts: list[Iterator[Summary.Value]], step: int) -> None:
+    """If one part fails, the others are written before its error is raised."""
     summary = Summary()
     errors = []
     for values in parts:
@@ -78,7 +88,7 @@ def write_events(writer: Any, stage_reports: StageReports, prefix: str = "") -> 
                 summary.value.append(value)
         except Exception as error:
             errors.append(error)
-    write_summary(writer, summary, stage_reports.step)
+    write_summary(writer, summary, step)
     if errors:
         raise errors[0]
 
