@@ -329,6 +329,10 @@ class EvalCallback(Callback):
         stage.finish_pass(trainer)
         self._publish(trainer, stage)
 
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Write the figures that were held back, while the loggers are still open."""
+        self._publisher.write_held_pictures()
+
     # Shared by the hooks
 
     def _evaluation_stage(self) -> Stage:
