@@ -4,26 +4,67 @@ Data on the CPU travels as zero-copy NumPy views, whose comparisons, argmax and 
 quicker than torch's. Data on any other device stays there, and nothing here but `to_numpy` waits for it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 Array = Any  # np.ndarray or torch.Tensor
+T = TypeVar("T")
 CPU = torch.device("cpu")
+# On a device, work that needs large temporary tensors takes a batch in parts: of at least this many values, so that
+# each kernel is worth its launch, and at most this many, so that they need less memory than the batch itself.
+MIN_PART_SIZE = 2**21
+_MAX_PARTS = 24
 _SEGMENT = 1024
 _HALF_PRECISION = (torch.float16, torch.bfloat16)
 
 
+class NoFloat64Error(RuntimeError):
+    """The device cannot hold these values without rounding them."""
+
+
 def from_tensor(tensor: torch.Tensor) -> Array:
-    """The same values without their autograd graph, and in float32 if they were 16-bit floats."""
+    """The same values without their autograd graph or subclass. 16-bit floats become float32 on the CPU only."""
     if tensor.requires_grad:
         tensor = tensor.detach()
-    if tensor.dtype in _HALF_PRECISION:
-        tensor = tensor.float()
-    return tensor.numpy() if tensor.is_cpu else tensor
+    if tensor.is_cpu:
+        return (tensor.float() if tensor.dtype in _HALF_PRECISION else tensor).numpy()
+    return tensor if type(tensor) is torch.Tensor else tensor.as_subclass(torch.Tensor)
+
+
+def at_least_float32(array: Array) -> Array:
+    """16-bit floats as float32, and anything else as it is. Arithmetic and comparisons with numbers need that."""
+    return array.float() if isinstance(array, torch.Tensor) and array.dtype in _HALF_PRECISION else array
+
+
+def is_device_limit(error: BaseException) -> bool:
+    """Whether the device ran out of memory or lacks float64, so that the host can do what it could not."""
+    # Only CUDA has a class for it.
+    says_out_of_memory = isinstance(error, RuntimeError) and "out of memory" in str(error).lower()
+    return says_out_of_memory or isinstance(error, torch.cuda.OutOfMemoryError | NoFloat64Error)
+
+
+def with_fallback(on_device: Callable[[], T], fallback: Callable[[], T]) -> T:
+    """`on_device()`, or `fallback()` if it meets a limit of the device. Until then it must have changed nothing."""
+    try:
+        return on_device()
+    except RuntimeError as error:
+        if not is_device_limit(error):
+            raise
+    # Outside the handler, whose traceback would keep the temporary tensors alive.
+    return fallback()
+
+
+def row_parts(array: Array) -> list[slice]:
+    """The rows to take at a time where temporary memory matters. On the CPU that is all of them."""
+    if is_numpy(array):
+        return [slice(None)]
+    num_parts = min(_MAX_PARTS, max(1, array.numel() // MIN_PART_SIZE))
+    step = max(1, -(-len(array) // num_parts))
+    return [slice(start, start + step) for start in range(0, len(array), step)]
 
 
 def is_numpy(array: Array) -> bool:
@@ -40,7 +81,19 @@ def library(array: Array) -> Any:
 
 
 def to_numpy(array: Array) -> np.ndarray:
-    return np.asarray(array) if is_numpy(array) else array.cpu().numpy()
+    return np.asarray(array) if is_numpy(array) else at_least_float32(array.cpu()).numpy()
+
+
+def sparse_to_numpy(array: Array) -> np.ndarray:
+    """`to_numpy` for an array that is mostly 0. Only the other cells leave the device."""
+    if is_numpy(array):
+        return np.asarray(array)
+    flat = array.reshape(-1)
+    cells = flat.nonzero()[:, 0]
+    values = to_numpy(flat[cells])
+    result = np.zeros(array.shape, values.dtype)
+    result.reshape(-1)[to_numpy(cells)] = values
+    return result
 
 
 def to_device(array: Array, device: torch.device) -> Array:
@@ -48,20 +101,29 @@ def to_device(array: Array, device: torch.device) -> Array:
         return to_numpy(array)
     # A tensor made in inference mode could not be added to after it.
     with torch.inference_mode(False):
-        return torch.as_tensor(array).to(device, non_blocking=True)
+        return _send(array, device)
 
 
 def to_device_of(array: Array, other: Array) -> Array:
     """`array` as a NumPy array if `other` is one, and otherwise as a tensor on the device of `other`."""
     if is_numpy(other):
         return to_numpy(array)
-    return torch.as_tensor(array).to(other.device, non_blocking=True)
+    return _send(array, other.device)
+
+
+def _send(array: Array, device: torch.device) -> torch.Tensor:
+    tensor = torch.as_tensor(array)
+    if tensor.dtype == torch.float64 and not has_float64(device):
+        raise NoFloat64Error(f"{device} has no float64")
+    # A copy that does not block could be read before it is there on the CPU, and after its source is freed on MPS.
+    return tensor.to(device, non_blocking=device.type not in ("cpu", "mps"))
 
 
 @cache
 def has_float64(device: torch.device) -> bool:
+    """False for MPS."""
     try:
-        torch.zeros(1, dtype=torch.float64, device=device)
+        torch.empty(0, dtype=torch.float64, device=device)
     except (TypeError, RuntimeError):
         return False
     return True
@@ -140,9 +202,14 @@ def index_add(total: Array, index: Array, amounts: Array | None = None) -> None:
     if is_numpy(total):
         amounts = total.dtype.type(1) if amounts is None else amounts.astype(total.dtype, copy=False)
         np.add.at(total, index, amounts)
-    else:
-        amounts = torch.ones_like(index) if amounts is None else amounts
+        return
+    amounts = torch.ones_like(index) if amounts is None else amounts
+    if has_float64(total.device):
         total.index_add_(0, index, amounts.to(total.dtype))
+    else:
+        # Before torch 2.9, MPS cannot do this in int64. One batch's counts fit in int32.
+        counts = torch.zeros_like(total, dtype=torch.int32).index_add_(0, index, amounts.int())
+        total += counts.long()
 
 
 def column_sums(mask: Array, weights: Array | None) -> Array:

@@ -150,7 +150,6 @@ class Evaluator:
             >>> evaluator.compute().per_class("recall")
             {'healthy': 1.0, 'ill': 0.5}
         """
-        self._pipeline.flush()  # Only then does it know its device.
         tracker = None if self._loader is None else self._loader_tracker()
         report, _ = compute_report(self._collection, self._ranks(), tracker)
         if report is None:

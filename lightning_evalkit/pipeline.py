@@ -33,6 +33,7 @@ from lightning_evalkit.distributed.sync import abort_sync, sync_states
 from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.inputs.buffer import BatchBuffer
 from lightning_evalkit.inputs.checks import check_values
+from lightning_evalkit.inputs.conversion import accelerator_of, to_host
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.invalid_values import NOT_PROBABILITY, InvalidValueCounts
 from lightning_evalkit.inputs.one_hot import OneHotCheck
@@ -43,6 +44,7 @@ from lightning_evalkit.options import Options
 from lightning_evalkit.progress import progress
 from lightning_evalkit.report import codes
 from lightning_evalkit.states.accumulator import Accumulator, DatasetInfo
+from lightning_evalkit.states.memory_budget import MemoryBudget
 from lightning_evalkit.states.plan import StatePlan
 from lightning_evalkit.states.slices import check_slice_count, distinct_values
 
@@ -68,18 +70,20 @@ class Pipeline:
     def __init__(self, config: PipelineConfig) -> None:
         self._config = config
         self._reader = InputReader(config.options, config.integers_are_scores)
-        # Where the states are, once that is known.
+        # Where the latest batch was, or where `move` has put the states.
         self.device: torch.device | None = None
         # Set before the first batch where a sampler may repeat samples, so that the sync can still drop them.
         self.holds_batches = False
         # If True, a group with too many values gets a warning and no slices, instead of an error.
         self.drops_oversized_groups = False
+        # Pipelines that are given the same budget keep within `max_score_bytes` together.
+        self.memory_budget = MemoryBudget()
         self.reset()
 
     def reset(self) -> None:
         self._class_axis: int | None = None
         self._group_values: dict[str, set[str]] = {}
-        self._buffer = BatchBuffer()
+        self._buffer = BatchBuffer(self._config.options.max_score_bytes)
         self._invalid = InvalidValueCounts()
         self._one_hot = OneHotCheck()
         self._first_row_sums: arrays.Array | None = None
@@ -111,17 +115,20 @@ class Pipeline:
             torch.compiler.disable(self.update)(preds, target, weights, ids, groups, keep, mask)
             return
 
-        raw = self._reader.read(preds, target, weights, ids, groups, mask, self._class_axis)
+        try:
+            raw = self._read(preds, target, weights, ids, groups, mask, keep)
+            device = None
+        except RuntimeError as error:
+            if not arrays.is_device_limit(error):
+                raise
+            arguments = (preds, target, weights, ids, groups, mask)
+            raw = self._read(*map(to_host, arguments), keep=keep)  # type: ignore[misc]
+            device = accelerator_of(preds, target)
         if raw is None:
             return
 
-        # Padding is dropped here. distributed/sampling/ finds it.
-        if keep is not None:
-            if not len(keep):
-                return
-            raw = raw.keep_samples(keep)
-
         self._accept(raw.layout.input_format, raw.groups)
+        self.device = device or raw.layout.device
         self._class_axis = raw.layout.class_axis or self._class_axis
         if self._buffer.add(raw):
             return
@@ -180,6 +187,7 @@ class Pipeline:
         samples_at_once = max(1, _SAVED_SCORES_AT_ONCE * batch.num_samples // num_scores)
         for part in batch.split([*range(0, batch.num_samples, samples_at_once), batch.num_samples]):
             accumulator.add(part, self._invalid)
+            self.memory_budget.enforce(self, self._config.options.max_score_bytes)
 
     def note_logits(self) -> None:
         """The scores are logits, even if all lie between 0 and 1. One rank's word holds for all, as one value does."""
@@ -202,14 +210,22 @@ class Pipeline:
         if not self._buffer.is_empty:
             with self._errors_deferred():
                 self._check_and_accumulate(self._buffer.take())
-        self._buffer = BatchBuffer()
+        self._buffer = BatchBuffer(self._config.options.max_score_bytes)
 
-    def data_device(self) -> torch.device | None:
-        """Where the latest batch or the states are. Unlike `device`, it needs no `flush`."""
-        return self._buffer.device or self.device
+    @property
+    def stored_bytes(self) -> int:
+        """What counts towards `max_score_bytes`."""
+        return 0 if self._accumulator is None else self._accumulator.stored_bytes
+
+    def free_memory(self) -> None:
+        """Lower `stored_bytes`. The batch that calls for it can be that of another pipeline with the same budget."""
+        assert self._accumulator is not None
+        with self._errors_deferred(), np.errstate(all="ignore"):
+            self._accumulator.free_memory(self._invalid)
 
     def move(self, device: torch.device) -> None:
         self.flush()
+        device = torch.empty(0, device=device).device  # With its index.
         self.device = device
         self._invalid = self._invalid.to(device)
         self._one_hot = self._one_hot.to(device)
@@ -231,6 +247,18 @@ class Pipeline:
     def __getstate__(self) -> dict[str, Any]:
         self.flush()
         return vars(self)
+
+    def _read(
+        self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any, mask: Any, keep: Sequence[int] | None
+    ) -> RawBatch | None:
+        """None if no sample is left."""
+        raw = self._reader.read(preds, target, weights, ids, groups, mask, self._class_axis)
+        # Padding is dropped here. distributed/sampling/ finds it.
+        if raw is not None and keep is not None:
+            if not len(keep):
+                return None
+            raw = raw.keep_samples(keep)
+        return raw
 
     def _accept(self, input_format: InputFormat, groups: dict[str, arrays.Array]) -> Accumulator:
         """Raise unless a batch fits the earlier ones. The first batch decides which states are kept."""
@@ -277,13 +305,24 @@ class Pipeline:
     def _check_and_accumulate(self, raw: RawBatch) -> None:
         assert self._accumulator is not None
         with np.errstate(all="ignore"):
-            samples_are_kept = self._accumulator.plan.needs_samples(multi_row=raw.layout.rows_per_sample > 1)
-            batch = check_values(raw, self._invalid, samples_are_kept)
-            self._one_hot.add(batch, raw.layout.one_hot_axes, raw.layout.input_format)
-            if self._first_row_sums is None:
-                self._first_row_sums = first_row_sums(batch, raw.layout.input_format.task)
-            self.device = arrays.device_of(batch.target)
+            batch = arrays.with_fallback(lambda: self._check(raw), lambda: self._check(raw.to_host()))
             self._accumulator.add(batch, self._invalid, hold=self.holds_batches)
+        self.memory_budget.enforce(self, self._config.options.max_score_bytes)
+
+    def _check(self, raw: RawBatch) -> Batch:
+        """It works on copies of the counts, so that it can be repeated if the device runs out of memory."""
+        assert self._accumulator is not None
+        input_format = raw.layout.input_format
+        invalid = self._invalid.copy()
+        one_hot = replace(self._one_hot)
+        samples_are_kept = self._accumulator.plan.needs_samples(multi_row=raw.layout.rows_per_sample > 1)
+        batch = check_values(raw, invalid, samples_are_kept)
+        one_hot.add(batch, raw.layout.one_hot_axes, input_format)
+        if self._first_row_sums is None:
+            self._first_row_sums = first_row_sums(batch, input_format.task)
+        self._invalid = invalid
+        self._one_hot = one_hot
+        return batch
 
     def _summarize(self, tracker: Tracker | None) -> RankSummary:
         """Never raises: an error must reach the other ranks."""

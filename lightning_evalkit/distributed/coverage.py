@@ -28,7 +28,7 @@ class CoverageResult:
         return self.ranks is None or rank in self.ranks
 
     def drop_repeats(self, batches: Iterable[Batch], rank: int, adds_ids: bool) -> Iterator[Batch]:
-        """A rank's batches, on the CPU, with each recorded index once. `adds_ids` makes the indices their ids."""
+        """A rank's batches, with each recorded index once. `adds_ids` makes the indices their ids."""
         start = 0
         for batch in batches:
             if self.is_first is None:

@@ -28,12 +28,13 @@ class RankIds:
     @classmethod
     def collect(cls, counted_ids: Sequence[SampleIds], held: Sequence[Batch]) -> RankIds:
         parts = [*counted_ids, *map(SampleIds.of, held)]
+        first_scores = [batch.on_device_or_host(_first_scores) for batch in held]
         return cls(
-            ids=arrays.concatenate_ids([part.ids for part in parts]),
-            has_valid_target=np.concatenate([part.has_valid_target for part in parts]),
+            ids=arrays.concatenate_ids([arrays.to_numpy(part.ids) for part in parts]),
+            has_valid_target=np.concatenate([arrays.to_numpy(part.has_valid_target) for part in parts]),
             num_counted=sum(len(part.ids) for part in counted_ids),
             target_checksums=np.concatenate([np.empty(0, np.uint32), *map(_target_checksums, held)]),
-            first_scores=np.concatenate([np.empty(0, np.float32), *map(_first_scores, held)]),
+            first_scores=np.concatenate([np.empty(0, np.float32), *first_scores]),
         )
 
 
@@ -47,10 +48,9 @@ class Repeats:
     notes: dict[str, str] = field(default_factory=dict)
 
     def drop(self, held: Iterable[Batch], rank: int) -> Iterator[Batch]:
-        """This rank's held batches on the CPU, without the repeated samples."""
+        """This rank's held batches, without the repeated samples."""
         start = 0
         for batch in held:
-            batch = batch.to(arrays.CPU)
             if self.is_first is None:
                 yield batch
                 continue

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ import torch
 from lightning_evalkit import arrays
 from lightning_evalkit.arrays import Array
 
+T = TypeVar("T")
 _ROW_FIELDS = ("target", "scores", "predicted", "valid", "weights")
 
 
@@ -75,11 +77,13 @@ class Batch:
         """`valid`, also where it is None. For a batch on the CPU."""
         return np.ones(self.target.shape, bool) if self.valid is None else self.valid
 
-    def has_valid_target(self) -> np.ndarray:
-        """For each sample, whether anything of it is neither masked nor ignored. This waits for the device."""
+    def has_valid_target(self) -> Array:
+        """For each sample, whether anything of it is neither masked nor ignored."""
         if self.valid is None:
             return np.ones(self.num_samples, bool)
-        by_row = arrays.to_numpy(arrays.any_in_row(self.valid))
+        if not arrays.is_numpy(self.valid) and len(set(self.rows_per_sample().tolist())) == 1:
+            return self.valid.reshape(self.num_samples, -1).any(1)
+        by_row = arrays.any_in_row(arrays.to_numpy(self.valid))
         return by_row if self.sample_rows is None else np.logical_or.reduceat(by_row, self.first_rows())
 
     def row_weights(self) -> Array | None:
@@ -95,6 +99,8 @@ class Batch:
         return self._map(arrays.copy, lambda values: values, self.sample_rows)
 
     def to(self, device: torch.device) -> Batch:
+        """It goes to the host if the device cannot hold it."""
+
         def move(array: Array) -> Array:
             return arrays.to_device(array, device)
 
@@ -102,11 +108,32 @@ class Batch:
             # Ids and groups can be strings, which no device holds.
             return values if arrays.is_numpy(values) else move(values)
 
-        return self._map(move, move_tensors, self.sample_rows)
+        def move_all() -> Batch:
+            return self._map(move, move_tensors, self.sample_rows)
+
+        return move_all() if device.type == "cpu" else arrays.with_fallback(move_all, lambda: self.to(arrays.CPU))
 
     def take(self, samples: np.ndarray) -> Batch:
-        """The samples at these positions, in this order. For a batch on the CPU."""
-        return self._select(self.rows_of(samples), samples)
+        """The samples at these positions, in this order. They go to the host if their device has no room."""
+        if arrays.is_numpy(self.target):
+            return self._select(self.rows_of(samples), samples)
+        return arrays.with_fallback(lambda: self._take_on_device(samples), lambda: self.to(arrays.CPU).take(samples))
+
+    def on_device_or_host(self, function: Callable[[Batch], T]) -> T:
+        """`function` of this batch, or of its copy on the host if the device cannot do it."""
+        if arrays.is_numpy(self.target):
+            return function(self)
+        return arrays.with_fallback(lambda: function(self), lambda: function(self.to(arrays.CPU)))
+
+    def row_range(self, rows: slice) -> Batch:
+        """A view of these rows, each as a sample of its own and without ids or groups."""
+        row_fields = {name: getattr(self, name) for name in _ROW_FIELDS}
+        return Batch(**{name: array[rows] for name, array in row_fields.items() if array is not None})
+
+    def in_row_parts(self) -> list[Batch]:
+        """For work on single rows that needs much temporary memory. A batch on the CPU stays whole."""
+        parts = arrays.row_parts(self.target if self.scores is None else self.scores)
+        return [self] if len(parts) == 1 else [self.row_range(rows) for rows in parts]
 
     def split(self, bounds: Sequence[int]) -> Iterator[Batch]:
         """Views of the samples between each two neighbouring bounds."""
@@ -132,6 +159,13 @@ class Batch:
             parts["ids"] = arrays.concatenate_ids([batch.ids for batch in batches])
         groups = {name: arrays.concatenate_ids([batch.groups[name] for batch in batches]) for name in first.groups}
         return Batch(**parts, groups=groups)
+
+    def _take_on_device(self, samples: np.ndarray) -> Batch:
+        rows = arrays.to_device_of(self.rows_of(samples), self.target)
+        sample_rows = None if self.sample_rows is None else self.sample_rows[samples]
+        return self._map(
+            lambda array: array[rows], lambda values: values[arrays.to_device_of(samples, values)], sample_rows
+        )
 
     def _select(self, rows: slice | np.ndarray, samples: slice | np.ndarray) -> Batch:
         sample_rows = None if self.sample_rows is None else self.sample_rows[samples]

@@ -33,10 +33,13 @@ def check_values(raw: RawBatch, invalid: InvalidValueCounts, samples_are_kept: b
         if mask is not None and samples_are_kept:
             # No metric reads masked scores, but they would be saved, and would decide what the bootstrap draws.
             scores = _zero_unless(mask.reshape(len(mask), -1), scores)
-        predicted, problems = task.inspect_scores(scores)
-        for problem, places in problems.items():
-            invalid.add(problem, places, valid=valid)
-        _check_probabilities(scores, valid, input_format, invalid)
+        predicted = task.top_classes(scores)
+        for rows in arrays.row_parts(scores):
+            valid_part = None if valid is None else valid[rows]
+            problems = task.unusable_scores(scores[rows], None if predicted is None else predicted[rows])
+            for problem, places in problems.items():
+                invalid.add(problem, places, valid=valid_part)
+            _check_probabilities(scores[rows], valid_part, input_format, invalid)
     else:
         scores = None
         labels = _widened(raw.preds.reshape(target.shape))
@@ -55,8 +58,8 @@ def check_values(raw: RawBatch, invalid: InvalidValueCounts, samples_are_kept: b
 
 
 def _widened(labels: Array) -> Array:
-    # Beside uint8 labels, torch would wrap ignore_index=-1 around to 255.
-    return labels if arrays.is_numpy(labels) or arrays.is_float(labels) else labels.long()
+    # Beside uint8 labels, torch would wrap ignore_index=-1 around to 255. Beside bfloat16 ones it would round it.
+    return arrays.at_least_float32(labels) if arrays.is_numpy(labels) or arrays.is_float(labels) else labels.long()
 
 
 def _check_mask(mask: Array, invalid: InvalidValueCounts) -> Array:
@@ -127,7 +130,7 @@ def _check_probabilities(
     for rows in parts:
         if "probabilities" not in invalid.possible_score_types(input_format):
             return
-        part = scores[rows]
+        part = arrays.at_least_float32(scores[rows])
         if arrays.is_numpy(part) and part.min() >= low and part.max() <= high:
             continue
         invalid.add(NOT_PROBABILITY, (part < low) | (part > high), part, None if valid is None else valid[rows])

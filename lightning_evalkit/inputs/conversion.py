@@ -29,7 +29,7 @@ def convert_preds_and_target(preds: Any, target: Any) -> tuple[Array, Array]:
 def convert_weights(value: Any, preds: Array, rows_per_sample: int) -> Array:
     """A copy with one weight for each row."""
     weights = _with_batch_dim(_numbers("weights", value))
-    weights = arrays.to_device_of(weights, preds)
+    weights = arrays.at_least_float32(arrays.to_device_of(weights, preds))
     num_samples = len(preds)
     if len(weights) != num_samples or prod(weights.shape[1:]) not in (1, rows_per_sample):
         if weights.shape == preds.shape:
@@ -74,6 +74,18 @@ def convert_groups(groups: Any, num_samples: int) -> dict[str, Array]:
     if not isinstance(groups, Mapping) or not all(isinstance(name, str) for name in groups):
         raise ValueError(f"groups must be a dict such as {{'site': sites}}, but is {_describe(groups)}.")
     return {name: convert_ids(f"groups[{name!r}]", groups[name], num_samples) for name in sorted(groups)}
+
+
+def to_host(value: Any) -> Any:
+    """An argument of `update`, with its tensors on the CPU."""
+    if isinstance(value, Mapping):
+        return {name: to_host(values) for name, values in value.items()}
+    return value.detach().cpu() if isinstance(value, torch.Tensor) else value
+
+
+def accelerator_of(*values: Any) -> torch.device | None:
+    """The device of the first of these arguments that is a tensor and not on the CPU."""
+    return next((value.device for value in values if isinstance(value, torch.Tensor) and not value.is_cpu), None)
 
 
 def _with_batch_dim(array: Array) -> Array:

@@ -24,6 +24,8 @@ ONLY_LABELS = "preds holds labels, not scores. Pass logits or probabilities inst
 _ROUNDED_ONES = [
     1 + steps * torch.finfo(dtype).eps for dtype in (torch.bfloat16, torch.float16) for steps in range(1, 9)
 ]
+# A score type, or a flag on a device that is True for logits and False for probabilities.
+LikelyScoreType = str | torch.Tensor
 
 
 class UnusableScoresError(ValueError):
@@ -83,6 +85,9 @@ class InvalidValueCounts:
         known = self.problems.get(problem)
         self.problems[problem] = found if known is None else known.plus(found)
 
+    def copy(self) -> InvalidValueCounts:
+        return InvalidValueCounts(dict(self.problems), dict(self.seen_labels))
+
     def to(self, device: torch.device) -> InvalidValueCounts:
         return InvalidValueCounts(
             {problem: found.to(device) for problem, found in self.problems.items()},
@@ -113,15 +118,19 @@ class InvalidValueCounts:
         if input_format.declared_score_type:
             return (input_format.declared_score_type,)
         found = self.problems.get(NOT_PROBABILITY)
-        if found is not None and arrays.is_numpy(found.num_values) and found.num_values:
-            may_be_rounded_ones = found.low > 1 and found.high <= max(_ROUNDED_ONES)
-            if not may_be_rounded_ones:
-                return ("logits",)
+        if found is not None and arrays.is_numpy(found.num_values) and _proves_logits(found):
+            return ("logits",)
         return ("probabilities", "logits")
 
-    def likely_score_type(self, input_format: InputFormat) -> str:
-        """By all values so far. Once it is "logits", it stays so. This waits for the device."""
-        return self.sum_on_cpu([self]).possible_score_types(input_format)[0]
+    def likely_score_type(self, input_format: InputFormat) -> LikelyScoreType:
+        """By all values so far, without waiting for the device. Once it is logits, it stays so."""
+        possible = self.possible_score_types(input_format)
+        found = self.problems.get(NOT_PROBABILITY)
+        if len(possible) == 1 or found is None or arrays.is_numpy(found.num_values):
+            return possible[0]
+        return arrays.with_fallback(
+            lambda: _proves_logits(found), lambda: self.to(arrays.CPU).possible_score_types(input_format)[0]
+        )
 
     def score_type(self, input_format: InputFormat) -> str:
         """ "labels", "probabilities" or "logits", once the pass is over. Call it on the result of `sum_on_cpu`."""
@@ -144,6 +153,19 @@ class InvalidValueCounts:
         task = input_format.task
         text = "\n".join(_message(problem, found, task, self.seen_labels) for problem, found in problems.items())
         raise UnusableScoresError(text) if problems.keys() <= {"nan", "infinite"} else ValueError(text)
+
+
+def read_score_type(likely: LikelyScoreType) -> str:
+    """This waits for the device."""
+    if isinstance(likely, str):
+        return likely
+    return "logits" if likely else "probabilities"
+
+
+def _proves_logits(not_probabilities: ValueRange) -> Array:
+    size, low, high = not_probabilities
+    may_be_rounded_ones = (low > 1) & (high <= max(_ROUNDED_ONES))
+    return (size > 0) & ~may_be_rounded_ones
 
 
 def _message(problem: str, found: ValueRange, task: Task, seen_labels: Collection[int]) -> str:

@@ -158,7 +158,7 @@ def _count(batch: Batch, num_cells: int, axis: Axis, input_format: InputFormat) 
         return values.reshape(-1)[:num_cells].reshape(-1, axis.size, axis.stride)
 
     is_one_hot = as_vectors(batch.target).sum(1) == 1
-    preds = as_vectors(batch.predicted if batch.scores is None else batch.scores)
+    preds = arrays.at_least_float32(as_vectors(batch.predicted if batch.scores is None else batch.scores))
     preds_match = abs(preds.sum(1) - 1) <= SUM_TOLERANCE
     if batch.scores is not None and not _is_class_axis(axis.size, input_format):
         # A softmax over labels or over candidates is common, and right.

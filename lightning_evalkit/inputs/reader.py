@@ -35,6 +35,7 @@ class BatchLayout(NamedTuple):
     # Batches with equal keys can share a buffer.
     buffer_key: tuple[Any, ...]
     one_hot_axes: tuple[Axis, ...]
+    device: torch.device
 
 
 class RawBatch(NamedTuple):
@@ -69,6 +70,13 @@ class RawBatch(NamedTuple):
             {name: select(values, 1) for name, values in self.groups.items()},
             None if self.mask is None else select(self.mask, rows_per_sample),
         )
+
+    def to_host(self) -> RawBatch:
+        """For checking at once: its layout still names the device."""
+        names = ("preds", "target", "weights", "ids", "mask")
+        parts = {name: arrays.to_numpy(getattr(self, name)) for name in names if getattr(self, name) is not None}
+        groups = {name: arrays.to_numpy(values) for name, values in self.groups.items()}
+        return self._replace(**parts, groups=groups)  # type: ignore[arg-type]
 
 
 class InputReader:
@@ -163,8 +171,10 @@ class InputReader:
         )
         rows_per_sample = prod(preds.shape[1:]) // columns
         one_hot_axes = possible_axes(tuple(target.shape), input_format, options)
-        buffer_key = (rows_per_sample, preds.dtype, target.dtype, arrays.device_of(preds), one_hot_axes)
-        return BatchLayout(input_format, axis if preds.ndim > 2 else None, rows_per_sample, buffer_key, one_hot_axes)
+        device = arrays.device_of(preds)
+        buffer_key = (rows_per_sample, preds.dtype, target.dtype, device, one_hot_axes)
+        class_axis = axis if preds.ndim > 2 else None
+        return BatchLayout(input_format, class_axis, rows_per_sample, buffer_key, one_hot_axes, device)
 
 
 def _as_rows(

@@ -159,7 +159,6 @@ class Metric(MovableModule, LoggableModule):
         if torch.compiler.is_compiling():
             return torch.compiler.disable(self.compute)()
         pipeline = self._own_pipeline()
-        pipeline.flush()  # Only then does it know its device.
         with np.errstate(all="ignore"):
             synced = pipeline.sync(Ranks(device=pipeline.device))
             if synced is None:
@@ -260,13 +259,13 @@ class Metric(MovableModule, LoggableModule):
         register_with_torchmetrics()
 
     def _state_device(self) -> torch.device:
-        return self._own_pipeline().data_device() or arrays.CPU
+        return self._own_pipeline().device or arrays.CPU
 
     def _move_states(self, device: torch.device) -> None:
         register_with_torchmetrics()  # A Trainer moves its module before it runs a step.
         pipeline = self._own_pipeline()
         # Lightning moves a logged metric in every step, to where it already is. That must not empty its buffer.
-        if device != pipeline.data_device():
+        if device != pipeline.device:
             pipeline.move(device)
 
     def _own_pipeline(self) -> Pipeline:
@@ -385,4 +384,4 @@ def _to_tensor(result: MetricValue, device: torch.device | None) -> Tensor:
     tensor = torch.from_numpy(np.array(result.per_class if result.value is None else result.value))
     if tensor.is_floating_point() and not arrays.has_float64(device):
         tensor = tensor.float()
-    return tensor.to(device)
+    return arrays.with_fallback(lambda: tensor.to(device), lambda: tensor)

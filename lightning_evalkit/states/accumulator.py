@@ -1,15 +1,16 @@
-"""All that one rank has accumulated in a pass, within its memory limit."""
+"""All that one rank has accumulated in a pass, and the steps that keep it within the memory limit."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from lightning_evalkit import arrays
+from lightning_evalkit.arrays import Array
 from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.invalid_values import InvalidValueCounts
@@ -55,14 +56,15 @@ class RankStates:
 
 
 class SampleIds(NamedTuple):
-    ids: np.ndarray
+    """On any device."""
+
+    ids: Array
     # False for a sample that is wholly masked or ignored.
-    has_valid_target: np.ndarray
+    has_valid_target: Array
 
     @classmethod
     def of(cls, batch: Batch) -> SampleIds:
-        """This waits for the device."""
-        return cls(arrays.to_numpy(batch.ids), batch.has_valid_target())
+        return cls(batch.ids, batch.on_device_or_host(Batch.has_valid_target))
 
 
 class Accumulator:
@@ -94,6 +96,12 @@ class Accumulator:
     def uses_histograms(self) -> bool:
         return any(store.has_histograms for store in self._score_stores())
 
+    @property
+    def stored_bytes(self) -> int:
+        """What counts towards `max_score_bytes`, and what `free_memory` can free."""
+        in_stores = sum(store.nbytes for store in self._score_stores())
+        return in_stores if self.plan.keeps_all_samples else in_stores + self.held_bytes
+
     def add(self, batch: Batch, invalid: InvalidValueCounts, hold: bool = False) -> None:
         """`invalid` tells whether the scores so far are logits. `hold`: repeats may yet have to be dropped."""
         self.num_rows += batch.num_rows
@@ -101,31 +109,51 @@ class Accumulator:
         samples_are_needed = self.holds_all_batches and self.plan.needs_samples(self.multi_row)
         may_have_repeats = self.input_format.has_ids or (hold and self.holds_all_batches)
         if may_have_repeats or self.input_format.groups or samples_are_needed:
-            self._hold(batch, invalid)
+            self._hold(batch)
         else:
-            self._count(batch, invalid)
+            self._count(batch, invalid, is_copy=False)
+
+    def free_memory(self, invalid: InvalidValueCounts) -> None:
+        """Take the next step that lowers `stored_bytes`: count the held batches, or turn scores into histograms."""
+        has_scores = any(store.nbytes for store in self._score_stores())
+        if not self.held or self.plan.keeps_all_samples or (has_scores and self.uses_histograms):
+            self._to_histograms(invalid)
+            return
+        most_bytes = max(self.stored_bytes, self._max_score_bytes)
+        self.counted_ids += [SampleIds.of(held) for held in self.held if held.ids is not None]
+        while self.held:
+            self.held_bytes -= self.held[-1].nbytes
+            self._count(self.held.pop(), invalid, is_copy=True)
+            # Each group's slices store the scores once more.
+            if self.stored_bytes > most_bytes:
+                self._to_histograms(invalid)
 
     def finish(self, batches: Iterable[Batch], dataset: DatasetInfo) -> RankStates:
-        """A copy of the states with `batches` added, which are the held ones without repeats, on the CPU."""
+        """A copy of the states with `batches` added, which are the held ones without repeats."""
         state_sets = {key: states.copy(for_update=bool(self.held)) for key, states in self._state_sets.items()}
         groups = groups_in(dataset.slice_keys)
         kept = []
         mistakes: list[Mistake] = []
+        mistakes_of = partial(
+            find_mistakes,
+            input_format=self.input_format,
+            score_type=dataset.score_type,
+            thresholds=self.plan.mistake_thresholds,
+        )
         for batch in batches:
             for key, part in split_into_slices(batch, groups):
-                self._state_set_in(state_sets, key).update(part, (dataset.score_type,))
+                self._state_set_in(state_sets, key).update(part, (dataset.score_type,), is_copy=True)
             if dataset.gathers_samples:
-                kept.append(batch)
+                kept.append(batch.to(arrays.CPU))
             if dataset.all_batches_held:
-                found = find_mistakes(batch, self.input_format, dataset.score_type, self.plan.mistake_thresholds)
-                mistakes = most_confident(mistakes + found)
+                mistakes = most_confident(mistakes + batch.on_device_or_host(mistakes_of))
 
         finished = [self._state_set_in(state_sets, key) for key in dataset.slice_keys]
         for states in finished:
             if states.score_store is not None:
-                states.score_store.finalize(dataset.score_type)
                 if dataset.uses_histograms:
                     states.score_store.to_histogram(dataset.score_type)
+                states.score_store.finalize(dataset.score_type)
         return RankStates(finished, Batch.concatenate(kept) if kept else None, mistakes)
 
     def group_values(self) -> dict[str, set[str]]:
@@ -138,44 +166,42 @@ class Accumulator:
 
     def move(self, device: torch.device) -> None:
         self.held = [batch.to(device) for batch in self.held]
+        self.held_bytes = sum(batch.nbytes for batch in self.held)
+        if device.type == "cpu":
+            self.counted_ids = [SampleIds(*map(arrays.to_numpy, counted)) for counted in self.counted_ids]
         for states in self._state_sets.values():
             states.move(device)
 
-    def _hold(self, batch: Batch, invalid: InvalidValueCounts) -> None:
+    def _hold(self, batch: Batch) -> None:
         if batch.predicted is not None and not self._needs_scores():
             batch = replace(batch, scores=None)
-        self.held.append(batch.copy())
-        self.held_bytes += batch.nbytes
-        if self.held_bytes <= self._max_score_bytes or self.plan.keeps_all_samples:
-            return
-        self.counted_ids += [SampleIds.of(held) for held in self.held if held.ids is not None]
-        self.held_bytes = 0
-        while self.held:
-            self._count(self.held.pop(), invalid)
+        self.held.append(batch.on_device_or_host(Batch.copy))
+        self.held_bytes += self.held[-1].nbytes
 
     def _needs_scores(self) -> bool:
         lists_mistakes = self.input_format.has_ids and self.input_format.score_columns <= _MAX_COLUMNS_FOR_MISTAKES
         return lists_mistakes or self.plan.save_predictions or any(state.needs_scores for state in self.plan.states)
 
-    def _count(self, batch: Batch, invalid: InvalidValueCounts) -> None:
-        groups: set[str] = set()
-        if batch.groups:
-            batch = batch.to(arrays.CPU)
-            groups = self._groups_to_slice(batch)
+    def _count(self, batch: Batch, invalid: InvalidValueCounts, is_copy: bool) -> None:
+        groups = self._groups_to_slice(batch) if batch.groups else set()
         score_types = invalid.possible_score_types(self.input_format)
         for key, part in split_into_slices(batch, groups):
-            self._state_set_in(self._state_sets, key).update(part, score_types)
-        stores = self._score_stores()
-        if sum(store.nbytes for store in stores) > self._max_score_bytes:
-            score_type = invalid.likely_score_type(self.input_format)
-            for store in stores:
-                store.to_histogram(score_type)
+            self._state_set_in(self._state_sets, key).update(part, score_types, is_copy)
+
+    def _to_histograms(self, invalid: InvalidValueCounts) -> None:
+        score_type = invalid.likely_score_type(self.input_format)
+        for key, states in self._state_sets.items():
+            if states.score_store is not None:
+                states.score_store.to_histogram(score_type)
+                if key is not None:
+                    # The histograms of hundreds of slices would crowd the model out of its device.
+                    states.score_store.move(arrays.CPU)
 
     def _groups_to_slice(self, batch: Batch) -> set[str]:
         """Those that do not have too many values, with this batch's. The others' slices are freed."""
         for name, values in self._counted_group_values.items():
             if len(values) <= MAX_SLICES:
-                values |= distinct_values(batch.groups[name])
+                values |= distinct_values(arrays.to_numpy(batch.groups[name]))
         groups = {name for name, values in self._counted_group_values.items() if len(values) <= MAX_SLICES}
         self._state_sets = {key: states for key, states in self._state_sets.items() if key is None or key[0] in groups}
         return groups
@@ -183,7 +209,8 @@ class Accumulator:
     def _state_set_in(self, state_sets: dict[SliceKey, StateSet], key: SliceKey) -> StateSet:
         """It is added if it is not there yet."""
         if key not in state_sets:
-            state_sets[key] = StateSet(self.input_format, self.plan.states if key is None else self.plan.slice_states)
+            states = self.plan.states if key is None else self.plan.slice_states
+            state_sets[key] = StateSet(self.input_format, states, self._max_score_bytes)
         return state_sets[key]
 
     def _score_stores(self) -> list[ScoreStore]:

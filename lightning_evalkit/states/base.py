@@ -30,7 +30,7 @@ class State:
 class SumState(State):
     """An array of a fixed shape that batches and ranks add to."""
 
-    # Whether most cells stay 0, so that ranks send only the others.
+    # Whether most cells stay 0, so that only the others travel. Its `update` must change `total` in a single step.
     is_sparse: ClassVar[bool] = False
 
     def shape(self, input_format: InputFormat) -> tuple[int, ...]:

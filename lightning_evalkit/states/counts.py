@@ -52,8 +52,10 @@ class ClassCounts(SumState):
         return input_format.task.predict(batch, self.thresholds, score_type)
 
     def update(self, total: Array, batch: Batch, input_format: InputFormat, score_type: str) -> None:
-        predicted = self.predict(batch, input_format, score_type)
-        input_format.task.add_counts(total, batch, predicted)
+        reads_scores = self.needs_scores or input_format.task.uses_threshold
+        for part in batch.in_row_parts() if reads_scores else [batch]:
+            predicted = self.predict(part, input_format, score_type)
+            input_format.task.add_counts(total, part, predicted)
 
     def read(self, total: np.ndarray, input_format: InputFormat) -> Counts:
         return input_format.task.read_counts(total, input_format.has_weights)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from lightning_evalkit import arrays
 from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.thresholds import Thresholds
@@ -24,29 +25,31 @@ def most_confident(mistakes: Iterable[Mistake]) -> list[Mistake]:
 def find_mistakes(
     batch: Batch, input_format: InputFormat, score_type: str, thresholds: Thresholds | None
 ) -> list[Mistake]:
-    """The most confident ones of a batch on the CPU. There are none without ids or without scores."""
+    """The most confident ones of a batch. There are none without ids or without scores. This waits for the device."""
     if batch.ids is None or batch.scores is None:
         return []
     task = input_format.task
     predicted = task.predict(batch, thresholds, score_type)
-    wrong = (predicted != batch.target) & batch.valid_mask()
-    cells = np.nonzero(wrong.reshape(batch.num_rows, -1))
-    rows, columns = cells
-    if not len(rows):
+    wrong = predicted != batch.target
+    if batch.valid is not None:
+        wrong &= batch.valid
+    cells = arrays.library(wrong).where(wrong.reshape(batch.num_rows, -1))
+    if not len(cells[0]):
         return []
-    confidence = task.confidence(batch, predicted, (rows, columns), score_type)
-    ids = batch.ids[batch.sample_of_row()[rows]]
+    confidence = task.confidence(batch, predicted, cells, score_type)
+    ids = arrays.to_numpy(batch.ids)[batch.sample_of_row()[arrays.to_numpy(cells[0])]]
 
     order = np.lexsort((ids, -confidence))
     _, first_of_each_id = np.unique(ids[order], return_index=True)
     chosen = order[np.sort(first_of_each_id)[:MAX_MISTAKES]]
 
     names = input_format.class_names()
-    true_labels = batch.target.reshape(batch.num_rows, -1)[cells]
-    predicted_labels = predicted.reshape(batch.num_rows, -1)[cells]
+    rows, columns = (positions[arrays.to_device_of(chosen, positions)] for positions in cells)
+    true_labels = batch.target.reshape(batch.num_rows, -1)[rows, columns].tolist()
+    predicted_labels = predicted.reshape(batch.num_rows, -1)[rows, columns].tolist()
     mistakes = []
-    for index in chosen:
-        true_name = task.label_name(names, columns[index], int(true_labels[index]))
-        predicted_name = task.label_name(names, columns[index], int(predicted_labels[index]))
+    for index, column, true, wrong_label in zip(chosen, columns.tolist(), true_labels, predicted_labels, strict=True):
+        true_name = task.label_name(names, column, int(true))
+        predicted_name = task.label_name(names, column, int(wrong_label))
         mistakes.append(Mistake(ids[index].item(), true_name, predicted_name, float(confidence[index])))
     return mistakes

@@ -41,11 +41,15 @@ class ClassThresholds(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Positives:
-    """For each positive target: its ranking score, its class and its weight."""
+    """For each positive target: its ranking score, its class and its weight. Single negatives take this form too."""
 
     scores: np.ndarray
     classes: np.ndarray
     weights: np.ndarray | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.scores.nbytes + self.classes.nbytes + (0 if self.weights is None else self.weights.nbytes)
 
     @staticmethod
     def concatenate(parts: Sequence[Positives]) -> Positives:

@@ -27,7 +27,10 @@ class RowSum(SumState):
         return (2,)
 
     def update(self, total: Array, batch: Batch, input_format: InputFormat, score_type: str) -> None:
-        task = input_format.task
+        for part in batch.in_row_parts():
+            self._add(total, part, input_format.task, score_type)
+
+    def _add(self, total: Array, batch: Batch, task: Task, score_type: str) -> None:
         target = torch.as_tensor(batch.target)
         weights = _target_weights(batch)
         values = self.function(task, float64_scores(batch, task, score_type), target, score_type)
@@ -56,7 +59,10 @@ class CalibrationBins(SumState):
         return (3, input_format.task.labels_per_row, self.bins)
 
     def update(self, total: Array, batch: Batch, input_format: InputFormat, score_type: str) -> None:
-        task = input_format.task
+        for part in batch.in_row_parts():
+            self._add(total, part, input_format.task, score_type)
+
+    def _add(self, total: Array, batch: Batch, task: Task, score_type: str) -> None:
         probabilities = task.probabilities(float64_scores(batch, task, score_type), score_type)
         stated, came_true = task.calibration_pairs(batch, probabilities)
         stated = stated.nan_to_num()  # An ignored row can hold anything.

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from lightning_evalkit.inputs.batch import Batch
+from lightning_evalkit.inputs.invalid_values import LikelyScoreType
 from lightning_evalkit.states.positives import ClassThresholds, Positives
 
 
@@ -30,20 +31,25 @@ class ScoreStore(ABC):
     and sort its scores on any device.
     """
 
-    # The size of the scores that are not in a histogram.
-    nbytes: int
+    @property
+    @abstractmethod
+    def nbytes(self) -> int:
+        """The size of the scores that are not in a histogram."""
 
     @abstractmethod
-    def add(self, batch: Batch, score_types: tuple[str, ...]) -> None:
-        """Keep a copy of the batch's scores, which are of one of `score_types`. It must not wait for the device."""
+    def add(self, batch: Batch, score_types: tuple[str, ...], is_copy: bool) -> None:
+        """Keep the batch's scores, which are of one of `score_types`. It must not wait for the device.
+
+        `is_copy` says that nothing will change the batch, so that the store can keep it as it is.
+        """
 
     @property
     @abstractmethod
     def has_histograms(self) -> bool: ...
 
     @abstractmethod
-    def to_histogram(self, score_type: str) -> None:
-        """Free the memory of the scores so far, and keep only their histograms."""
+    def to_histogram(self, score_type: LikelyScoreType) -> None:
+        """Free the memory of the scores so far, and keep only their histograms. It must not wait for the device."""
 
     @abstractmethod
     def finalize(self, score_type: str) -> None:

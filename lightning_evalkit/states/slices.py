@@ -5,6 +5,7 @@ from collections.abc import Set as AbstractSet
 
 import numpy as np
 
+from lightning_evalkit import arrays
 from lightning_evalkit.inputs.batch import Batch
 
 # A group's name and one of its values as text, or None for all samples.
@@ -50,11 +51,11 @@ def groups_in(keys: Iterable[SliceKey]) -> set[str]:
 
 
 def split_into_slices(batch: Batch, groups: AbstractSet[str]) -> Iterator[tuple[SliceKey, Batch]]:
-    """The batch itself, then each of its slices in these groups. With groups it must be on the CPU."""
+    """The batch itself, then each of its slices in these groups. This waits for values on a device."""
     yield None, batch
     for name, group in batch.groups.items():
         if name not in groups:
             continue
-        values, value_of_sample = np.unique(group, return_inverse=True)
+        values, value_of_sample = np.unique(arrays.to_numpy(group), return_inverse=True)
         for index, value in enumerate(values.tolist()):
             yield (name, str(value)), batch.take(np.flatnonzero(value_of_sample == index))

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 _ALL_BUT_SIGN = np.int64(2**63 - 1)
+_CODE_OF_MINUS_INFINITY = np.array(-np.inf).view(np.int64) ^ _ALL_BUT_SIGN
 
 
 def spans(bounds: Sequence[int] | np.ndarray) -> list[slice]:
@@ -50,9 +51,21 @@ def sortable_bits(bits: np.ndarray) -> np.ndarray:
     return bits ^ ((bits >> 63) & _ALL_BUT_SIGN)
 
 
+def to_codes(scores: np.ndarray) -> np.ndarray:
+    """Integers that sort as the scores do."""
+    values = np.add(scores, 0.0, dtype=float)  # -0.0 becomes 0.0
+    return sortable_bits(values.view(np.int64))
+
+
+def from_codes(codes: np.ndarray) -> np.ndarray:
+    """The scores of these codes. The lower edge of the lowest bin lies below the code of -inf, and becomes -inf."""
+    return sortable_bits(np.maximum(codes, _CODE_OF_MINUS_INFINITY)).view(float)
+
+
+def drop_bits(codes: np.ndarray, dropped_bits: int | np.ndarray) -> np.ndarray:
+    return codes & np.left_shift(-1, np.asarray(dropped_bits, np.int64), dtype=np.int64)
+
+
 def bin_edges(scores: np.ndarray, dropped_bits: int | np.ndarray) -> np.ndarray:
     """The lower edge of each score's histogram bin. A bin holds the scores that differ only in their last bits."""
-    values = np.add(scores, 0.0, dtype=float)  # -0.0 becomes 0.0
-    codes = sortable_bits(values.view(np.int64))
-    codes &= np.left_shift(-1, np.asarray(dropped_bits, np.int64), dtype=np.int64)
-    return np.where(np.isfinite(values), sortable_bits(codes).view(float), values)
+    return from_codes(drop_bits(to_codes(scores), dropped_bits))

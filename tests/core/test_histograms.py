@@ -10,7 +10,8 @@ from sklearn import metrics as sk
 
 from lightning_evalkit import AUROC, Evaluator, EvalWarning
 from lightning_evalkit.inputs import buffer
-from lightning_evalkit.states.cpu_store import histograms
+from lightning_evalkit.states import histograms
+from lightning_evalkit.states.cpu_store import histograms as cpu_histograms
 from tests.reference import TASKS, assert_exact, expected, feed, make_data
 
 SIZE = 60_000
@@ -32,7 +33,7 @@ HARD = {
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     monkeypatch.setattr(buffer, "BUFFER_SIZE", 4096)
-    monkeypatch.setattr(histograms, "ROWS_AT_ONCE", 4096)
+    monkeypatch.setattr(cpu_histograms, "ROWS_AT_ONCE", 4096)
 
 
 def from_histograms(evaluator):

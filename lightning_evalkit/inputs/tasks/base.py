@@ -70,8 +70,12 @@ class Task(ABC):
         """The rule for labels, and possible fixes for bad ones from `low` to `high` in "preds" or "target"."""
 
     @abstractmethod
-    def inspect_scores(self, scores: Array) -> tuple[Array | None, dict[str, Array]]:
-        """`Batch.predicted`, and masks of the "nan" scores and the "infinite" rows, unless there clearly are none."""
+    def top_classes(self, scores: Array) -> Array | None:
+        """`Batch.predicted`, for these scores."""
+
+    @abstractmethod
+    def unusable_scores(self, scores: Array, predicted: Array | None) -> dict[str, Array]:
+        """Masks of the "nan" scores and the "infinite" rows, unless there clearly are none."""
 
     # From scores to predictions and probabilities
 
@@ -92,15 +96,13 @@ class Task(ABC):
         """The stated probabilities and whether they came true, each `[rows, labels_per_row]`."""
 
     @abstractmethod
-    def confidence(
-        self, batch: Batch, predicted: np.ndarray, cells: tuple[np.ndarray, np.ndarray], score_type: str
-    ) -> np.ndarray:
+    def confidence(self, batch: Batch, predicted: Array, cells: tuple[Array, Array], score_type: str) -> np.ndarray:
         """The probability that the model gave to its prediction, in these rows and columns of the target."""
 
-    # Ranking, on the CPU
+    # Ranking
 
     @abstractmethod
-    def ranking_scores(self, batch: Batch, score_type: str) -> np.ndarray:
+    def ranking_scores(self, batch: Batch, score_type: str) -> Array:
         """`[rows, ranked classes]` numbers in the order of the probabilities, but never rounded to 0 or 1."""
 
     @abstractmethod
@@ -111,7 +113,11 @@ class Task(ABC):
 
     @abstractmethod
     def positive_cells(self, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The row and the ranked class of each positive target."""
+        """The row and the ranked class of each positive target. For a target on the CPU."""
+
+    @abstractmethod
+    def positive_mask(self, target: Tensor) -> Tensor:
+        """`[rows, ranked classes]`: True for each positive target."""
 
     # Counting
 

@@ -40,16 +40,19 @@ class ThresholdTask(Task):
             fixes.append(f"for the classes -1, 0 and 1 pass ({argument} + 1), with task='multiclass' and num_classes=3")
         return f"A {self.name} label is 0 or 1.", fixes
 
-    def inspect_scores(self, scores: Array) -> tuple[Array | None, dict[str, Array]]:
+    def top_classes(self, scores: Array) -> Array | None:
+        return None
+
+    def unusable_scores(self, scores: Array, predicted: Array | None) -> dict[str, Array]:
         two_columns = scores.shape[1] > self.num_ranked_classes
         if arrays.is_numpy(scores) and np.isfinite(scores.min()) and not (two_columns and np.isinf(scores.max())):
-            return None, {}
+            return {}
         library = arrays.library(scores)
         masks = {"nan": library.isnan(scores)}
         if two_columns:
             # One infinite logit can be ranked, but the difference of two equal ones cannot.
             masks["infinite"] = library.isinf(scores[:, :1]) & (scores[:, :1] == scores[:, 1:])
-        return None, masks
+        return masks
 
     def predict(self, batch: Batch, thresholds: Thresholds | None, score_type: str) -> Array:
         if batch.scores is None:
@@ -60,8 +63,8 @@ class ThresholdTask(Task):
         return predicted if batch.valid is None else predicted & batch.valid
 
     def class_scores(self, batch: Batch, score_type: str) -> Array:
-        scores = batch.scores
-        assert scores is not None
+        assert batch.scores is not None
+        scores = arrays.at_least_float32(batch.scores)
         if scores.shape[1] == self.num_ranked_classes:
             return scores
         # A binary task with a column for each class.
@@ -73,14 +76,12 @@ class ThresholdTask(Task):
     def calibration_pairs(self, batch: Batch, probabilities: Tensor) -> tuple[Tensor, Tensor]:
         return probabilities, torch.as_tensor(batch.target)
 
-    def confidence(
-        self, batch: Batch, predicted: np.ndarray, cells: tuple[np.ndarray, np.ndarray], score_type: str
-    ) -> np.ndarray:
-        scores = self.ranking_scores(batch, score_type)[cells]
+    def confidence(self, batch: Batch, predicted: Array, cells: tuple[Array, Array], score_type: str) -> np.ndarray:
+        scores = arrays.to_numpy(self.ranking_scores(batch, score_type)[cells])
         of_positive = self.ranking_to_probabilities(scores, score_type)
-        return np.where(predicted[cells], of_positive, 1 - of_positive)
+        return np.where(arrays.to_numpy(predicted[cells]), of_positive, 1 - of_positive)
 
-    def ranking_scores(self, batch: Batch, score_type: str) -> np.ndarray:
+    def ranking_scores(self, batch: Batch, score_type: str) -> Array:
         return self.class_scores(batch, score_type)
 
     def ranking_to_probabilities(self, ranking_scores: np.ndarray, score_type: str) -> np.ndarray:
@@ -94,6 +95,9 @@ class ThresholdTask(Task):
         if self.num_ranked_classes == 1:
             return cells, np.zeros(len(cells), np.uint8)
         return np.divmod(cells, self.num_ranked_classes)
+
+    def positive_mask(self, target: Tensor) -> Tensor:
+        return target
 
     def add_counts(self, total: Array, batch: Batch, predicted: Array) -> None:
         tp = arrays.column_sums(predicted & batch.target, batch.weights)

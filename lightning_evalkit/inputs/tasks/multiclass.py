@@ -41,14 +41,16 @@ class Multiclass(Task):
             fixes.append("raise num_classes, or the number of the model's outputs")
         return rule, fixes
 
-    def inspect_scores(self, scores: Array) -> tuple[Array | None, dict[str, Array]]:
-        predicted = arrays.argmax(scores)
+    def top_classes(self, scores: Array) -> Array | None:
+        return arrays.argmax(scores)
+
+    def unusable_scores(self, scores: Array, predicted: Array | None) -> dict[str, Array]:
         # argmax stops at a NaN, so the highest scores tell whether any row has one.
         highest = arrays.gather(scores, predicted)
         if arrays.is_numpy(scores) and np.isfinite(highest).all():
-            return predicted, {}
+            return {}
         library = arrays.library(scores)
-        return predicted, {"nan": library.isnan(scores), "infinite": library.isinf(highest)}
+        return {"nan": library.isnan(scores), "infinite": library.isinf(highest)}
 
     def predict(self, batch: Batch, thresholds: Thresholds | None, score_type: str) -> Array:
         return batch.predicted
@@ -63,18 +65,22 @@ class Multiclass(Task):
         correct = torch.as_tensor(batch.predicted) == torch.as_tensor(batch.target)
         return probabilities.amax(1, keepdim=True), correct[:, None]
 
-    def confidence(
-        self, batch: Batch, predicted: np.ndarray, cells: tuple[np.ndarray, np.ndarray], score_type: str
-    ) -> np.ndarray:
+    def confidence(self, batch: Batch, predicted: Array, cells: tuple[Array, Array], score_type: str) -> np.ndarray:
         assert batch.scores is not None
         rows, _ = cells
         chosen = Batch(batch.target[rows], batch.scores[rows], predicted[rows])
-        highest = arrays.gather(self.ranking_scores(chosen, score_type), chosen.predicted)
-        return self.ranking_to_probabilities(highest, score_type)
+        highest = [
+            arrays.gather(self.ranking_scores(part, score_type), part.predicted) for part in chosen.in_row_parts()
+        ]
+        return self.ranking_to_probabilities(arrays.to_numpy(arrays.concatenate(highest)), score_type)
 
-    def ranking_scores(self, batch: Batch, score_type: str) -> np.ndarray:
+    def ranking_scores(self, batch: Batch, score_type: str) -> Array:
         assert batch.scores is not None and batch.predicted is not None
-        return _unsaturated_softmax(batch.scores, batch.predicted) if score_type == "logits" else batch.scores
+        scores = arrays.at_least_float32(batch.scores)
+        if score_type != "logits":
+            return scores
+        softmax = _unsaturated_softmax if arrays.is_numpy(scores) else _unsaturated_softmax_on_device
+        return softmax(scores, batch.predicted)
 
     def ranking_to_probabilities(self, ranking_scores: np.ndarray, score_type: str) -> np.ndarray:
         if score_type != "logits":
@@ -90,6 +96,9 @@ class Multiclass(Task):
 
     def positive_cells(self, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.arange(len(target)), target
+
+    def positive_mask(self, target: Tensor) -> Tensor:
+        return target[:, None] == torch.arange(self.num_classes, device=target.device)
 
     def add_counts(self, total: Array, batch: Batch, predicted: Array) -> None:
         tp, predictions, targets, occurrences = (total[row] for row in range(4))
@@ -123,3 +132,13 @@ def _unsaturated_softmax(logits: np.ndarray, predicted: np.ndarray) -> np.ndarra
         log_of_rest = torch.from_numpy(other_logits).logsumexp(1).numpy()
         scores[confident, top_class] = logits[confident, top_class] - log_of_rest
     return scores
+
+
+def _unsaturated_softmax_on_device(logits: Tensor, predicted: Tensor) -> Tensor:
+    """The same numbers. It works out both extremes for all rows, as finding those that need them would wait."""
+    scores = logits.softmax(1)
+    scores = torch.where(scores < _NEAR_ZERO, logits.log_softmax(1), scores)
+    is_top = predicted[:, None] == torch.arange(logits.shape[1], device=logits.device)
+    log_of_rest = logits.masked_fill(is_top, -torch.inf).logsumexp(1, keepdim=True)
+    log_odds = logits.gather(1, predicted[:, None]) - log_of_rest
+    return torch.where(scores > _NEAR_ONE, log_odds, scores)

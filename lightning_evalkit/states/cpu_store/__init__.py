@@ -1,1 +1,1 @@
-"""The score store that sorts in NumPy. It also serves other devices, by copying their scores to the CPU."""
+"""The score store that sorts in NumPy. It also takes the scores that a device cannot rank."""

@@ -12,6 +12,9 @@ from lightning_evalkit.inputs.tasks import Task
 from lightning_evalkit.states.cpu_store.memory_pool import MemoryPool
 from lightning_evalkit.states.positives import Positives
 
+# With this many classes, NumPy is as quick along a row as along a class.
+_WIDE_ROW = 128
+
 
 @dataclass(frozen=True, eq=False)
 class ScoreBlock:
@@ -23,21 +26,32 @@ class ScoreBlock:
     score_type: str
 
     @classmethod
-    def from_batch(cls, batch: Batch, task: Task, score_type: str, pool: MemoryPool) -> ScoreBlock:
-        """Copies what it keeps of a batch on the CPU."""
+    def from_batch(cls, batch: Batch, task: Task, score_type: str, pool: MemoryPool | None) -> ScoreBlock:
+        """Copies what it keeps of a batch on the CPU.
+
+        A block without a `pool` will not be sorted, so its `negatives` may lie in memory row by row.
+        """
         if batch.valid is not None and task.labels_per_row == 1:
             rows = Batch(batch.target, batch.scores, batch.predicted, weights=batch.weights)
             batch = rows.take(np.flatnonzero(batch.valid))
         num_rows = batch.num_rows
         num_classes = task.num_ranked_classes
         scores = task.ranking_scores(batch, score_type) if num_rows else np.empty((0, num_classes), np.float32)
-        negatives = pool.empty((num_classes, num_rows), scores.dtype)
-        _transpose(scores, out=negatives)
         weights = None if batch.weights is None else batch.weights.astype(float)
-
         positive_rows, classes = task.positive_cells(batch.target)
-        cells = positive_rows if num_classes == 1 else classes * num_rows + positive_rows
-        flat = negatives.reshape(-1)
+
+        if pool is None and num_classes >= _WIDE_ROW:
+            is_a_view = np.may_share_memory(scores, batch.scores)  # type: ignore[arg-type]
+            negatives = (scores.copy() if is_a_view else scores).T
+            flat = negatives.T.reshape(-1)
+            cells = positive_rows * num_classes + classes
+        else:
+            shape = (num_classes, num_rows)
+            negatives = np.empty(shape, scores.dtype) if pool is None else pool.empty(shape, scores.dtype)
+            _transpose(scores, out=negatives)
+            flat = negatives.reshape(-1)
+            cells = positive_rows if num_classes == 1 else classes * num_rows + positive_rows
+
         positives = Positives(
             flat[cells],
             classes.astype(np.min_scalar_type(num_classes)),
@@ -54,8 +68,7 @@ class ScoreBlock:
 
     @property
     def nbytes(self) -> int:
-        parts = (self.negatives, self.weights, *vars(self.positives).values())
-        return sum(part.nbytes for part in parts if part is not None)
+        return self.negatives.nbytes + self.positives.nbytes + (0 if self.weights is None else self.weights.nbytes)
 
     def to_batch(self) -> Batch:
         """The multiclass batch that this block came from, if its scores were taken for probabilities."""

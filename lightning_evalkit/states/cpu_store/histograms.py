@@ -1,79 +1,152 @@
-"""Ranking scores in a bounded number of bins.
-
-A bin holds the scores that share their leading bits. So no range has to be known, and a coarser histogram's
-bins are unions of a finer one's: any two add up. Only bins that hold a score take up room.
-"""
+"""Makes and joins `Histograms` in NumPy, by sorting a tile of classes at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from lightning_evalkit.states import histograms as limits
 from lightning_evalkit.states.cpu_store.blocks import ScoreBlock, concatenate_weights
 from lightning_evalkit.states.cpu_store.threads import map_in_threads
+from lightning_evalkit.states.histograms import NO_SCORE, Histograms
 from lightning_evalkit.states.positives import Positives
-from lightning_evalkit.states.sorted_scores import bin_edges, sort_scores, sortable_bits, sum_ties
+from lightning_evalkit.states.sorted_scores import drop_bits, to_codes
 
 ROWS_AT_ONCE = 2**20
-# float64's mantissa: at worst there is one bin for each power of two.
-_MAX_DROPPED_BITS = 52
+_TILE_SIZE = 2**16
+NEGATIVES, POSITIVES = 0, 1
+
+# For some classes, histograms that may have too many bins.
+HistogramSource = Callable[[slice], Iterator[Histograms]]
 
 
-def bins_per_class(num_classes: int) -> int:
-    return min(max(2**22 // num_classes, 256), 2**15)
+def empty_histograms(num_classes: int) -> Histograms:
+    edges = np.full((num_classes, 1), NO_SCORE)
+    return Histograms(edges, np.zeros((2, num_classes, 1)), np.zeros(num_classes, np.int64))
 
 
-@dataclass(frozen=True, eq=False)
-class Histogram:
-    """Of one class: the ascending lower edges of its bins, and their weights of negatives and positives."""
+def add_histograms(histograms: Histograms, source: HistogramSource, size: int) -> Histograms:
+    """New histograms that also hold what `source` yields, which is about `size` values in all."""
+    num_classes = len(histograms.edges)
+    max_bins = limits.bins_per_class(num_classes)
+    size += histograms.edges.size
+    step = max(1, _TILE_SIZE * num_classes // size)
+    tiles = [slice(start, min(start + step, num_classes)) for start in range(0, num_classes, step)]
 
-    edges: np.ndarray = field(default_factory=lambda: np.empty(0))
-    # `[2, bins]`
-    weights: np.ndarray = field(default_factory=lambda: np.empty((2, 0)))
-    dropped_bits: int = 0
+    def add_to_tile(classes: slice) -> Histograms:
+        total = histograms.of_classes(classes)
+        for addition in source(classes):
+            total = _join(total, addition, max_bins)
+        return total
 
-    def plus(self, scores: np.ndarray, weights: np.ndarray | None, positive: bool, max_bins: int) -> Histogram:
-        """A histogram that also holds these scores, with wider bins if there would be too many."""
-        scores, weights = sort_scores(scores, weights)
-        new_edges, amounts, _ = sum_ties(bin_edges(scores, self.dropped_bits), weights)
-        new_weights = np.zeros((2, len(new_edges)))
-        new_weights[int(positive)] = amounts
-
-        all_edges, all_weights = sort_scores(np.append(self.edges, new_edges), np.hstack([self.weights, new_weights]))
-        edges, bin_weights, _ = sum_ties(all_edges, all_weights)
-        histogram = Histogram(edges, bin_weights, self.dropped_bits)
-        return histogram if len(edges) <= max_bins else histogram._widened(max_bins)
-
-    def _widened(self, max_bins: int) -> Histogram:
-        codes = sortable_bits(self.edges.view(np.int64)).view(np.uint64)
-        # Neighbours share a bin once all bits in which they differ are dropped.
-        difference = np.partition(codes[1:] ^ codes[:-1], -max_bins)[-max_bins]
-        needed_bits = min(int(difference).bit_length(), _MAX_DROPPED_BITS)
-        dropped_bits = max(self.dropped_bits, needed_bits)
-        edges, weights, _ = sum_ties(bin_edges(self.edges, dropped_bits), self.weights)
-        return Histogram(edges, weights, dropped_bits)
+    parts = map_in_threads(add_to_tile, tiles, size, "Making histograms")
+    width = max(part.edges.shape[1] for part in parts)
+    edges = np.full((num_classes, width), NO_SCORE)
+    weights = np.zeros((2, num_classes, width))
+    for classes, part in zip(tiles, parts, strict=True):
+        edges[classes, : part.edges.shape[1]] = part.edges
+        weights[:, classes, : part.edges.shape[1]] = part.weights
+    return Histograms(edges, weights, np.concatenate([part.dropped_bits for part in parts]))
 
 
-def add_to_histograms(histograms: Sequence[Histogram], blocks: Sequence[ScoreBlock]) -> list[Histogram]:
-    """For each class, a new histogram that also holds the blocks' scores."""
-    num_classes = len(histograms)
-    max_bins = bins_per_class(num_classes)
-    chunks = list(_chunks(blocks))
-    positives = [Positives.concatenate([b.positives for b in chunk]).sorted_by_class(num_classes) for chunk in chunks]
+def negatives_of(blocks: Sequence[ScoreBlock], dropped_bits: np.ndarray) -> HistogramSource:
+    chunks = [(chunk, concatenate_weights(chunk)) for chunk in _chunks(blocks)]
 
-    def add_class(index: int) -> Histogram:
-        histogram = histograms[index]
-        for chunk, (scores, weights, bounds) in zip(chunks, positives, strict=True):
-            negatives = np.concatenate([block.negatives[index] for block in chunk])
-            histogram = histogram.plus(negatives, concatenate_weights(chunk), False, max_bins)
-            span = slice(bounds[index], bounds[index + 1])
-            histogram = histogram.plus(scores[span], None if weights is None else weights[span], True, max_bins)
-        return histogram
+    def source(classes: slice) -> Iterator[Histograms]:
+        for chunk, weights in chunks:
+            scores = np.concatenate([block.negatives[classes] for block in chunk], 1)
+            if weights is None:
+                scores.sort()
+            else:
+                order = scores.argsort()
+                scores = np.take_along_axis(scores, order, 1)
+                weights = weights[order]
+            yield _of_sorted_scores(scores, weights, NEGATIVES, dropped_bits[classes])
 
-    num_scores = sum(block.negatives.size for block in blocks)
-    return map_in_threads(add_class, range(num_classes), num_scores, "Making histograms")
+    return source
+
+
+def single_scores(found: Positives, side: int, dropped_bits: np.ndarray) -> HistogramSource:
+    """`side` says whether they are `NEGATIVES` or `POSITIVES`."""
+    scores, weights, bounds = found.sorted_by_class(len(dropped_bits))
+
+    def source(classes: slice) -> Iterator[Histograms]:
+        starts = bounds[:-1][classes, None]
+        ends = bounds[1:][classes, None]
+        longest = int((ends - starts).max())
+        step = max(1, ROWS_AT_ONCE // len(starts))
+        for first in range(0, longest, step):
+            places = starts + np.arange(first, min(first + step, longest))
+            padded = np.where(places < ends, scores.take(places, mode="clip"), np.nan)
+            amounts = None if weights is None else weights.take(places, mode="clip")
+            yield _of_sorted_scores(padded, amounts, side, dropped_bits[classes])
+
+    return source
+
+
+def bits_to_drop(codes: np.ndarray, max_bins: int) -> np.ndarray:
+    """For each row of ascending codes, the fewest bits that leave at most `max_bins` bins."""
+    if codes.shape[1] <= max_bins:
+        return np.zeros(len(codes), np.int64)
+    # Neighbours share a bin once all bits in which they differ are dropped.
+    differences = (codes[:, 1:] ^ codes[:, :-1]).view(np.uint64)
+    differences[codes[:, 1:] == NO_SCORE] = 0
+    differences.partition(-max_bins)
+    has_higher_bits = differences[:, -max_bins, None] >> np.arange(64, dtype=np.uint64) > 0
+    return has_higher_bits.sum(1)
+
+
+def codes_of(scores: np.ndarray) -> np.ndarray:
+    """NaN stands for no score."""
+    codes = to_codes(scores)
+    codes[np.isnan(scores)] = NO_SCORE
+    return codes
+
+
+def _of_sorted_scores(
+    scores: np.ndarray, weights: np.ndarray | None, side: int, dropped_bits: np.ndarray
+) -> Histograms:
+    edges, amounts = _sum_bins(codes_of(scores), None if weights is None else weights[None], dropped_bits)
+    both_sides = np.zeros((2, *edges.shape))
+    both_sides[side] = amounts[0]
+    return Histograms(edges, both_sides, dropped_bits)
+
+
+def _join(first: Histograms, second: Histograms, max_bins: int) -> Histograms:
+    codes = np.concatenate([first.edges, second.edges], 1)
+    weights = np.concatenate([first.weights, second.weights], 2)
+    # A stable sort is quick on sorted runs.
+    order = codes.argsort(kind="stable") + np.arange(len(codes))[:, None] * codes.shape[1]
+    codes = codes.take(order)
+    weights = weights.reshape(2, -1).take(order, axis=1)
+    dropped_bits = np.max([first.dropped_bits, second.dropped_bits, bits_to_drop(codes, max_bins)], axis=0)
+    return Histograms(*_sum_bins(codes, weights, dropped_bits), dropped_bits)
+
+
+def _sum_bins(codes: np.ndarray, weights: np.ndarray | None, dropped_bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The edges and weights of the bins of `[classes, n]` ascending codes with `[sides, classes, n]` weights."""
+    num_classes, length = codes.shape
+    edges = drop_bits(codes, dropped_bits[:, None])
+    edges[codes == NO_SCORE] = NO_SCORE
+    is_new = np.ones(codes.shape, bool)
+    np.not_equal(edges[:, 1:], edges[:, :-1], out=is_new[:, 1:])
+    starts = np.flatnonzero(is_new)
+    if weights is None:
+        sums = np.diff(starts, append=codes.size)[None]
+    else:
+        sums = np.add.reduceat(weights.reshape(len(weights), -1), starts, axis=1)
+
+    bin_edges = edges.take(starts)
+    is_bin = bin_edges != NO_SCORE
+    sizes = np.diff(starts[is_bin].searchsorted(np.arange(num_classes + 1) * length))
+    is_used = np.arange(max(1, sizes.max())) < sizes[:, None]
+    padded_edges = np.full(is_used.shape, NO_SCORE)
+    padded_edges[is_used] = bin_edges[is_bin]
+    padded_sums = np.zeros((len(sums), *is_used.shape))
+    for padded, side in zip(padded_sums, sums, strict=True):
+        padded[is_used] = side[is_bin]
+    return padded_edges, padded_sums
 
 
 def _chunks(blocks: Sequence[ScoreBlock]) -> Iterator[list[ScoreBlock]]:
@@ -86,5 +159,5 @@ def _chunks(blocks: Sequence[ScoreBlock]) -> Iterator[list[ScoreBlock]]:
             yield chunk
             chunk = []
             num_rows = 0
-    if chunk:
+    if num_rows:
         yield chunk
