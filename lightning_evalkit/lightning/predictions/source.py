@@ -85,7 +85,7 @@ class PredictionSource:
         torch_losses = LossCapture(options.loss, self._lookups.target is None, self._lookups.looks_for_mask)
         self._watcher = StepWatcher(torch_losses, self._preds_path)
         self._loss_modules = LossModuleReader(self._given.get("task"), self._lookups.looks_for_mask)
-        self._comparison = LossComparison(self._given, compares=self._lookups.looks_for_mask)
+        self._comparison = LossComparison(self._given, self._lookups.looks_for_mask)
         self._batch_dim = BatchDimRestorer(self._given)
         self._batch_dim_of_scores = BatchDimRestorer(self._given)
         self._values_before_step: dict[str, Any] = {}
@@ -104,6 +104,11 @@ class PredictionSource:
     def shows_logits(self) -> bool:
         """Whether the loss has shown that the returned scores are logits."""
         return self._comparison.shows_logits
+
+    @property
+    def shape_warning(self) -> str | None:
+        """For the end of a pass, because a later batch may show what an earlier one left open."""
+        return self._batch_dim.warning
 
     def begin_pass(self) -> None:
         self._comparison.begin_pass()
@@ -149,11 +154,11 @@ class PredictionSource:
         user_extras = extras.find(self._lookups, places)
         if not self._has_checked_returned_mask:
             self._check_returned_mask(step, places)
+        self._add_warning(step.warning)
         step = extras.restore_with(self._batch_dim, step, user_extras, batch, num_samples)
         if scores is not None:
             restored = extras.restore_with(self._batch_dim_of_scores, scores.step, user_extras, batch, num_samples)
             scores = scores._replace(step=restored)
-        self._add_warning(step.warning)
         if is_first_step:
             self.no_predictions_error = None
             self.description = _describe_source(step, scores, extras.returned_names(self._lookups, places))
