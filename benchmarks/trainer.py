@@ -1,17 +1,19 @@
 """The time that evaluation adds to a validation epoch of a small model: hooks, logging, curves, figures and files.
 
-python -m benchmarks.trainer
+python -m benchmarks.trainer [VALIDATION SAMPLES ...]
 
 Each figure is the wall time of a whole `fit` with TensorBoard logging, up to the last byte written, per epoch.
+The CPU time of all threads stands beside it.
 """
 
 import logging
+import sys
 import tempfile
 import time
 import warnings
-from statistics import median
 
 import lightning as L
+import numpy as np
 import torch
 from lightning.pytorch.loggers import TensorBoardLogger
 from torch.nn.functional import cross_entropy
@@ -80,6 +82,7 @@ SETUPS = {
 
 
 def seconds_per_epoch(model, callback, batches):
+    """Wall time and CPU time."""
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as folder:
         trainer = L.Trainer(
@@ -93,29 +96,35 @@ def seconds_per_epoch(model, callback, batches):
             num_sanity_val_steps=0,
         )
         loaders = [torch.utils.data.DataLoader(part, batch_size=None) for part in (batches[:1], batches)]
-        start = time.perf_counter()
+        wall, cpu = time.perf_counter(), time.process_time()
         trainer.fit(model(), *loaders)
-        return (time.perf_counter() - start) / EPOCHS
+        return (time.perf_counter() - wall) / EPOCHS, (time.process_time() - cpu) / EPOCHS
+
+
+def make_batches(samples):
+    torch.manual_seed(0)
+    target = torch.randint(CLASSES, (samples,))
+    inputs = torch.randn(samples, 64) + 2.5 * torch.eye(64)[target]
+    return list(zip(inputs.split(BATCH), target.split(BATCH), strict=True))
 
 
 def main():
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    print("| validation samples | set-up | ms per epoch | added | share of torchmetrics' |\n|---|---|---|---|---|")
-    for samples in (2_000, 10_000, 50_000):
-        torch.manual_seed(0)
-        target = torch.randint(CLASSES, (samples,))
-        inputs = torch.randn(samples, 64) + 2.5 * torch.eye(64)[target]
-        batches = list(zip(inputs.split(BATCH), target.split(BATCH), strict=True))
+    print("| validation samples | set-up | ms per epoch | added | share of torchmetrics' | CPU ms added | CPU share |")
+    print("|---" * 7 + "|")
+    for samples in map(int, sys.argv[1:] or (2_000, 10_000, 50_000)):
+        batches = make_batches(samples)
         # In turns, so that drift reaches all alike; the first turn warms up.
         turns = [
             {name: seconds_per_epoch(*setup, batches) for name, setup in SETUPS.items()} for _ in range(REPEATS + 1)
         ]
-        times = {name: median(turn[name] for turn in turns[1:]) * 1000 for name in SETUPS}
+        times = {name: np.median([turn[name] for turn in turns[1:]], axis=0) * 1000 for name in SETUPS}
         added = {name: value - times["no metrics"] for name, value in times.items()}
-        for name, value in times.items():
+        for name, (wall, _) in times.items():
             share = added[name] / added["torchmetrics"]
-            print(f"| {samples:,} | {name} | {value:.1f} | {added[name]:.1f} | {share:.2f} |", flush=True)
+            cells = f"{wall:.1f} | {added[name][0]:.1f} | {share[0]:.2f} | {added[name][1]:.1f} | {share[1]:.2f}"
+            print(f"| {samples:,} | {name} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lightning_evalkit.analysis.bootstrap import nearest
 from lightning_evalkit.distributed.result import MergedState
 from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.states.base import Ranking
@@ -170,7 +171,8 @@ class _JoinedTables:
         position = self._keys.searchsorted(_search_keys(table, scores))
         within_table = np.minimum(position, self._lasts[table])
         if are_positive:
-            return (self._fp[within_table] / 2 + self._fp_above[within_table] / 2) / self.negatives[table]
+            own = nearest(self._thresholds, np.maximum(position - 1, self._starts[table]), within_table, scores)
+            return (self._fp[own] / 2 + self._fp_above[own] / 2) / self.negatives[table]
         below = self._positives_before[position] - self._positives_before[self._starts[table]]
         tied = self._positives_at[within_table] * (self._thresholds[within_table] == scores)
         return (below + tied / 2) / self.positives[table]

@@ -180,6 +180,7 @@ class SampleBootstrap:
         samples = self._samples
         task = self._format.task
         scores = task.ranking_scores(samples, self._merged.score_type)
+        is_softmax = not task.uses_threshold and self._merged.score_type == "logits"
         is_positive = np.zeros(scores.shape, bool)
         is_positive[task.positive_cells(samples.target)] = True
         valid = np.broadcast_to(samples.valid_mask().reshape(samples.num_rows, -1), scores.shape)
@@ -200,7 +201,11 @@ class SampleBootstrap:
             positive = np.ascontiguousarray(is_positive[:, columns])
             weights = row_weights[:, None] * valid[:, columns] * np.where(positive, 1, weight_as_negative[:, None])
             edges = _coarse_thresholds(table, num_points)
-            yield self._table(edges, np.ascontiguousarray(scores[:, columns]), positive, block_of_row, weights)
+            class_scores = np.ascontiguousarray(scores[:, columns])
+            if is_softmax:
+                class_scores = class_scores.astype(edges.dtype)
+                class_scores[positive] = _as_in_table(class_scores[positive], table)
+            yield self._table(edges, class_scores, positive, block_of_row, weights)
 
     def _table(
         self, edges: np.ndarray, scores: np.ndarray, positive: np.ndarray, block: np.ndarray, weights: np.ndarray
@@ -223,6 +228,21 @@ class SampleBootstrap:
         fp_above[:, tied] -= self._sum_of_draws(negatives[:, used[tied]])
         all_negatives = self._sum_of_draws(negatives_from_top[:, 0])
         return RankTable(edges[used // 2], positives_at, fp, fp_above, positives_at.sum(1), all_negatives)
+
+
+def _as_in_table(scores: np.ndarray, table: RankTable) -> np.ndarray:
+    """The scores of positives, as the table has them."""
+    ascending = table.thresholds[::-1]
+    above = ascending.searchsorted(scores).clip(max=len(ascending) - 1)
+    return ascending[nearest(ascending, (above - 1).clip(0), above, scores)]
+
+
+def nearest(thresholds: np.ndarray, below: np.ndarray, above: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """For each positive's score, that of the two positions whose threshold is closer.
+
+    The thresholds may come from the softmax of a device, whose last bits differ from those of the CPU's.
+    """
+    return np.where(abs(scores - thresholds[below]) < abs(thresholds[above] - scores), below, above)
 
 
 def _coarse_thresholds(table: RankTable, num_points: int) -> np.ndarray:

@@ -10,7 +10,8 @@ from scipy import special, stats
 from benchmarks.memory import with_peak
 from benchmarks.traffic import measured
 from lightning_evalkit import AUROC, CountMetric, Evaluator, F1Score
-from lightning_evalkit.analysis import auroc_jackknife, jackknife
+from lightning_evalkit.analysis import auroc_jackknife, jackknife, reporting
+from lightning_evalkit.inputs.tasks import Multiclass
 from tests.ranks import run_ranks
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_evalkit.EvalWarning")
@@ -79,6 +80,22 @@ def test_blocks_are_as_wide_as_the_bootstrap(monkeypatch, task):
     for name in NAMES:
         assert (drawn.results[name].interval_method, report.results[name].interval_method) == ("bootstrap", "jackknife")
         assert np.ptp(report.interval(name)) == pytest.approx(np.ptp(drawn.interval(name)), rel=0.15), name
+
+
+@pytest.mark.parametrize("max_bootstrap_classes", [10, 256])
+def test_a_softmax_that_differs_in_its_last_bit_gives_the_same_interval(monkeypatch, max_bootstrap_classes):
+    """As when a device has ranked the scores, and the CPU makes the intervals."""
+    monkeypatch.setattr(jackknife, "MAX_BOOTSTRAP_CLASSES", max_bootstrap_classes)
+    data = make("multiclass", 80, 24)
+    expected = evaluate("multiclass", data, intervals=0.95).interval("auroc")
+    gather, softmax = reporting.gather_interval_inputs, Multiclass.ranking_scores
+
+    def gather_with_other_softmax(*arguments):
+        monkeypatch.setattr(Multiclass, "ranking_scores", lambda *inputs: np.nextafter(softmax(*inputs), np.inf))
+        return gather(*arguments)
+
+    monkeypatch.setattr(reporting, "gather_interval_inputs", gather_with_other_softmax)
+    assert evaluate("multiclass", data, intervals=0.95).interval("auroc") == pytest.approx(expected, abs=1e-9)
 
 
 def test_each_metric_has_its_own_threshold_and_method():
