@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import logging
 from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
@@ -95,6 +96,7 @@ class Evaluator:
         self._loader = loader
         self._process_group = process_group
         self._tracker: LoaderTracker | None = None
+        self._has_had_a_batch = False
         self._prefix = ""
         self._postfix = ""
         self._record_loader()
@@ -136,6 +138,8 @@ class Evaluator:
                 self._update_without_padding(preds, target, weights, ids, groups, mask)
         except ValueError as error:
             self._pipeline.raise_or_defer(error, self._ranks())
+        if not self._has_had_a_batch:
+            self._advise_on_cost()
 
     def compute(self) -> Report:
         """Evaluate all batches since the last `reset`, on all ranks. Under DDP every rank must call it.
@@ -225,6 +229,13 @@ class Evaluator:
         vars(self).update(state)
         if "_collection" in state:  # The pickles of earlier versions have other attributes.
             self._record_loader()
+
+    def _advise_on_cost(self) -> None:
+        self._has_had_a_batch = self._pipeline.input_format is not None
+        advice = self._collection.cost_advice()
+        # No warning, which a filter could turn into an error: nothing is wrong with the results.
+        if advice and self._ranks().rank == 0:
+            logging.getLogger("lightning_evalkit").warning(advice)
 
     def _rename_results(self, report: Report) -> None:
         report.results = {f"{self._prefix}{name}{self._postfix}": result for name, result in report.results.items()}

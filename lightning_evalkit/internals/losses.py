@@ -30,6 +30,8 @@ ENDPOINTS: dict[str, tuple[Any, str]] = {
 SOFTMAX_LOSSES = ("cross_entropy", "nll_loss")
 # How these functions spell `reduction="none"`.
 UNREDUCED = 0
+# From about torch 2.8, a tag keeps an operator out of CUDA graphs.
+_CAN_LEAVE_CUDA_GRAPHS = hasattr(torch.Tag, "cudagraph_unsafe")
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,7 +161,7 @@ _library = torch.library.Library("lightning_evalkit", "FRAGMENT")
 _library.define(
     "record_loss(str name, Tensor scores, Tensor target, "
     "SymInt ignore_index, bool unreduced, Tensor? weight) -> Tensor",
-    tags=[torch.Tag.cudagraph_unsafe] if hasattr(torch.Tag, "cudagraph_unsafe") else [],
+    tags=[torch.Tag.cudagraph_unsafe] if _CAN_LEAVE_CUDA_GRAPHS else [],
 )
 
 
@@ -180,13 +182,22 @@ _library.impl("record_loss", torch.compiler.disable(_run_operator), "CompositeEx
 _library.impl("record_loss", lambda name, scores, target, *_: target.new_empty(target.shape), "Meta")
 
 
+def _would_be_in_cuda_graph(scores: Tensor) -> bool:
+    """As under `mode="reduce-overhead"`. There the operator's copies raise, and a replay would not call it."""
+    if _CAN_LEAVE_CUDA_GRAPHS or not scores.is_cuda:
+        return False
+    from torch._inductor import config
+
+    return bool(config.triton.cudagraphs)
+
+
 def _record_in_graph(
     name: str, scores: Tensor, target: Tensor, ignore_index: int, unreduced: bool, weight: Tensor | None
 ) -> Tensor:
     from torch._functorch import config
 
     recordings = _recordings_of_this_thread()
-    if not recordings:
+    if not recordings or _would_be_in_cuda_graph(scores):
         return target
     # This cache on disk identifies a graph before the operator goes in,
     # so it would mix watched and unwatched graphs.

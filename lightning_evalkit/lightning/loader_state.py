@@ -19,6 +19,7 @@ from lightning_evalkit.messages import describe_error
 from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.metrics.two_classes import describe_two_class_average
 from lightning_evalkit.report import Report
+from lightning_evalkit.states.memory_budget import MemoryBudget
 
 
 class LoaderStatus(NamedTuple):
@@ -58,6 +59,8 @@ class LoaderState:
     sanity_checking: bool
     # Whether a step that returns None skips its batch, as in training with automatic optimization.
     none_skips_batch: bool
+    # Shared by the rank's loaders.
+    memory_budget: MemoryBudget
     # Made at the first batch, which may show options that the user left out.
     _collection: MetricCollection | None = field(default=None, init=False)
     _deferred_error: str | None = field(default=None, init=False)
@@ -118,6 +121,14 @@ class LoaderState:
         if self._collection is not None and self.input_format is not None:
             sentences.append(describe_two_class_average(self.input_format, self._collection.metrics))
         return " ".join(filter(None, sentences))
+
+    def cost_advice(self) -> str | None:
+        collection = self._scores.collection or self._collection
+        return None if collection is None else collection.cost_advice()
+
+    def free_buffers(self) -> None:
+        for collection in filter(None, (self._collection, self._scores.collection)):
+            collection.pipeline.flush()
 
     def status(self) -> LoaderStatus:
         """At the end of the pass."""
@@ -196,6 +207,7 @@ class LoaderState:
         stage_options = self.options.for_stage(self.stage, inferred)
         collection = MetricCollection(self.options.metrics, stage_options, self.thresholds)
         collection.pipeline.drops_oversized_groups = self.fitting and not self.sanity_checking
+        collection.pipeline.memory_budget = self.memory_budget
         return collection
 
 

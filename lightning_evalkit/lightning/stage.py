@@ -24,6 +24,7 @@ from lightning_evalkit.lightning.weight_sample import WeightSample, sample_weigh
 from lightning_evalkit.messages import listed
 from lightning_evalkit.progress import progress_bars
 from lightning_evalkit.report import Conditions, Report, codes
+from lightning_evalkit.states.memory_budget import MemoryBudget
 from lightning_evalkit.writers.publisher import Publisher
 from lightning_evalkit.writers.scalars import scalars
 
@@ -33,7 +34,14 @@ _NO_SAMPLES = "No sample was evaluated, so nothing is logged. Check that the loa
 class Stage:
     """Lives for one call of `fit`, `validate` or `test`. A pass is one epoch over the stage's loaders."""
 
-    def __init__(self, name: str, options: CallbackOptions, results: LatestResults, is_first_rank: bool) -> None:
+    def __init__(
+        self,
+        name: str,
+        options: CallbackOptions,
+        results: LatestResults,
+        is_first_rank: bool,
+        memory_budget: MemoryBudget | None = None,
+    ) -> None:
         self.name = name
         self.key_logger = KeyLogger(options, name)
         self.messages = StageMessages(self.key_logger.root, is_first_rank)
@@ -45,6 +53,7 @@ class Stage:
         self.sanity_formats: dict[str, InputFormat | None] = {}
         self._options = options
         self._results = results
+        self._memory_budget = memory_budget or MemoryBudget()
         # What the module and other callbacks logged in the sanity check, also after our hook for the epoch's end.
         self._keys_in_sanity_check: set[str] = set()
         self._described_loaders: set[str] = set()
@@ -92,6 +101,7 @@ class Stage:
                 fitting=trainer.state.fn == "fit",
                 sanity_checking=trainer.sanity_checking,
                 none_skips_batch=self.name == "train" and trainer.lightning_module.automatic_optimization,
+                memory_budget=self._memory_budget,
             )
             self._loaders.append(state)
 
@@ -109,6 +119,8 @@ class Stage:
         """Add the step's predictions to its loader's state."""
         self.stop_watching()
         loader = self._loaders[loader_index]
+        if loader_index and batch_idx == 0:
+            self._loaders[loader_index - 1].free_buffers()
         if batch is None and trainer.training:  # Lightning ran no step for it.
             loader.tracker.skip()
             return
@@ -127,6 +139,8 @@ class Stage:
         if loader.name not in self._described_loaders and loader.input_format is not None:
             self._described_loaders.add(loader.name)
             self.messages.inform(loader.name, loader.describe())
+            if advice := loader.cost_advice():
+                self.messages.inform(loader.name, advice)
 
     def stop_watching(self) -> None:
         for source in self._sources.values():

@@ -11,11 +11,14 @@ from lightning_evalkit.metrics.accuracy import ExactMatch
 from lightning_evalkit.metrics.base import Metric, metric_settings
 from lightning_evalkit.metrics.confusion_matrix import ConfusionMatrix
 from lightning_evalkit.metrics.count_metric import CountMetric
-from lightning_evalkit.metrics.registry import Metrics, resolve_metrics
+from lightning_evalkit.metrics.registry import DEFAULT_METRICS, Metrics, resolve_metrics
 from lightning_evalkit.metrics.required_states import plan_report_states
 from lightning_evalkit.metrics.tuning_goal import TuningGoal
 from lightning_evalkit.options import DATA_OPTIONS, MAX_SCORE_BYTES, RUN_OPTIONS, Options
 from lightning_evalkit.pipeline import Pipeline, PipelineConfig
+
+# From this many classes on, AUROC takes many times as long as the other default metrics together.
+_COSTLY_CLASSES = 10_000
 
 
 class MetricCollection:
@@ -26,6 +29,7 @@ class MetricCollection:
 
     def __init__(self, metrics: Metrics | None, options: Options, thresholds: Thresholds | None = None) -> None:
         given = resolve_metrics(metrics)
+        self._has_default_metrics = metrics is None
         options = _with_options_of_metrics(options, given)
         self.metrics = {name: metric.with_defaults(options, thresholds) for name, metric in given.items()}
         self.tuning_goal = None
@@ -46,6 +50,21 @@ class MetricCollection:
         integers_are_scores = all(metric.only_ranks_scores for metric in self.metrics.values())
         one_hot_matters = any(metric.differs_for_one_hot for metric in self.metrics.values())
         self.pipeline = Pipeline(PipelineConfig(options, plan_states, settings, integers_are_scores, one_hot_matters))
+
+    def cost_advice(self) -> str | None:
+        """What to tell the user once the first batch has shown that an AUROC they did not ask for is the main cost."""
+        input_format = self.pipeline.input_format
+        if not self._has_default_metrics or input_format is None or not input_format.has_scores:
+            return None
+        task = input_format.task
+        if task.num_ranked_classes < _COSTLY_CLASSES:
+            return None
+        others = [name for name in DEFAULT_METRICS if name != "auroc"]
+        return (
+            f"With {task.num_classes:,} {task.class_noun_plural}, AUROC will take most of the evaluation's time and "
+            f"memory, because it ranks every score. To leave it out, set metrics={others}. To keep it without this "
+            "message, add 'auroc' to that list."
+        )
 
 
 def _with_options_of_metrics(options: Options, metrics: Mapping[str, Metric]) -> Options:

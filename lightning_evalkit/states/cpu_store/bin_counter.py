@@ -7,6 +7,7 @@ the table. The few scores outside it are handed back, so the histograms come out
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 import torch
@@ -64,7 +65,9 @@ class BinCounter:
 
         def inspect(first_class: int) -> np.ndarray:
             classes = slice(first_class, first_class + step)
-            sample = np.sort(np.concatenate([block.negatives[classes, ::stride] for block in blocks], 1))
+            # Each block starts elsewhere, as rows at equal places can be alike.
+            columns = [block.negatives[classes, index % stride :: stride] for index, block in enumerate(blocks)]
+            sample = np.sort(np.concatenate(columns, 1))
             needed_bits = np.maximum(dropped_bits[classes], bits_to_drop(codes_of(sample), max_bins))
             return np.stack([needed_bits, (sample < 0).mean(1) * 100, *_range_of_magnitudes(sample)]).astype(np.int64)
 
@@ -142,13 +145,13 @@ class BinCounter:
             columns += (bits >> 31) * np.uint32(self._width)
 
         # The arrays lie in memory as the scores do, and are flattened in that order.
-        order = "C" if columns.flags.c_contiguous else "F"
-        cells = columns.ravel(order)  # type: ignore[call-overload]
-        outside = np.flatnonzero(is_outside.ravel(order))  # type: ignore[call-overload]
+        order: Literal["C", "F"] = "C" if columns.flags.c_contiguous else "F"
+        cells = columns.ravel(order)
+        outside = np.flatnonzero(is_outside.ravel(order))
         cells[outside] = self._last_column
         columns += np.arange(len(columns), dtype=np.uint32)[:, None] * np.uint32(self._last_column + 1)
         weights = None if block.weights is None else np.broadcast_to(block.weights[rows], scores.shape)
-        self._count(classes, cells, None if weights is None else weights.flatten(order))  # type: ignore[arg-type]
+        self._count(classes, cells, None if weights is None else weights.flatten(order))
 
         if order == "C":
             class_in_tile, row_in_tile = np.divmod(outside, scores.shape[1])
