@@ -54,6 +54,23 @@ def compute_logged_values(trainer: Any, keys: Iterable[str]) -> None:
         results[key].compute()
 
 
+def keep_logged_values_on_cpu(trainer: Any, keys: Iterable[str]) -> None:
+    """Spare Lightning the moving of what it holds for these keys, whose values are on the CPU and always will be.
+
+    It does that at each `self.log` and at the end of each pass, by copying every attribute of a torchmetrics object.
+    For five keys, that takes longer than to compute a small report.
+    """
+    results = _logged_results(trainer)
+    for key in results.keys() & keys:
+        result = results[key]
+        if result.is_tensor and result.value.is_cpu:
+            vars(result)["to"] = _stay
+
+
+def _stay(*args: Any, **kwargs: Any) -> None:
+    """Lightning keeps an object whose `to` returns None."""
+
+
 def logger_step(trainer: Any) -> int:
     """The step at which Lightning writes the logged values of the pass that is ending."""
     step_key = _logged_results(trainer).get("step")

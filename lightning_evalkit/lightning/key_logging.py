@@ -66,6 +66,7 @@ class KeyLogger:
         to_logger = False if writes_directly else None  # None is Lightning's default.
         for key in logged_keys:
             _module_log(trainer, key, remaining.pop(key), prog_bar=key in bar_keys, logger=to_logger)
+        trainer_internals.keep_logged_values_on_cpu(trainer, logged_keys)
         if "step" not in keys_of_others:
             if by_epoch and can_log and not writes_directly:
                 _module_log(trainer, "step", torch.tensor(float(trainer.current_epoch)))
