@@ -9,6 +9,8 @@ GRID = np.arange(101) / 100
 GRID_CLASSES = 100
 
 _RELIABILITY_BINS = 10
+# Of the steps of GRID, one row for each bin.
+_MIDPOINTS = (GRID[:-1] + np.diff(GRID) / 2).reshape(_RELIABILITY_BINS, -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +53,7 @@ class Reliability:
         """
         positives = _counts_between_thresholds(tp)
         predictions = _counts_between_thresholds(tp + fp)
-        midpoints = GRID[:-1] + np.diff(GRID) / 2
-        probability_sums = (predictions * midpoints.reshape(_RELIABILITY_BINS, -1)).sum(1)
+        probability_sums = (predictions * _MIDPOINTS).sum(1)
         count = predictions.sum(1)
         filled = count > 0
         predicted = probability_sums[filled] / count[filled]
@@ -62,7 +63,8 @@ class Reliability:
 
 def _counts_between_thresholds(at_or_above: np.ndarray) -> np.ndarray:
     """The count in each step of GRID, one row for each bin. The last step includes the probability 1."""
-    between = -np.diff(np.append(at_or_above[:-1], 0))
+    between = np.array(at_or_above[:-1])
+    between[:-1] -= at_or_above[1:-1]
     return between.reshape(_RELIABILITY_BINS, -1)
 
 

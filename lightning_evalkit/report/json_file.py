@@ -20,7 +20,7 @@ ReportType = TypeVar("ReportType", bound=ReportData)
 
 def to_json(document: Any) -> str:
     """Strict JSON without spaces."""
-    return json.dumps(document, allow_nan=False, separators=(",", ":"))
+    return json.dumps(document, allow_nan=False, check_circular=False, separators=(",", ":"))
 
 
 def save_report(report: ReportData, path: str | PathLike[str]) -> None:

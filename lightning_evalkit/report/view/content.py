@@ -136,11 +136,9 @@ def _operating_point(report: ReportData, index: int) -> OperatingPoint | None:
 def _reliability(bins: Reliability | None) -> dict[str, Any] | None:
     if bins is None:
         return None
-    return {
-        "predicted": json_scores(bins.predicted),
-        "observed": json_scores(bins.observed),
-        "count": json_counts(bins.count),
-    }
+    num_bins = len(bins.count)
+    scores = json_scores(np.concatenate([bins.predicted, bins.observed]))
+    return {"predicted": scores[:num_bins], "observed": scores[num_bins:], "count": json_counts(bins.count)}
 
 
 def _confusion(cells: Confusion | None, num_classes: int, detail: float) -> dict[str, Any] | None:

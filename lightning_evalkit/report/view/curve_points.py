@@ -1,5 +1,6 @@
 """Chooses the points of a curve that the view gets. The counts at each point stay exact."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,12 +39,9 @@ def curve_points(
 
     exact_thresholds = curve.thresholds[kept].astype(np.float64)
     thresholds = _rounded_thresholds(exact_thresholds, required[kept], digits)
-    counts = {
-        "tp": curve.tp[kept],
-        "fp": curve.fp[kept],
-        "tp_tied": curve.tp[kept] - curve.tp_above[kept],
-        "fp_tied": curve.fp[kept] - curve.fp_above[kept],
-    }
+    tp = curve.tp[kept]
+    fp = curve.fp[kept]
+    counts = {"tp": tp, "fp": fp, "tp_tied": tp - curve.tp_above[kept], "fp_tied": fp - curve.fp_above[kept]}
     if operating_point is not None and operating_point.threshold not in exact_thresholds:
         position = int(np.count_nonzero(exact_thresholds > operating_point.threshold))
         thresholds = _inserted(thresholds, position, operating_point.threshold)
@@ -63,8 +61,12 @@ def curve_points(
 def _evenly_spaced(indices: np.ndarray, limit: int) -> np.ndarray:
     if len(indices) <= limit:
         return indices
-    positions = np.linspace(0, len(indices) - 1, limit).round().astype(int)
-    return indices[positions]
+    return indices[_even_positions(len(indices), limit)]
+
+
+@lru_cache(256)
+def _even_positions(length: int, count: int) -> np.ndarray:
+    return np.linspace(0, length - 1, count).round().astype(int)
 
 
 def _rounded_thresholds(exact: np.ndarray, stays_exact: np.ndarray, digits: int) -> np.ndarray:
@@ -73,7 +75,7 @@ def _rounded_thresholds(exact: np.ndarray, stays_exact: np.ndarray, digits: int)
     rounded = round_significant(exact, digits, distance_to_0_or_1, np.floor)
     rounded = np.where(stays_exact, exact, rounded)
     # Rounding must not make two thresholds equal, or swap them.
-    out_of_order = np.diff(rounded) >= 0
+    out_of_order = rounded[1:] >= rounded[:-1]
     if not out_of_order.any():
         return rounded
     collides = np.isin(rounded, rounded[:-1][out_of_order]) | np.isin(rounded, rounded[1:][out_of_order])
