@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
 from math import prod
 
 import numpy as np
@@ -17,6 +19,7 @@ from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.tasks import Binary
 from lightning_evalkit.metrics.auroc import AUROC
 from lightning_evalkit.metrics.base import Metric
+from lightning_evalkit.metrics.ranking_metric import RankingMetric
 from lightning_evalkit.progress import progress
 from lightning_evalkit.states.base import AllPredictions, Ranking, State, SumState
 from lightning_evalkit.states.counts import ConfusionCounts
@@ -25,6 +28,7 @@ from lightning_evalkit.states.rank_tables import RankTable
 REPLICATES = 1000
 _VALUES_AT_ONCE = 2**22
 _MAX_VALUES_OF_ALL_BLOCKS = 2**25
+_CLASSES_AT_ONCE = 1024
 _MIN_BLOCKS = 100
 _MAX_BLOCKS = 1000
 # The thresholds of each class that a replicate keeps. The whole ROC area is smooth enough for a coarse curve.
@@ -136,8 +140,42 @@ class SampleBootstrap:
             is_whole_area = isinstance(metric, AUROC) and metric.max_fpr is None
             num_points = _AUROC_CURVE_POINTS if is_whole_area else _CURVE_POINTS
             tables = [self._tables(ranking, num_points) for ranking in rankings]
+            averages_classes = isinstance(metric, RankingMetric) and rankings[0] == Ranking()
+            if averages_classes and self._format.task.num_classes > _CLASSES_AT_ONCE:
+                return self._from_tiles_of_classes(metric, *tables)
             return np.asarray(metric.from_states(self._format, *tables).value)
         return self._from_sums(metric, [state for state in states if isinstance(state, SumState)])
+
+    def _from_tiles_of_classes(
+        self, metric: Metric, tables: Iterator[RankTable], pooled: Iterator[RankTable] | None = None
+    ) -> np.ndarray:
+        """A ranking metric's average, without the values of all replicates and classes in memory at once."""
+        if pooled is not None:
+            # A micro average needs no class's own value.
+            return np.asarray(metric.from_states(self._with_classes(1), islice(tables, 1), pooled).value)
+        task = self._format.task
+        is_weighted = metric.average_for(task) == "weighted"
+        positives: list[np.ndarray] = []
+
+        def tile(size: int) -> Iterator[RankTable]:
+            positives.clear()
+            for table in islice(tables, size):
+                positives.append(table.positives)
+                yield table
+
+        sums = np.zeros(REPLICATES)
+        total_weights = np.zeros(REPLICATES)
+        for start in range(0, task.num_classes, _CLASSES_AT_ONCE):
+            size = min(_CLASSES_AT_ONCE, task.num_classes - start)
+            values = np.asarray(metric.from_states(self._with_classes(size), tile(size)).per_class)
+            weights = ~np.isnan(values) * (np.transpose(positives) if is_weighted else 1)
+            sums += np.nansum(values * weights, 1)
+            total_weights += weights.sum(1)
+        return sums / total_weights
+
+    def _with_classes(self, num_classes: int) -> InputFormat:
+        task = replace(self._format.task, num_classes=num_classes)
+        return replace(self._format, task=task, ignore_index=None, declared_class_names=None)
 
     def _from_predictions(self, metric: Metric) -> np.ndarray:
         """The slow way, for a function of all samples: draw them, and call it."""

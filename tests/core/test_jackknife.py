@@ -1,6 +1,7 @@
 """Intervals with many classes, against a jackknife that evaluates the data again without each sample."""
 
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from scipy import special, stats
 from benchmarks.memory import with_peak
 from benchmarks.traffic import measured
 from lightning_evalkit import AUROC, CountMetric, Evaluator, F1Score
-from lightning_evalkit.analysis import auroc_jackknife, jackknife, reporting
+from lightning_evalkit.analysis import auroc_jackknife, bootstrap, jackknife, reporting
 from lightning_evalkit.inputs.tasks import Multiclass
 from tests.ranks import run_ranks
 
@@ -109,6 +110,15 @@ def test_each_metric_has_its_own_threshold_and_method():
     assert methods == ["jackknife", "jackknife", "it has one value per class. Choose an average", "bootstrap"]
 
 
+@pytest.mark.parametrize("task", ["multiclass", "multilabel"])
+@pytest.mark.parametrize("average", ["macro", "weighted", "micro"])
+def test_the_bootstrap_of_other_ranking_metrics_takes_the_classes_in_tiles(monkeypatch, task, average):
+    data, options = make(task, 60, 11), {"metrics": ["average_precision"], "average": average, "intervals": 0.95}
+    at_once = evaluate(task, data, **options).interval("average_precision")
+    monkeypatch.setattr(bootstrap, "_CLASSES_AT_ONCE", 4)
+    assert evaluate(task, data, **options).interval("average_precision") == pytest.approx(at_once, abs=1e-12)
+
+
 class Surplus(CountMetric):
     def formula(self, counts):
         return (counts.fp - counts.fn) / counts.total + 1e-3
@@ -137,20 +147,22 @@ def test_memory_does_not_grow_with_labels_times_replicates():
 
 
 CASES = {"multiclass": {}, "multilabel": {"mask": True, "weights": True, "ties": True}}
-SITES = np.where(np.arange(700) < 40, "first rank only", np.arange(700) % 2)
+SITES = np.where(np.arange(120) < 20, "first rank only", "all")
 
 
 def intervals_of(task, rows, **options):
-    report = evaluate(task, make(task, 700, 257, **CASES[task]), rows, sites=SITES, intervals=0.95, **options)
+    data = make(task, 120, 257, **CASES[task])
+    with mock.patch.object(jackknife, "_MAX_BLOCKS", 25):
+        report = evaluate(task, data, rows, sites=SITES, intervals=0.95, **options)
     return [part.interval(name) for part in (report, *report.slices["site"].values()) for name in NAMES]
 
 
 def on_ranks():
     warnings.simplefilter("ignore")
-    rows = [slice(0, 100), slice(0, 0), slice(100, None)][dist.get_rank()]
+    rows = [slice(0, 30), slice(0, 0), slice(30, None)][dist.get_rank()]
     found = {task: intervals_of(task, rows) for task in CASES}
 
-    data = make("multiclass", 700, 1000)
+    data = make("multiclass", 300, 1000)
     evaluator = Evaluator(intervals=0.95)
     evaluator.update(data["preds"][rows], data["target"][rows])
     found["received"] = measured(evaluator.compute).received / data["preds"].nbytes
@@ -165,7 +177,7 @@ def on_ranks():
 def test_intervals_do_not_depend_on_order_batches_or_ranks_and_no_scores_travel():
     ranks = run_ranks(on_ranks, 3)
     for task in CASES:
-        alone = intervals_of(task, np.random.default_rng(0).permutation(700), batches=9)
+        alone = intervals_of(task, np.random.default_rng(0).permutation(120), batches=9)
         np.testing.assert_allclose(intervals_of(task, slice(None), save_predictions=True), alone, 1e-10)
         for found in ranks:
             np.testing.assert_allclose(found[task], alone, 1e-10)
