@@ -1,9 +1,10 @@
-# Every target works in its own environment, so a torch that you have installed is left alone.
+# Every target but test-gpu works in its own environment, so a torch that you have installed is left alone.
 PYTHON ?= python3
 VENV ?= .venv
+DEVICE ?= cuda
 BIN := $(VENV)/bin
 
-.PHONY: demo tensorboard test lint benchmark
+.PHONY: demo tensorboard test test-gpu lint benchmark
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/digits.py
@@ -13,6 +14,10 @@ tensorboard: $(VENV)/.examples
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# It uses the torch that you have, and installs nothing. DEVICE=cpu rehearses it without a GPU.
+test-gpu:
+	$(PYTHON) -m benchmarks.gpu --device $(DEVICE)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

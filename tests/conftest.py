@@ -12,6 +12,9 @@ settings.register_profile(
 settings.register_profile("first-failure", settings.get_profile("seeded"), phases=[Phase.generate])
 settings.load_profile("seeded")
 
+# tests/test_simulated_device.py runs these in a process of their own.
+collect_ignore = ["simulated"]
+
 if os.environ.get("PYTEST_XDIST_WORKER"):
     # Threads that spin while other workers hold the cores make small operations many times slower.
     torch.set_num_threads(1)

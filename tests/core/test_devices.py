@@ -4,9 +4,11 @@ import gc
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 from lightning_evalkit import Evaluator, F1Score, arrays
 from lightning_evalkit.inputs import buffer
+from lightning_evalkit.internals import losses
 from tests.reference import NAMES, TASKS, assert_exact, expected, feed, make_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_evalkit.EvalWarning")
@@ -126,3 +128,20 @@ def test_cuda_updates_make_no_sync_and_match_the_cpu(task, extras):
     report, wanted = evaluator.compute(), update_everything(task, "cpu", extras)().compute()
     for name in wanted:
         assert_exact(report[name], wanted[name], name)
+
+
+@pytest.mark.parametrize(
+    ("has_tag", "cuda_graphs", "is_recorded"), [(False, True, False), (False, False, True), (True, True, True)]
+)
+def test_an_older_torch_gets_no_operator_of_ours_in_a_cuda_graph(monkeypatch, has_tag, cuda_graphs, is_recorded):
+    from torch._inductor import config
+
+    monkeypatch.setattr(losses, "_CAN_LEAVE_CUDA_GRAPHS", has_tag)
+    recording = losses.LossRecording(None)
+    try:
+        with config.patch({"triton.cudagraphs": cuda_graphs}), FakeTensorMode():
+            scores, target = torch.empty(4, 3, device="cuda"), torch.empty(4, dtype=torch.int64, device="cuda")
+            target_of_loss = losses._record_in_graph("cross_entropy", scores, target, -100, False, None)
+    finally:
+        recording.close()
+    assert (target_of_loss is not target) == is_recorded

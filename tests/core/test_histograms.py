@@ -11,6 +11,7 @@ from sklearn import metrics as sk
 from lightning_evalkit import AUROC, Evaluator, EvalWarning
 from lightning_evalkit.inputs import buffer
 from lightning_evalkit.states import histograms
+from lightning_evalkit.states.cpu_store import bin_counter
 from lightning_evalkit.states.cpu_store import histograms as cpu_histograms
 from tests.reference import TASKS, assert_exact, expected, feed, make_data
 
@@ -129,3 +130,49 @@ def test_computing_twice_counts_held_samples_once():
         report = evaluator.compute()
         assert (report.num_samples, report.curves["1"].positives) == (3000, data.target.sum())
         assert_exact(report["auroc"], expected("auroc", data))
+
+
+FLOAT32 = {
+    "normal": lambda scores: scores,
+    "drifting": lambda scores: scores * np.linspace(0.1, 8, len(scores)).reshape(-1, *[1] * (scores.ndim - 1)),
+    "with extremes": lambda scores: np.select(
+        [scores < -2, abs(scores) < 0.02, abs(scores) < 0.03], [-np.inf, 0, 1e-42], scores
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("task", "classes"), [("binary", 2), ("multilabel", 3), ("multiclass", 5), ("multiclass", 130)]
+)
+@pytest.mark.parametrize(("shape", "weighted"), [("normal", False), ("drifting", False), ("with extremes", True)])
+def test_counting_leading_bits_gives_what_sorting_gives(monkeypatch, task, classes, shape, weighted):
+    monkeypatch.setattr(histograms, "bins_per_class", lambda width: 64)
+    monkeypatch.setattr(bin_counter, "_TILE_SIZE", 300 if classes < 100 else 20_000)
+    data = make_data(task, size=4000, classes=classes, weighted=weighted)
+    data.preds = FLOAT32[shape](data.preds).astype("f4")
+
+    def evaluate():
+        evaluator = Evaluator(["auroc"], scores="logits", max_score_bytes=data.preds.nbytes // 6)
+        feed(evaluator, data[:2000], 500).compute()
+        return feed(pickle.loads(pickle.dumps(evaluator)), data[2000:], 500).compute().results["auroc"]
+
+    add, counted = bin_counter.BinCounter.add, []
+    monkeypatch.setattr(bin_counter.BinCounter, "add", lambda *arguments: counted.append(1) or add(*arguments))
+    with pytest.warns(EvalWarning):
+        by_counting = evaluate()
+        monkeypatch.setattr(bin_counter.BinCounter, "suited_to", lambda *arguments: None)
+        by_sorting = evaluate()
+    assert counted
+    assert_exact(by_counting.value, by_sorting.value)
+    assert_exact(by_counting.error_bound, by_sorting.error_bound)
+
+
+def test_more_powers_of_two_than_bins(either_path, monkeypatch):
+    monkeypatch.setattr(histograms, "bins_per_class", lambda width: 256)
+    rng = np.random.default_rng(0)
+    scores = np.r_[-np.inf, np.inf, rng.choice([-1, 1], 3000) * 10 ** rng.uniform(-308, 308, 3000)]
+    target = rng.random(len(scores)) < rankdata(scores) / len(scores)
+    evaluator = Evaluator(["auroc"], max_score_bytes=0)
+    evaluator.update(torch.tensor(scores), torch.tensor(target))
+    result = from_histograms(evaluator).results["auroc"]
+    assert abs(result.value - sk.roc_auc_score(target, rankdata(scores))) <= result.error_bound < 0.01

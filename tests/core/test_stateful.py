@@ -115,3 +115,15 @@ def test_computing_twice_counts_two_columns_of_probabilities_once():
         evaluator.update(columns[rows], target[rows])
         report = evaluator.compute()
     assert_exact(report["auroc"], expected("auroc", data))
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_several_ranks_once(task):
+    """Ties across ranks, repeated ids and an empty rank, in a case that is short enough for the simulated device."""
+    data = make_data(task, 90, ties=True, weighted=task == "multiclass")
+    ranks = [MetricCollection(METRICS, Options()) for _ in range(3)]
+    for rank, rows in zip(ranks, (np.arange(50), np.arange(40, 90)), strict=False):
+        rank.pipeline.update(*data[rows].tensors(), torch.from_numpy(rows))
+    for report in compute_together(ranks):
+        for name in METRICS:
+            assert_exact(report[name], expected(name, data), name)

@@ -30,6 +30,7 @@ _INFINITY = 255 << _MANTISSA_BITS
 # Both are multiples of the bins that a class may have.
 _SAMPLE_ROWS = 3
 _MAX_WIDTH = 8
+_MIN_SAMPLE_ROWS = 2048
 _MAX_CELLS = 2**25
 _TILE_SIZE = 2**17
 # With more scores outside the table than this, sorting them all is no slower.
@@ -60,7 +61,7 @@ class BinCounter:
         num_rows = sum(block.num_rows for block in blocks)
         if not num_rows or (num_rows <= max_bins and not dropped_bits.all()):
             return None
-        stride = max(1, num_rows // (_SAMPLE_ROWS * max_bins))
+        stride = max(1, num_rows // max(_SAMPLE_ROWS * max_bins, _MIN_SAMPLE_ROWS))
         max_width = min(_MAX_WIDTH * max_bins, max(_MAX_CELLS // num_classes, 2 * max_bins))
 
         def inspect(first_class: int) -> np.ndarray:
@@ -165,6 +166,9 @@ class BinCounter:
     def _count(self, classes: slice, cells: np.ndarray, weights: np.ndarray | None) -> None:
         """In torch, which frees the GIL for it."""
         table = torch.from_numpy(self._table[classes].reshape(-1))
+        if len(table) <= 4 * len(cells):
+            # Read in order, the table reaches the cache much sooner than by the scattered additions.
+            self._table[classes].max()
         amounts = table.new_ones(1).expand(len(cells)) if weights is None else torch.from_numpy(weights)
         table.index_add_(0, torch.from_numpy(cells.view(np.int32)), amounts)
 

@@ -1,0 +1,73 @@
+"""What an evaluation costs on a device: kernels, waits, bytes to the host and memory."""
+
+import gc
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from benchmarks.simulated import ROWS, class_batches
+from lightning_evalkit import EvalCallback, Evaluator
+from lightning_evalkit.inputs import buffer
+from tests.gpu.cases import make_batches, moved
+from tests.lightning.kit import Echo, dataset, exactly, loader, pair, reference, trainer
+from tests.reference import TASKS
+from tests.simulated.device import DEVICE
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+class OnDevice(Echo):
+    def transfer_batch_to_device(self, batch, device, dataloader_idx):
+        return moved(batch, DEVICE)
+
+
+@pytest.mark.parametrize(("title", "measure", "most"), ROWS, ids=[row[1].__name__ for row in ROWS])
+def test_the_documented_counts(device, title, measure, most):
+    assert measure(device) <= most, title
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_nothing_waits_past_the_limit_with_weights_masks_and_ids(device, monkeypatch, task):
+    monkeypatch.setattr(buffer, "BUFFER_SIZE", 2)
+    batches = moved(make_batches(task, ("weights", "mask", "ids")), DEVICE)
+    evaluator = Evaluator(max_score_bytes=500)
+    device.clear()
+    for batch in batches:
+        evaluator.update(**batch)
+    assert device.waits == device.bytes_to_host == 0
+    assert evaluator.compute().results["auroc"].error_bound is not None
+
+
+def test_the_kernels_of_a_compute_do_not_grow_with_the_classes(device):
+    kernels = []
+    for classes in (300, 1000):
+        evaluator = Evaluator()
+        evaluator.update(*class_batches((256, classes), 1)[0])
+        device.clear()
+        evaluator.compute()
+        kernels.append(device.kernels.total())
+    assert kernels[0] == kernels[1] < 200
+
+
+def test_16_bit_scores_stay_in_16_bits(device):
+    (batch,) = class_batches((4096, 100), 1, torch.bfloat16)
+    gc.collect()
+    before = device.allocated
+    evaluator = Evaluator(["auroc"])
+    evaluator.update(*batch)
+    evaluator.to(DEVICE)
+    assert batch[0].nbytes < device.allocated - before < 1.2 * batch[0].nbytes
+
+
+def loss_only(batch):
+    return F.cross_entropy(batch[0], batch[1])
+
+
+@pytest.mark.parametrize("step", [pair, loss_only])
+def test_a_trainer_whose_batches_are_on_the_device(device, step):
+    data, callback = dataset(1000, classes=50), EvalCallback()
+    device.clear()
+    trainer(callback).validate(OnDevice(step), loader(data, 250), verbose=False)
+    assert dict(callback.reports["val"]) == exactly(reference(data))
+    assert 0 < device.kernels["sort"] <= 2
