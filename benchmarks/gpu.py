@@ -104,7 +104,8 @@ def verdict(is_met):
 def run_step(arguments, device, limit):
     """Whether it succeeded, and the last line of its output. All output of a failed step is printed."""
     root = Path(__file__).parents[1]
-    paths = os.pathsep.join(filter(None, [str(root), os.environ.get("PYTHONPATH")]))
+    stand_ins = None if find_spec("google_crc32c") else str(root / "benchmarks" / "stand_ins")
+    paths = os.pathsep.join(filter(None, [str(root), stand_ins, os.environ.get("PYTHONPATH")]))
     environment = {
         **os.environ,
         "PYTHONPATH": paths,

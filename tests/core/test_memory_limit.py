@@ -44,7 +44,7 @@ def test_four_loaders_share_the_limit(monkeypatch, step):
     monkeypatch.setattr(Pipeline, "update", lambda self, *a, **k: update(pipelines.setdefault(self, self), *a, **k))
 
     class Watcher(L.Callback):
-        def on_validation_batch_end(self, *arguments):
+        def on_validation_batch_start(self, *arguments):
             totals.append(sum(map(stored_bytes, pipelines)))
 
     datasets = [dataset(200, classes=10, seed=seed) for seed in range(4)]
@@ -94,8 +94,9 @@ def test_an_evaluator_says_at_once_that_auroc_will_be_the_main_cost(caplog, clas
 
 def test_the_callback_says_so_after_the_first_step():
     class Stop(L.Callback):
-        def on_validation_batch_end(self, *arguments):
-            raise InterruptedError
+        def on_validation_batch_start(self, trainer, module, batch, batch_idx):
+            if batch_idx:
+                raise InterruptedError
 
     with our_info_lines() as lines, pytest.raises(InterruptedError):
         trainer(EvalCallback(), Stop()).validate(Echo(), loader(dataset(4, classes=10_000), 2), verbose=False)
