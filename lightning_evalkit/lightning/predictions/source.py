@@ -82,6 +82,7 @@ class PredictionSource:
         self._picks_a_loss = options.loss is not None
         self._uses_loss_only = options.lookups.preds == FROM_LOSS
         self._preds_path = None if self._uses_loss_only else options.lookups.preds
+        self._names_nothing = self._extract is None and self._lookups.preds is None and not self._lookups.paths
         self._given = options.given()
         torch_losses = LossCapture(options.loss, self._lookups.target is None, self._lookups.looks_for_mask)
         self._watcher = StepWatcher(torch_losses, self._preds_path)
@@ -130,11 +131,22 @@ class PredictionSource:
     ) -> tuple[StepPredictions | None, ScoresBehindLabels | None]:
         """The step's predictions, or None if it skipped its batch. If they are labels, also the scores behind them."""
         self._num_steps += 1
+        if type(outputs) is tuple and self._needs_only_the_pair:
+            # The common case, which must cost microseconds: nothing was watched, and a plain tuple has no extras.
+            step = returned.find_predictions(outputs, batch, num_samples, expected=True)
+            if step is not None:
+                step, _ = self._comparison.read(step, [], batch, is_chosen=False)
+                self._add_warning(step.warning)
+                return self._batch_dim.restore(step, batch, num_samples), None
         try:
             return self._read(outputs, batch, num_samples)
         finally:
             self._watcher.forget()
             self._values_before_step = {}
+
+    @property
+    def _needs_only_the_pair(self) -> bool:
+        return self._origin is Origin.RETURNED and self._names_nothing and not self._comparison.needs_losses
 
     def _read(
         self, outputs: Any, batch: Any, num_samples: int | None
