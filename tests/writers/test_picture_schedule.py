@@ -6,6 +6,7 @@ import lightning.pytorch as pl
 import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.utils.data import DataLoader
 from written import STRICT, events
 
@@ -61,6 +62,8 @@ def fit(folder, monkeypatch, seconds_apart, checkpoint=None, error=None):
     assert list(found["val/accuracy"]) == sorted(found["val/metric_table"]) == epochs
     assert sorted(step for tag in found if tag.startswith("evalkit/") for step in found[tag]) == epochs
     assert [len(Report.load(file).curves) for file in (folder / "reports/val").iterdir()] == [1] * len(epochs)
+    # Pictures that are written late must not make TensorBoard drop the later steps.
+    assert [event.step for event in EventAccumulator(str(folder)).Reload().Scalars("val/accuracy")] == epochs
     # In the order of writing: TensorBoard drops what lies after a step that comes late.
     assert list(found["val/roc_curve"]) == list(found["val/confusion_matrix"]) == list(found["val/pr_curve/1"])
     return list(found["val/roc_curve"])
