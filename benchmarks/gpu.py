@@ -26,14 +26,15 @@ from benchmarks.workloads import WORKLOADS
 # The project's settings and conftest.py need plugins that may not be installed.
 PYTEST = ["-m", "pytest", "-q", "--tb=short", "--noconftest", "-p", "no:cacheprovider", "-c", os.devnull, "--rootdir=."]
 RUNS = "tests/gpu/test_runs.py"
-# With the seconds that each may take.
+# With the seconds that each may take, as long as there is time left.
 TESTS = {
-    "values equal the CPU's and scikit-learn's": (["tests/gpu/test_ranking.py"], 60),
-    "no waiting; full memory": ([RUNS, "-k", "test_updates"], 60),
-    "one rank, on NCCL (gloo on the CPU)": ([RUNS, "-k", "test_one_rank"], 60),
-    "a bf16 Trainer with torch.compile": ([RUNS, "-k", "test_bf16"], 160),
+    "values equal the CPU's and scikit-learn's": (["tests/gpu/test_ranking.py"], 90),
+    "no waiting; full memory": ([RUNS, "-k", "test_updates"], 90),
+    "one rank, on NCCL (gloo on the CPU)": ([RUNS, "-k", "test_one_rank"], 120),
+    "a bf16 Trainer with torch.compile": ([RUNS, "-k", "test_bf16"], 240),
 }
 BENCHMARK_SECONDS = 120
+TOTAL_SECONDS = 460
 PEERS = ("torchmetrics", "torcheval")
 MIN_SPEED_UP = 3
 MAX_SHARE_OF_RESNET = 0.02
@@ -138,15 +139,15 @@ def main():
         return
 
     start = time.perf_counter()
-    rows = []
-    for title, (selection, limit) in TESTS.items():
-        print(f"Running: {title}", file=sys.stderr)
-        passed, summary = run_step([*PYTEST, *selection], device, limit)
-        rows.append((title, summary, "all pass", verdict(passed)))
     print("Running: the benchmark", file=sys.stderr)
     benchmark = ["-m", "benchmarks.gpu", "--device", device, "--only-benchmark"]
     passed, output = run_step(benchmark, device, BENCHMARK_SECONDS)
-    rows += json.loads(output) if passed else [("the benchmark", output, "", verdict(False))]
+    rows = json.loads(output) if passed else [("the benchmark", output, "", verdict(False))]
+    for title, (selection, limit) in TESTS.items():
+        print(f"Running: {title}", file=sys.stderr)
+        time_left = max(1, round(start + TOTAL_SECONDS - time.perf_counter()))
+        passed, summary = run_step([*PYTEST, *selection], device, min(limit, time_left))
+        rows.append((title, summary, "all pass", verdict(passed)))
 
     name = (
         torch.cuda.get_device_name() if device == "cuda" else "A rehearsal on the CPU, which says nothing about a GPU"

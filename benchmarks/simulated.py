@@ -1,6 +1,8 @@
 """Kernels, waits, bytes and memory on the simulated device, which counts them and measures no time.
 
 python -m benchmarks.simulated
+
+The tests run the same rows with a `divisor`, which shortens the passes.
 """
 
 import warnings
@@ -32,8 +34,8 @@ def share_brought_to_host(device, evaluator, batches):
     return device.bytes_to_host / sum(batch[0].nbytes for batch in batches)
 
 
-def kernels_per_update(device):
-    batches = class_batches((256, 1000), 96, distinct=1)
+def kernels_per_update(device, divisor=1):
+    batches = class_batches((256, 1000), max(96 // divisor, 16), distinct=1)
     evaluator = Evaluator()
     device.clear()
     for batch in batches:
@@ -42,42 +44,43 @@ def kernels_per_update(device):
     return device.kernels.total() / len(batches)
 
 
-def waits_in_updates(device):
+def waits_in_updates(device, divisor=1):
     """In all of them together. The scores pass the limit several times."""
-    batches = class_batches((256, 100), 60)
-    evaluator = Evaluator(max_score_bytes=2**20)
+    batches = class_batches((4096, 10), max(60 // divisor, 10))
+    evaluator = Evaluator(max_score_bytes=2**18)
     device.clear()
     for batch in batches:
         evaluator.update(*batch)
     return device.waits
 
 
-def host_share_of_classes(device):
-    return share_brought_to_host(device, Evaluator(), class_batches((256, 1000), 100))
+def host_share_of_classes(device, divisor=1):
+    return share_brought_to_host(device, Evaluator(), class_batches((256, 1000), 100 // divisor))
 
 
-def host_share_with_slices(device):
+def host_share_with_slices(device, divisor=1):
     sites = {"site": (torch.arange(256) % 4).to(DEVICE)}
-    batches = [(*batch, None, None, sites) for batch in class_batches((256, 1000), 100)]
+    batches = [(*batch, None, None, sites) for batch in class_batches((256, 1000), 100 // divisor)]
     return share_brought_to_host(device, Evaluator(), batches)
 
 
-def host_share_of_binary(device):
+def host_share_of_binary(device, divisor=1):
     torch.manual_seed(0)
-    target = (torch.rand(4_000_000) < 0.03).long()
+    target = (torch.rand(4_000_000 // divisor) < 0.03).long()
     scores = torch.randn(len(target)) + 2 * target - 1.5
     batches = list(zip(scores.to(DEVICE).split(8192), target.to(DEVICE).split(8192), strict=True))
     return share_brought_to_host(device, Evaluator(), batches)
 
 
-def host_share_of_segmentation(device):
+def host_share_of_segmentation(device, divisor=1):
     """80 MB of scores. What travels is the histograms, so the share falls as the data grows."""
-    return share_brought_to_host(device, Evaluator(max_score_bytes=2**25), class_batches((2, 19, 256, 256), 8))
+    batches = class_batches((2, 19, 256 // divisor, 256), 8)
+    return share_brought_to_host(device, Evaluator(max_score_bytes=2**25 // divisor), batches)
 
 
-def temporary_memory(device):
+def temporary_memory(device, divisor=1):
     """In multiples of the batch."""
-    (batch,) = class_batches((2048, 32_000), 1, torch.bfloat16)
+    (batch,) = class_batches((2048 // divisor, 32_000), 1, torch.bfloat16)
     evaluator = Evaluator(["accuracy", "log_loss"])
     device.clear()
     evaluator.update(*batch)

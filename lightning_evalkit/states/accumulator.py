@@ -132,6 +132,9 @@ class Accumulator:
     def finish(self, batches: Iterable[Batch], dataset: DatasetInfo) -> RankStates:
         """A copy of the states with `batches` added, which are the held ones without repeats."""
         state_sets = {key: states.copy(for_update=bool(self.held)) for key, states in self._state_sets.items()}
+        store = self._state_set_in(state_sets, None).score_store
+        if store is not None:
+            store.saves_memory = self.stored_bytes + self.held_bytes > self._max_score_bytes
         groups = groups_in(dataset.slice_keys)
         kept = []
         mistakes: list[Mistake] = []

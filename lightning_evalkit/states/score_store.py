@@ -31,6 +31,9 @@ class ScoreStore(ABC):
     and sort its scores on any device.
     """
 
+    # If True, there is no room for a second copy of a batch that `is_copy`, even where one would be quicker.
+    saves_memory = False
+
     @property
     @abstractmethod
     def nbytes(self) -> int:

@@ -1,6 +1,7 @@
 """max_score_bytes holds for all that a rank stores, and a costly AUROC is announced."""
 
 import logging
+import tracemalloc
 
 import lightning as L
 import numpy as np
@@ -13,6 +14,8 @@ from lightning_evalkit.inputs import buffer
 from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.options import Options
 from lightning_evalkit.pipeline import Pipeline
+from lightning_evalkit.states import histograms
+from lightning_evalkit.states.cpu_store import counting
 from tests.core.test_stateful import compute_together
 from tests.lightning.kit import Echo, dataset, exactly, loader, our_info_lines, pair, reference, trainer, with_ids
 from tests.reference import assert_exact, expected, make_data
@@ -64,6 +67,26 @@ def test_held_batches_and_stored_scores_share_the_limit(has_groups):
         evaluator.update(data.preds[rows], data.target[rows], ids=rows, groups={"a": rows % 2} if has_groups else None)
         assert stored_bytes(evaluator._pipeline) <= 40_000
     assert_exact(evaluator.compute()["auroc"], expected("auroc", data))
+
+
+@pytest.mark.parametrize("share_of_limit", [0.9, 1.9])
+def test_the_compute_makes_no_second_copy_of_held_scores_without_room(monkeypatch, share_of_limit):
+    monkeypatch.setattr(counting, "TILE_SIZE", 2**12)
+    monkeypatch.setattr(histograms, "bins_per_class", lambda num_classes: 64)
+    data = make_data("multiclass", size=16_000, classes=100, logits=False)
+    limit = int(data.preds.nbytes / share_of_limit)
+    evaluator = Evaluator(["auroc"], max_score_bytes=limit)
+    tracemalloc.start()
+    try:
+        for rows in np.array_split(np.arange(len(data)), 64):
+            evaluator.update(data.preds[rows], data.target[rows], ids=rows)
+        tracemalloc.reset_peak()
+        result = evaluator.compute().results["auroc"]
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.6 * limit
+    assert abs(result.value - expected("auroc", data)) <= (result.error_bound or 1e-12)
 
 
 def test_a_failure_while_making_room_belongs_to_the_evaluation_that_failed():

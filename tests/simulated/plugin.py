@@ -46,6 +46,7 @@ def device(request, monkeypatch):
     monkeypatch.setattr(Pipeline, "update", under_device(Pipeline.update, moves_arguments=True))
     for name in ("sync", "flush", "move"):
         monkeypatch.setattr(Pipeline, name, under_device(getattr(Pipeline, name)))
+    monkeypatch.setattr(base.Metric, "_apply", under_device(base.Metric._apply))
     to_tensor = under_device(base._to_tensor)
     monkeypatch.setattr(base, "_to_tensor", lambda *arguments: to_tensor(*arguments).cpu())
     yield None

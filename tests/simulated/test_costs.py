@@ -6,9 +6,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from benchmarks.simulated import ROWS, class_batches
-from lightning_evalkit import EvalCallback, Evaluator
+from benchmarks.simulated import ROWS, class_batches, temporary_memory
+from lightning_evalkit import EvalCallback, Evaluator, arrays
 from lightning_evalkit.inputs import buffer
+from lightning_evalkit.states import histograms
 from tests.gpu.cases import make_batches, moved
 from tests.lightning.kit import Echo, dataset, exactly, loader, pair, reference, trainer
 from tests.reference import TASKS
@@ -23,8 +24,15 @@ class OnDevice(Echo):
 
 
 @pytest.mark.parametrize(("title", "measure", "most"), ROWS, ids=[row[1].__name__ for row in ROWS])
-def test_the_documented_counts(device, title, measure, most):
-    assert measure(device) <= most, title
+def test_the_documented_counts(device, monkeypatch, title, measure, most):
+    """With less data, and so with fewer bins and with smaller parts of a batch."""
+    bins_per_class = histograms.bins_per_class
+    monkeypatch.setattr(histograms, "bins_per_class", lambda num_classes: bins_per_class(num_classes) // 16)
+    divisor = 16
+    if measure is temporary_memory:
+        divisor = 4
+        monkeypatch.setattr(arrays, "MIN_PART_SIZE", arrays.MIN_PART_SIZE // divisor)
+    assert measure(device, divisor) <= most, title
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -23,6 +24,8 @@ from lightning_evalkit.states.score_store import RankPositives, ScoreStore
 # What goes into the histograms at a time: few enough scores for the cache, but enough rows to share a class's bins.
 _SCORES_AT_ONCE = 2**20
 _MIN_ROWS_AT_ONCE = 256
+# Shared batches become blocks in this many turns.
+_TURNS = 16
 
 
 class CpuScoreStore(ScoreStore):
@@ -31,6 +34,8 @@ class CpuScoreStore(ScoreStore):
         # Batches that stay as they came until the pass ends, also on a device that cannot rank them.
         self._pending: list[Batch] = []
         self._blocks: list[ScoreBlock] = []
+        # Batches that are in memory anyway, with their score type. Their blocks are made anew whenever they are needed.
+        self._shared: list[tuple[Batch, str]] = []
         self._unbinned_bytes = 0
         self._pool = MemoryPool()
         self._binned: BinnedScores | None = None
@@ -48,6 +53,8 @@ class CpuScoreStore(ScoreStore):
             rows = batch.row_range(slice(None))
             self._pending.append(rows if is_copy else rows.on_device_or_host(Batch.copy))
             self._unbinned_bytes += rows.nbytes
+        elif self.saves_memory and is_copy:
+            self._shared.append((batch, score_types[0]))
         elif not self._add_to_histograms(batch, score_types[0]):
             self._blocks.append(ScoreBlock.from_batch(batch, self._format.task, score_types[0], self._pool))
             self._unbinned_bytes += self._blocks[-1].nbytes
@@ -64,9 +71,11 @@ class CpuScoreStore(ScoreStore):
             binned.add_blocks([])
         else:
             self._make_blocks(score_type)
-            binned.add_blocks(self._blocks)
+            for blocks in self._blocks_in_turns():
+                binned.add_blocks(blocks)
         self._pending = []
         self._blocks = []
+        self._shared = []
         self._pool = MemoryPool()
         self._unbinned_bytes = 0
 
@@ -89,9 +98,9 @@ class CpuScoreStore(ScoreStore):
     def positives(self) -> RankPositives:
         if self._binned is not None:
             return self._binned.positives()
-        has_float64 = any(block.negatives.itemsize > 4 for block in self._blocks)
-        positives = Positives.concatenate([block.positives for block in self._blocks])
-        return RankPositives(positives, "f8" if has_float64 else "f4", None)
+        parts = [block.positives for blocks in self._blocks_in_turns() for block in blocks]
+        has_float64 = any(part.scores.itemsize > 4 for part in parts)
+        return RankPositives(Positives.concatenate(parts), "f8" if has_float64 else "f4", None)
 
     def count_negatives(
         self, thresholds: ClassThresholds, view: str, dropped_bits: list[int] | None, out: np.ndarray
@@ -99,18 +108,19 @@ class CpuScoreStore(ScoreStore):
         if self._binned is not None and dropped_bits is not None:
             self._binned.count_negatives(thresholds, view, dropped_bits, out)
             return
-        blocks = self._blocks
-        if view == "pooled":
-            blocks = [block.pooled() for block in blocks]
-        elif view == "balanced":
-            support = thresholds.support()
-            blocks = [block.balanced(support) for block in blocks]
-        count_blocks(blocks, thresholds.values, thresholds.bounds.tolist(), out)
+        for blocks in self._blocks_in_turns():
+            if view == "pooled":
+                blocks = [block.pooled() for block in blocks]
+            elif view == "balanced":
+                support = thresholds.support()
+                blocks = [block.balanced(support) for block in blocks]
+            count_blocks(blocks, thresholds.values, thresholds.bounds.tolist(), out)
 
     def copy(self) -> CpuScoreStore:
         store = copy.copy(self)
         store._pending = list(self._pending)
         store._blocks = list(self._blocks)
+        store._shared = list(self._shared)
         store._pool = MemoryPool()
         store._binned = None if self._binned is None else self._binned.copy()
         return store
@@ -142,6 +152,15 @@ class CpuScoreStore(ScoreStore):
         for _ in progress(range(num_pending), num_pending, "Collecting scores"):
             batch = self._pending.pop().to(arrays.CPU)
             self._blocks.append(ScoreBlock.from_batch(batch, self._format.task, score_type, self._pool))
+
+    def _blocks_in_turns(self) -> Iterator[list[ScoreBlock]]:
+        """The stored blocks, and then those of the shared batches, a few at a time."""
+        yield self._blocks
+        step = max(1, -(-len(self._shared) // _TURNS))
+        for start in range(0, len(self._shared), step):
+            pool = MemoryPool()
+            turn = self._shared[start : start + step]
+            yield [ScoreBlock.from_batch(batch, self._format.task, score_type, pool) for batch, score_type in turn]
 
     def _binned_for(self, score_type: str) -> BinnedScores:
         self._histogram_score_types |= {score_type}

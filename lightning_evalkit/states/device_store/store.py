@@ -18,7 +18,7 @@ from lightning_evalkit.states.cpu_store.store import CpuScoreStore
 from lightning_evalkit.states.device_store.counting import count_negatives, find_positives, narrowest_for_classes
 from lightning_evalkit.states.device_store.histograms import add_tile, histograms_to_host
 from lightning_evalkit.states.device_store.tiles import Tile, make_tiles
-from lightning_evalkit.states.histograms import Histograms
+from lightning_evalkit.states.histograms import Histograms, bins_per_class
 from lightning_evalkit.states.positives import ClassThresholds, Positives
 from lightning_evalkit.states.score_store import RankPositives, ScoreStore
 
@@ -91,7 +91,7 @@ class DeviceScoreStore(ScoreStore):
 
     def positives(self) -> RankPositives:
         num_classes = self._format.task.num_ranked_classes
-        on_device = self._on_device(lambda: find_positives(self._tiles(self._score_types[0]), num_classes))
+        on_device = self._on_device(lambda: find_positives(self._tiles(), num_classes))
         self._host.finalize(self._score_types[0])
         on_host = self._host.positives()
         if on_device is None:
@@ -104,8 +104,7 @@ class DeviceScoreStore(ScoreStore):
         self, thresholds: ClassThresholds, view: str, dropped_bits: list[int] | None, out: np.ndarray
     ) -> None:
         def count() -> np.ndarray:
-            tiles = self._tiles(self._score_types[0])
-            return count_negatives(tiles, thresholds, view, self._batches[0].target.device)
+            return count_negatives(self._tiles(), thresholds, view, self._batches[0].target.device)
 
         counts = self._on_device(count)
         if counts is not None:
@@ -138,14 +137,18 @@ class DeviceScoreStore(ScoreStore):
         self._batches.append(rows)
         self._device_bytes += rows.nbytes
 
-    def _tiles(self, score_type: LikelyScoreType) -> Iterator[Tile]:
-        return make_tiles(self._batches, self._format, score_type, self._tile_size)
+    def _tiles(self) -> Iterator[Tile]:
+        """After `finalize`."""
+        return make_tiles(self._batches, self._format, self._score_types[0], self._tile_size)
 
     def _with_batches_added(self, score_type: LikelyScoreType) -> Histograms | None:
         if not isinstance(score_type, str):
             score_type = arrays.to_device_of(score_type, self._batches[0].target)
         histograms = self._histograms
-        for tile in self._tiles(score_type):
+        # Each tile is sorted together with the bins so far, so it should not be much smaller than they are.
+        num_classes = self._format.task.num_ranked_classes
+        size = min(max(self._tile_size, num_classes * bins_per_class(num_classes)), 16 * self._tile_size)
+        for tile in make_tiles(self._batches, self._format, score_type, size):
             histograms = add_tile(histograms, tile, self._tile_size)
         return histograms
 
