@@ -20,7 +20,7 @@ def first_row_sums(batch: Batch, task: Task) -> Array | None:
     """The sums of the first rows' scores, on their device. None unless they should be 1 for probabilities."""
     if task.uses_threshold or batch.scores is None:
         return None
-    sums = arrays.at_least_float32(batch.scores[:_NUM_ROWS]).sum(1)
+    sums = arrays.cast(batch.scores[:_NUM_ROWS], "float32").sum(1)
     if batch.valid is None:
         return sums
     return arrays.library(sums).where(batch.valid[:_NUM_ROWS], sums, 1)

@@ -1,6 +1,7 @@
 """One loader during one pass: each step's predictions go, without the sampler's padding, into the metrics."""
 
 import math
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -67,7 +68,9 @@ class LoaderState:
     setup_is_wrong: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
-        self._scores = ScoreCollection(self._new_collection)
+        # No cycle of references: the scores of a discarded pass would count in the memory budget until it is collected.
+        state = weakref.proxy(self)
+        self._scores = ScoreCollection(lambda inferred: state._new_collection(inferred))
 
     def update(self, outputs: Any, batch: Any) -> None:
         """Read one step's predictions and add those that count."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -11,13 +13,14 @@ from lightning_evalkit.metrics.accuracy import ExactMatch
 from lightning_evalkit.metrics.base import Metric, metric_settings
 from lightning_evalkit.metrics.confusion_matrix import ConfusionMatrix
 from lightning_evalkit.metrics.count_metric import CountMetric
-from lightning_evalkit.metrics.registry import DEFAULT_METRICS, Metrics, resolve_metrics
+from lightning_evalkit.metrics.ranking_metric import RankingMetric
+from lightning_evalkit.metrics.registry import Metrics, by_name, resolve_metrics
 from lightning_evalkit.metrics.required_states import plan_report_states
 from lightning_evalkit.metrics.tuning_goal import TuningGoal
 from lightning_evalkit.options import DATA_OPTIONS, MAX_SCORE_BYTES, RUN_OPTIONS, Options
 from lightning_evalkit.pipeline import Pipeline, PipelineConfig
 
-# From this many classes on, AUROC takes many times as long as the other default metrics together.
+# From this many classes on, AUROC takes many times as long as the count metrics together.
 _COSTLY_CLASSES = 10_000
 
 
@@ -29,9 +32,9 @@ class MetricCollection:
 
     def __init__(self, metrics: Metrics | None, options: Options, thresholds: Thresholds | None = None) -> None:
         given = resolve_metrics(metrics)
-        self._has_default_metrics = metrics is None
         options = _with_options_of_metrics(options, given)
         self.metrics = {name: metric.with_defaults(options, thresholds) for name, metric in given.items()}
+        self._own_options = {name: metric.options for name, metric in given.items()}
         self.tuning_goal = None
         if options.tune_threshold:
             self.tuning_goal = TuningGoal.parse(options.tune_threshold, self.metrics, options)
@@ -52,19 +55,29 @@ class MetricCollection:
         self.pipeline = Pipeline(PipelineConfig(options, plan_states, settings, integers_are_scores, one_hot_matters))
 
     def cost_advice(self) -> str | None:
-        """What to tell the user once the first batch has shown that an AUROC they did not ask for is the main cost."""
+        """What to tell the user once the first batch has shown that AUROC will be the main cost."""
         input_format = self.pipeline.input_format
-        if not self._has_default_metrics or input_format is None or not input_format.has_scores:
+        if "auroc" not in self.metrics or input_format is None or not input_format.has_scores:
             return None
         task = input_format.task
-        if task.num_ranked_classes < _COSTLY_CLASSES:
+        others = {name: metric for name, metric in self.metrics.items() if not isinstance(metric, RankingMetric)}
+        if task.num_ranked_classes < _COSTLY_CLASSES or not others:
             return None
-        others = [name for name in DEFAULT_METRICS if name != "auroc"]
+        line = ", ".join(_as_code(metric, self._own_options[name]) for name, metric in others.items())
         return (
             f"With {task.num_classes:,} {task.class_noun_plural}, AUROC will take most of the evaluation's time and "
-            f"memory, because it ranks every score. To leave it out, set metrics={others}. To keep it without this "
-            "message, add 'auroc' to that list."
+            f"memory, because it ranks every score. To leave it out, set metrics=[{line}]."
         )
+
+
+def _as_code(metric: Metric, own_options: Options) -> str:
+    """Its name in quotes if that gives the same metric, and otherwise the call of its class."""
+    metric = copy.copy(metric)
+    metric.options = own_options
+    with suppress(ValueError):
+        if repr(by_name(metric.name)) == repr(metric):
+            return repr(metric.name)
+    return repr(metric)
 
 
 def _with_options_of_metrics(options: Options, metrics: Mapping[str, Metric]) -> Options:

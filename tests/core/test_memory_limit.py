@@ -1,5 +1,6 @@
 """max_score_bytes holds for all that a rank stores, and a costly AUROC is announced."""
 
+import gc
 import logging
 import tracemalloc
 
@@ -9,7 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lightning_evalkit import EvalCallback, Evaluator, MeanMetric
+from lightning_evalkit import EvalCallback, Evaluator, F1Score, MeanMetric
 from lightning_evalkit.inputs import buffer
 from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.options import Options
@@ -59,6 +60,16 @@ def test_four_loaders_share_the_limit(monkeypatch, step):
         assert dict(report) == exactly(reference(data))
 
 
+def test_the_scores_of_the_sanity_check_do_not_count():
+    callback = EvalCallback(max_score_bytes=12_000)
+    gc.disable()
+    try:
+        trainer(callback, max_epochs=1).fit(Echo(), loader(dataset(8)), loader(dataset(200, classes=10), 90))
+    finally:
+        gc.enable()
+    assert callback.reports["val"].results["auroc"].error_bound is None
+
+
 @pytest.mark.parametrize("has_groups", [False, True])
 def test_held_batches_and_stored_scores_share_the_limit(has_groups):
     data = make_data("multiclass", size=3000, classes=10)
@@ -85,7 +96,7 @@ def test_the_compute_makes_no_second_copy_of_held_scores_without_room(monkeypatc
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert peak < 1.6 * limit
+    assert peak < 1.4 * limit
     assert abs(result.value - expected("auroc", data)) <= (result.error_bound or 1e-12)
 
 
@@ -105,7 +116,7 @@ def test_a_failure_while_making_room_belongs_to_the_evaluation_that_failed():
 
 
 @pytest.mark.parametrize(
-    ("classes", "metrics", "messages"), [(10_000, None, 1), (1000, None, 0), (10_000, ["f1", "auroc"], 0)]
+    ("classes", "metrics", "messages"), [(10_000, None, 1), (1000, None, 0), (10_000, ["auroc"], 0)]
 )
 def test_an_evaluator_says_at_once_that_auroc_will_be_the_main_cost(caplog, classes, metrics, messages):
     evaluator = Evaluator(metrics)
@@ -113,6 +124,12 @@ def test_an_evaluator_says_at_once_that_auroc_will_be_the_main_cost(caplog, clas
         with caplog.at_level(logging.WARNING):
             evaluator.update(torch.randn(1, 2, classes), torch.tensor([[0, 1]]))
         assert caplog.text.count(ADVICE) == messages
+
+
+def test_the_line_keeps_the_options_of_the_other_metrics(caplog):
+    evaluator = Evaluator(["top_5_accuracy", F1Score(average="micro"), "auroc", "average_precision"], ignore_index=-1)
+    evaluator.update(torch.randn(2, 10_000), torch.tensor([0, 1]))
+    assert "metrics=['top_5_accuracy', F1Score(average='micro')]." in caplog.text
 
 
 def test_the_callback_says_so_after_the_first_step():
