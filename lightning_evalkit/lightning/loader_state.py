@@ -1,7 +1,6 @@
 """One loader during one pass: each step's predictions go, without the sampler's padding, into the metrics."""
 
 import math
-import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -68,9 +67,7 @@ class LoaderState:
     setup_is_wrong: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
-        # No cycle of references: the scores of a discarded pass would count in the memory budget until it is collected.
-        state = weakref.proxy(self)
-        self._scores = ScoreCollection(lambda inferred: state._new_collection(inferred))
+        self._scores = ScoreCollection()
 
     def update(self, outputs: Any, batch: Any) -> None:
         """Read one step's predictions and add those that count."""
@@ -88,7 +85,7 @@ class LoaderState:
             keep = self.tracker.keep(
                 len(step.preds), target=step.target, preds=step.preds, ids=step.extras.get("ids"), batch=batch
             )
-            has_scores = self._scores.update(scores, keep, self.tracker.may_repeat_samples)
+            has_scores = self._scores.update(scores, keep, self.tracker.may_repeat_samples, self._new_collection)
             if self._checks_setup and not self.sanity_checking:
                 if has_scores and scores is not None and self._scores.collection is not None:
                     self._check_first_step(self._scores.collection, scores.step, keep)

@@ -17,21 +17,29 @@ DIFFERENT_LABELS = (
 class ScoreCollection:
     """It takes the place of the labels' evaluation only if the scores predicted the labels in every batch."""
 
-    def __init__(self, new_collection: Callable[[Mapping[str, Any]], MetricCollection]) -> None:
-        self._new_collection = new_collection
+    def __init__(self) -> None:
         self.collection: MetricCollection | None = None
         self._all_match: Tensor | None = None
         self._has_gap = False
 
-    def update(self, scores: ScoresBehindLabels | None, keep: list[int] | None, holds_batches: bool) -> bool:
-        """Returns whether all batches so far had scores that could be added."""
+    def update(
+        self,
+        scores: ScoresBehindLabels | None,
+        keep: list[int] | None,
+        holds_batches: bool,
+        new_collection: Callable[[Mapping[str, Any]], MetricCollection],
+    ) -> bool:
+        """Returns whether all batches so far had scores that could be added.
+
+        `new_collection` is not kept: a cycle of references would leave a discarded pass in the memory budget.
+        """
         if scores is None or self._has_gap:
             self._give_up()
             return False
         step = scores.step
         try:
             if self.collection is None:
-                self.collection = self._new_collection(step.inferred_options)
+                self.collection = new_collection(step.inferred_options)
                 self.collection.pipeline.holds_batches = holds_batches
             self.collection.pipeline.update(step.preds, step.target, keep=keep, **step.extras)
         except ValueError:  # The user's options may fit the labels only.
