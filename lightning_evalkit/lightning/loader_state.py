@@ -67,7 +67,7 @@ class LoaderState:
     setup_is_wrong: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
-        self._scores = ScoreCollection(self._new_collection)
+        self._scores = ScoreCollection()
 
     def update(self, outputs: Any, batch: Any) -> None:
         """Read one step's predictions and add those that count."""
@@ -85,7 +85,7 @@ class LoaderState:
             keep = self.tracker.keep(
                 len(step.preds), target=step.target, preds=step.preds, ids=step.extras.get("ids"), batch=batch
             )
-            has_scores = self._scores.update(scores, keep, self.tracker.may_repeat_samples)
+            has_scores = self._scores.update(scores, keep, self.tracker.may_repeat_samples, self._new_collection)
             if self._checks_setup and not self.sanity_checking:
                 if has_scores and scores is not None and self._scores.collection is not None:
                     self._check_first_step(self._scores.collection, scores.step, keep)

@@ -1,6 +1,8 @@
 """max_score_bytes holds for all that a rank stores, and a costly AUROC is announced."""
 
+import gc
 import logging
+import tracemalloc
 
 import lightning as L
 import numpy as np
@@ -8,11 +10,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lightning_evalkit import EvalCallback, Evaluator, MeanMetric
+from lightning_evalkit import EvalCallback, Evaluator, F1Score, MeanMetric
 from lightning_evalkit.inputs import buffer
 from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.options import Options
 from lightning_evalkit.pipeline import Pipeline
+from lightning_evalkit.states import histograms
+from lightning_evalkit.states.cpu_store import counting
 from tests.core.test_stateful import compute_together
 from tests.lightning.kit import Echo, dataset, exactly, loader, our_info_lines, pair, reference, trainer, with_ids
 from tests.reference import assert_exact, expected, make_data
@@ -56,6 +60,16 @@ def test_four_loaders_share_the_limit(monkeypatch, step):
         assert dict(report) == exactly(reference(data))
 
 
+def test_the_scores_of_the_sanity_check_do_not_count():
+    callback = EvalCallback(max_score_bytes=12_000)
+    gc.disable()
+    try:
+        trainer(callback, max_epochs=1).fit(Echo(), loader(dataset(8)), loader(dataset(200, classes=10), 90))
+    finally:
+        gc.enable()
+    assert callback.reports["val"].results["auroc"].error_bound is None
+
+
 @pytest.mark.parametrize("has_groups", [False, True])
 def test_held_batches_and_stored_scores_share_the_limit(has_groups):
     data = make_data("multiclass", size=3000, classes=10)
@@ -64,6 +78,26 @@ def test_held_batches_and_stored_scores_share_the_limit(has_groups):
         evaluator.update(data.preds[rows], data.target[rows], ids=rows, groups={"a": rows % 2} if has_groups else None)
         assert stored_bytes(evaluator._pipeline) <= 40_000
     assert_exact(evaluator.compute()["auroc"], expected("auroc", data))
+
+
+@pytest.mark.parametrize("share_of_limit", [0.9, 1.9])
+def test_the_compute_makes_no_second_copy_of_held_scores_without_room(monkeypatch, share_of_limit):
+    monkeypatch.setattr(counting, "TILE_SIZE", 2**12)
+    monkeypatch.setattr(histograms, "bins_per_class", lambda num_classes: 64)
+    data = make_data("multiclass", size=16_000, classes=100, logits=False)
+    limit = int(data.preds.nbytes / share_of_limit)
+    evaluator = Evaluator(["auroc"], max_score_bytes=limit)
+    tracemalloc.start()
+    try:
+        for rows in np.array_split(np.arange(len(data)), 64):
+            evaluator.update(data.preds[rows], data.target[rows], ids=rows)
+        tracemalloc.reset_peak()
+        result = evaluator.compute().results["auroc"]
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.4 * limit
+    assert abs(result.value - expected("auroc", data)) <= (result.error_bound or 1e-12)
 
 
 def test_a_failure_while_making_room_belongs_to_the_evaluation_that_failed():
@@ -82,7 +116,7 @@ def test_a_failure_while_making_room_belongs_to_the_evaluation_that_failed():
 
 
 @pytest.mark.parametrize(
-    ("classes", "metrics", "messages"), [(10_000, None, 1), (1000, None, 0), (10_000, ["f1", "auroc"], 0)]
+    ("classes", "metrics", "messages"), [(10_000, None, 1), (1000, None, 0), (10_000, ["auroc"], 0)]
 )
 def test_an_evaluator_says_at_once_that_auroc_will_be_the_main_cost(caplog, classes, metrics, messages):
     evaluator = Evaluator(metrics)
@@ -90,6 +124,12 @@ def test_an_evaluator_says_at_once_that_auroc_will_be_the_main_cost(caplog, clas
         with caplog.at_level(logging.WARNING):
             evaluator.update(torch.randn(1, 2, classes), torch.tensor([[0, 1]]))
         assert caplog.text.count(ADVICE) == messages
+
+
+def test_the_line_keeps_the_options_of_the_other_metrics(caplog):
+    evaluator = Evaluator(["top_5_accuracy", F1Score(average="micro"), "auroc", "average_precision"], ignore_index=-1)
+    evaluator.update(torch.randn(2, 10_000), torch.tensor([0, 1]))
+    assert "metrics=['top_5_accuracy', F1Score(average='micro')]." in caplog.text
 
 
 def test_the_callback_says_so_after_the_first_step():
