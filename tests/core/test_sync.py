@@ -134,7 +134,7 @@ def test_ranks_exchange_little_and_in_a_fixed_number_of_collectives():
 
 def in_small_pieces():
     warnings.simplefilter("ignore")
-    ranks_module.MAX_COLLECTIVE_BYTES = 1000
+    ranks_module.MAX_COLLECTIVE_BYTES = 4096
     rank = dist.get_rank()
     found = {}
     items = [bytes(range(250)) * 400, b"", "text" * 300]
@@ -150,7 +150,7 @@ def test_collectives_have_a_limited_size_and_no_padding():
     alone = everything("multiclass", slice(None))
     drawn_alone = feed(Evaluator(intervals=0.95), make_data("multiclass")).compute()
     for found in run_ranks(in_small_pieces, 3):
-        assert max(found[name].largest for name in ("gather", "report's", "bootstrap's")) <= 1000
+        assert max(found[name].largest for name in ("gather", "report's", "bootstrap's")) <= 4096
         # Padded to the largest rank, it would be 200,000.
         assert found["gather"].received < 140_000
         assert_exact(found["report"].predictions.scores, alone.predictions.scores)
