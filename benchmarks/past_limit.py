@@ -28,9 +28,11 @@ def make_batch(shape):
 
 
 def seconds(function, *arguments):
-    start = time.perf_counter()
+    # With one thread, the processor's time is the wall time without what other programs take.
+    clock = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
+    start = clock()
     result = function(*arguments)
-    return time.perf_counter() - start, result
+    return clock() - start, result
 
 
 def measure(batches, num_batches):

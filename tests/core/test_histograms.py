@@ -11,7 +11,7 @@ from sklearn import metrics as sk
 from lightning_evalkit import AUROC, Evaluator, EvalWarning
 from lightning_evalkit.inputs import buffer
 from lightning_evalkit.states import histograms
-from lightning_evalkit.states.cpu_store import bin_counter
+from lightning_evalkit.states.cpu_store import bin_counter, binned_scores
 from lightning_evalkit.states.cpu_store import histograms as cpu_histograms
 from tests.reference import TASKS, assert_exact, expected, feed, make_data
 
@@ -147,6 +147,7 @@ FLOAT32 = {
 @pytest.mark.parametrize(("shape", "weighted"), [("normal", False), ("drifting", False), ("with extremes", True)])
 def test_counting_leading_bits_gives_what_sorting_gives(monkeypatch, task, classes, shape, weighted):
     monkeypatch.setattr(histograms, "bins_per_class", lambda width: 64)
+    monkeypatch.setattr(binned_scores, "MAX_WAITING_BYTES", 1000)
     monkeypatch.setattr(bin_counter, "_TILE_SIZE", 300 if classes < 100 else 20_000)
     data = make_data(task, size=4000, classes=classes, weighted=weighted)
     data.preds = FLOAT32[shape](data.preds).astype("f4")

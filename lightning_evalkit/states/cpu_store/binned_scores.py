@@ -24,9 +24,12 @@ from lightning_evalkit.states.positives import ClassThresholds, Positives
 from lightning_evalkit.states.score_store import RankPositives
 from lightning_evalkit.states.sorted_scores import drop_bits, from_codes, spans
 
+# Sorting the scores that wait takes several times their memory, so they do not wait for long.
+MAX_WAITING_BYTES = 2**24
+
 
 class BinnedScores:
-    """Most negatives go into a `BinCounter`. The others and the positives wait for the next `add_blocks`."""
+    """Most negatives go into a `BinCounter`. The others and the positives wait until enough have come."""
 
     def __init__(self, num_classes: int) -> None:
         # The size of the scores that wait.
@@ -59,25 +62,14 @@ class BinnedScores:
             else:
                 to_sort.append(block)
                 self._wait(POSITIVES, block.positives)
-
-        dropped_bits = self._histograms.dropped_bits
-        sources = [negatives_of(to_sort, dropped_bits)]
-        size = sum(block.negatives.size for block in to_sort)
-        for side, parts in self._waiting.items():
-            found = Positives.concatenate(parts)
-            sources.append(single_scores(found, side, dropped_bits))
-            size += len(found.scores)
-        if size:
-            self._add(sources, size)
-        self._waiting = {NEGATIVES: [], POSITIVES: []}
-        self.nbytes = 0
+        self._sort_in(to_sort)
 
     def add_histograms(self, other: Histograms) -> None:
         self._add([lambda classes: iter([other.of_classes(classes)])], other.edges.size)
 
     def finalize(self) -> None:
         """Prepare for `positives` and `count_negatives`."""
-        self.add_blocks([])
+        self._sort_in([])
         self._empty_counter()
 
     def positives(self) -> RankPositives:
@@ -111,6 +103,23 @@ class BinnedScores:
     def _wait(self, side: int, found: Positives) -> None:
         self._waiting[side].append(found)
         self.nbytes += found.nbytes
+        # Each time costs a pass over all bins.
+        if self.nbytes > max(MAX_WAITING_BYTES, self._histograms.edges.nbytes):
+            self._sort_in([])
+
+    def _sort_in(self, to_sort: Sequence[ScoreBlock]) -> None:
+        """The negatives of these blocks, and all scores that wait."""
+        dropped_bits = self._histograms.dropped_bits
+        sources = [negatives_of(to_sort, dropped_bits)]
+        size = sum(block.negatives.size for block in to_sort)
+        for side, parts in self._waiting.items():
+            found = Positives.concatenate(parts)
+            sources.append(single_scores(found, side, dropped_bits))
+            size += len(found.scores)
+        if size:
+            self._add(sources, size)
+        self._waiting = {NEGATIVES: [], POSITIVES: []}
+        self.nbytes = 0
 
     def _empty_counter(self) -> None:
         if self._counter is not None:
