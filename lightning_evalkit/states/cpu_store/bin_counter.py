@@ -148,8 +148,13 @@ class BinCounter:
         # The arrays lie in memory as the scores do, and are flattened in that order.
         order: Literal["C", "F"] = "C" if columns.flags.c_contiguous else "F"
         cells = columns.ravel(order)
-        outside = np.flatnonzero(is_outside.ravel(order))
-        cells[outside] = self._last_column
+        if not self._are_signed and np.count_nonzero(is_outside) == np.count_nonzero(np.isnan(scores)):
+            # No score is outside, as usual, which spares the search for their places.
+            outside = np.empty(0, np.int64)
+            np.minimum(cells, self._last_column, out=cells)
+        else:
+            outside = np.flatnonzero(is_outside.ravel(order))
+            cells[outside] = self._last_column
         columns += np.arange(len(columns), dtype=np.uint32)[:, None] * np.uint32(self._last_column + 1)
         weights = None if block.weights is None else np.broadcast_to(block.weights[rows], scores.shape)
         self._count(classes, cells, None if weights is None else weights.flatten(order))
