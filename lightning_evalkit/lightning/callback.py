@@ -56,7 +56,7 @@ class EvalCallback(Callback):
         save_predictions: Keep every sample's prediction in the report, as `compare` needs.
         max_score_bytes: The memory for stored scores on each process. Beyond it the scores go into histograms,
             and AUROC and its relatives become close approximations.
-        seed: The seed of the bootstrap that gives the intervals.
+        seed: The seed of the bootstrap or jackknife that gives the intervals.
         preds: Where the predictions are: a key of the step's result, or the name of a submodule, whose output is
             taken. "loss" takes what the step passes to its loss, whatever it returns.
         target: Where the true classes are, in the step's result or else in the batch: a key, a position, an

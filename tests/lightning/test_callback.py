@@ -154,7 +154,7 @@ def test_says_once_what_it_took_from_the_loss():
     assert ["cross_entropy(scores (8, 3)" in line for line in lines] == [True]
 
 
-def test_a_step_that_returns_predictions_runs_unpatched():
+def test_a_step_that_returns_predictions_is_searched_for_a_loss_on_few_steps_only():
     original, patched = torch._C._nn.cross_entropy_loss, []
 
     def returns(batch):
@@ -162,7 +162,7 @@ def test_a_step_that_returns_predictions_runs_unpatched():
         return batch[:2]
 
     validate(EvalCallback(), returns, [loader(), loader()])
-    assert patched == ([True] + [False] * 12) * 2
+    assert patched == [step in (1, 2, 3, 4, 8) for step in range(1, 14)] * 2
 
 
 def test_weights_ids_and_groups():

@@ -91,6 +91,13 @@ class PredictionSource:
         self._batch_dim = BatchDimRestorer(self._given)
         self._batch_dim_of_scores = BatchDimRestorer(self._given)
         self._values_before_step: dict[str, Any] = {}
+        self._later_sources = {
+            Origin.NAMED_PREDS: self._target_of_calls,
+            Origin.TORCH_LOSS: self._from_torch_loss,
+            Origin.OTHER_KEYS: self._from_other_keys,
+            Origin.METRIC: self._from_metric,
+            Origin.LOSS_MODULE: self._from_loss_module,
+        }
         self._origin: Origin | None = None
         self._num_steps = 0
         self._has_checked_returned_mask = False
@@ -169,7 +176,8 @@ class PredictionSource:
         if is_first_step and origin not in (Origin.LOSS_MODULE, Origin.NAMED_PREDS):
             self._watcher.watch_only_called_losses()
 
-        user_extras = extras.find(self._lookups, places)
+        has_extras = not self._names_nothing or not (outputs is None or isinstance(outputs, Tensor))
+        user_extras = extras.find(self._lookups, places) if has_extras else {}
         if not self._has_checked_returned_mask:
             self._check_returned_mask(step, places)
         self._add_warning(step.warning)
@@ -250,13 +258,6 @@ class PredictionSource:
             sources.append((Origin.RETURNED, self._from_result))
         if self._origin is Origin.RETURNED and self._extract is None:
             return sources
-        later_sources = {
-            Origin.NAMED_PREDS: self._target_of_calls,
-            Origin.TORCH_LOSS: self._from_torch_loss,
-            Origin.OTHER_KEYS: self._from_other_keys,
-            Origin.METRIC: self._from_metric,
-            Origin.LOSS_MODULE: self._from_loss_module,
-        }
         if self._extract is not None:
             origins = [Origin.OTHER_KEYS]
         elif self._origin is not None:
@@ -269,7 +270,7 @@ class PredictionSource:
             origins = list(_FROM_A_LOSS)
         else:
             origins = [Origin.TORCH_LOSS, Origin.OTHER_KEYS, Origin.METRIC, Origin.LOSS_MODULE]
-        return sources + [(origin, later_sources[origin]) for origin in origins]
+        return sources + [(origin, self._later_sources[origin]) for origin in origins]
 
     # The sources. Each returns None, or raises NoPredictionsError, if the next one should be tried.
 

@@ -29,8 +29,8 @@ class StepPredictions(NamedTuple):
 class LossInputs(NamedTuple):
     """What a step passed to one loss function or loss module."""
 
-    # The call, for messages: `cross_entropy(scores (8, 3), target (8,))`.
-    call: str
+    # For messages. It prints as `cross_entropy(scores (8, 3), target (8,))`.
+    call: object
     step: StepPredictions
     # The step's tensor, of which `step.target` is a copy.
     original_target: Tensor

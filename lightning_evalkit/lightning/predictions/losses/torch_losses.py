@@ -1,5 +1,6 @@
 """Takes the predictions and the target from the arguments that a step passes to its loss."""
 
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -53,11 +54,12 @@ class LossCapture:
         self._needs_target = needs_target
         self._looks_for_mask = looks_for_mask
         # By the loss's position among the step's calls.
-        self._mask_readers: dict[int, LossMaskReader] = {}
+        self._mask_readers: dict[int, LossMaskReader] = defaultdict(LossMaskReader)
         self._recording: LossRecording | None = None
         self._num_steps = 0
         self._follows = True
-        self._score_checks: dict[str, LossScoreCheck] = {}
+        self._description: str | None = None
+        self._score_checks: dict[str, LossScoreCheck] = defaultdict(LossScoreCheck)
         # The numbers of losses that steps have called, with gradients (True) and without.
         self._loss_counts: dict[bool, set[int]] = {True: set(), False: set()}
 
@@ -70,7 +72,7 @@ class LossCapture:
         self._num_steps += 1
 
     def stop(self) -> None:
-        if self._recording is not None:
+        if self._recording is not None and self._recording.is_open:
             self._recording.close()
             self._follows &= not any(uses.met_compiler for uses in self._recording.uses)
 
@@ -105,16 +107,17 @@ class LossCapture:
         step = loss.step
         if check_values and self._needs_target and not step.target.is_meta:
             self._check_not_soft(call, step)
-        score_check = self._score_checks.setdefault(call.name, LossScoreCheck())
+        score_check = self._score_checks[call.name]
         if check_values:
             score_check.update(call)
         if call.name in SOFTMAX_LOSSES and score_check.is_softmax_output:
             del step.inferred_options["scores"]  # These are no logits, so the values of the whole epoch decide.
-        description = f"The step returned no predictions, so they are taken from its loss: {chosen}."
-        if "mask" in step.extras:
-            description += " What the step masks in that loss does not count."
+        if self._description is None:
+            self._description = f"The step returned no predictions, so they are taken from its loss: {chosen}."
+            if "mask" in step.extras:
+                self._description += " What the step masks in that loss does not count."
         warning = self._position_warning(recording) or loss.mask_warning or score_check.warning(call.name)
-        return step._replace(description=description, warning=warning, original_target=loss.original_target)
+        return step._replace(description=self._description, warning=warning, original_target=loss.original_target)
 
     def take_all(self, batch: Any) -> list[LossInputs]:
         """What the last step passed to each loss that can be read."""
@@ -154,7 +157,7 @@ class LossCapture:
         mask, mask_warning = self._read_mask(recording, positions, batch, check_values)
         extras = {} if mask is None else {"mask": mask.reshape(target.shape)}
         return LossInputs(
-            call=str(as_called),
+            call=as_called,
             step=StepPredictions(call.scores, target, inferred, extras=extras),
             original_target=recording.calls[positions[0]].target,
             class_axis=1 if call.name in SOFTMAX_LOSSES else None,
@@ -168,7 +171,9 @@ class LossCapture:
         """The mask, and a warning about one that cannot be observed."""
         if not self._looks_for_mask:
             return None, None
-        reader = self._mask_readers.setdefault(positions[0], LossMaskReader())
+        reader = self._mask_readers[positions[0]]
+        if not (check_values or any(call.uses for call in recording.calls)):
+            return None, reader.warning
         mask = reader.read([recording.copies[position] for position in positions], batch, check_values)
         return mask, reader.warning
 
