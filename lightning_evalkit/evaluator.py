@@ -55,7 +55,7 @@ class Evaluator:
         save_predictions: Keep all predictions in the report, as `compare` needs them.
         max_score_bytes: The memory for stored scores on each rank. Past it, ranking metrics such as AUROC come
             from histograms, with a warning.
-        seed: For the bootstrap behind the intervals.
+        seed: For the bootstrap or jackknife behind the intervals.
         loader: The `DataLoader` that the batches come from, so that its sampler's padding is left out. Create
             the evaluator before you iterate the loader.
         process_group: The ranks that share the data. By default, all.

@@ -17,6 +17,7 @@ from lightning_evalkit.lightning.spawn_results import SpawnFolder
 from lightning_evalkit.lightning.stage import Stage
 from lightning_evalkit.metrics.registry import resolve_metrics
 from lightning_evalkit.options import Options, to_plain
+from lightning_evalkit.states.memory_budget import MemoryBudget
 from lightning_evalkit.writers.failures import Failures
 from lightning_evalkit.writers.publisher import Publisher
 
@@ -200,8 +201,9 @@ class EvalCallback(Callback):
         self._spawn_folder.receive_into(self._results)
         self._results.thresholds.begin_run(fitting=stage == "fit")
         self._sanity_error = None
+        budget = MemoryBudget()
         self._stages = {
-            name: Stage(name, self._options, self._results, trainer.is_global_zero)
+            name: Stage(name, self._options, self._results, trainer.is_global_zero, budget)
             for name in self._options.stages_in(stage)
         }
         if self._stages:
