@@ -27,4 +27,7 @@ def copy_on_write(scores: Tensor) -> Tensor:
         if storage.resizable() and storage.nbytes() <= 2 * scores.nbytes:
             with suppress(AttributeError, RuntimeError):
                 return torch._lazy_clone(scores)
-    return scores.clone()
+    try:
+        return scores.clone()
+    except torch.cuda.OutOfMemoryError:  # The step itself may just fit. Its memory is free again when it has ended.
+        return scores.cpu()

@@ -5,12 +5,14 @@ from itertools import count
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
-from lightning_evalkit import Evaluator, F1Score, arrays
+from lightning_evalkit import EvalCallback, Evaluator, F1Score, arrays
 from lightning_evalkit.inputs import buffer
 from lightning_evalkit.states import histograms
 from lightning_evalkit.states.device_store import store
 from tests.gpu.cases import METRICS, assert_same_report, evaluate, make_batches, moved
+from tests.lightning.kit import Echo, dataset, loader, reference, trainer
 from tests.reference import TASKS
 from tests.simulated.device import DEVICE, SimTensor
 
@@ -114,3 +116,24 @@ def test_collectives_know_the_device_while_batches_are_buffered():
     evaluator = Evaluator()
     evaluator.update(**moved(make_batches("binary")[0], DEVICE))
     assert evaluator._ranks()._device == DEVICE
+
+
+def test_no_room_to_copy_the_scores_of_a_loss(device, monkeypatch):
+    data, failures = dataset(40), []
+    clone = torch.Tensor.clone
+
+    def clone_without_room(tensor, **options):
+        if tensor.device == DEVICE and tensor.ndim == 2:
+            failures.append(tensor.shape)
+            raise torch.cuda.OutOfMemoryError("out of memory")
+        return clone(tensor, **options)
+
+    def step(batch):
+        with monkeypatch.context() as patch:
+            patch.setattr(torch.Tensor, "clone", clone_without_room)
+            return F.cross_entropy(batch[0].to(DEVICE), batch[1].to(DEVICE))
+
+    callback = EvalCallback()
+    trainer(callback).validate(Echo(step), loader(data), verbose=False)
+    assert len(failures) == 5
+    assert dict(callback.reports["val"]) == pytest.approx(reference(data), abs=1e-12)

@@ -66,7 +66,7 @@ class LossMaskReader:
         self, call: LossCall, terms: set[Term], factors: dict[int, Factor], kept: Tensor, batch: Any
     ) -> None:
         """Note the factors that are masks, and warn if others drop losses too. `kept` is what all of them leave."""
-        losses = _unreduced(call).reshape(kept.shape).nan_to_num(torch.inf)
+        losses = _unreduced(call).to(kept.device).reshape(kept.shape).nan_to_num(torch.inf)
         unexplained = []
         for position, factor in factors.items():
             if position in self._known_masks or factor.kept.all():
@@ -140,7 +140,7 @@ def _is_zero_or_one(values: Tensor) -> bool:
 def _unreduced(call: LossCall) -> Tensor:
     if call.row_losses is not None:
         return call.row_losses.float()
-    scores = call.scores.float()
+    scores = call.scores.float().to(call.target.device)
     if call.name in SOFTMAX_LOSSES:
         has_indices = call.target.ndim < scores.ndim
         target = call.target.long() if has_indices else call.target.float()
@@ -214,7 +214,7 @@ def _warning_of_hidden_mask(call: LossCall, batch: Any) -> str | None:
 
 def _mask_of_arguments(call: LossCall, batch: Any) -> Tensor | None:
     """As in `BCE(logits * mask, y * mask)`, or with `logits.masked_fill(~mask, -1e4)`."""
-    is_filled = (call.scores == 0) | (call.scores <= _LOGIT_FILLER)
+    is_filled = ((call.scores == 0) | (call.scores <= _LOGIT_FILLER)).to(call.target.device)
     if not 2 <= int(is_filled.sum()) < is_filled.numel() or call.target.reshape(is_filled.shape)[is_filled].any():
         return None
     kept = ~is_filled
