@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
 from math import prod
 
 import numpy as np
@@ -17,6 +19,7 @@ from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.tasks import Binary
 from lightning_evalkit.metrics.auroc import AUROC
 from lightning_evalkit.metrics.base import Metric
+from lightning_evalkit.metrics.ranking_metric import RankingMetric
 from lightning_evalkit.progress import progress
 from lightning_evalkit.states.base import AllPredictions, Ranking, State, SumState
 from lightning_evalkit.states.counts import ConfusionCounts
@@ -25,6 +28,7 @@ from lightning_evalkit.states.rank_tables import RankTable
 REPLICATES = 1000
 _VALUES_AT_ONCE = 2**22
 _MAX_VALUES_OF_ALL_BLOCKS = 2**25
+_CLASSES_AT_ONCE = 1024
 _MIN_BLOCKS = 100
 _MAX_BLOCKS = 1000
 # The thresholds of each class that a replicate keeps. The whole ROC area is smooth enough for a coarse curve.
@@ -136,8 +140,42 @@ class SampleBootstrap:
             is_whole_area = isinstance(metric, AUROC) and metric.max_fpr is None
             num_points = _AUROC_CURVE_POINTS if is_whole_area else _CURVE_POINTS
             tables = [self._tables(ranking, num_points) for ranking in rankings]
+            averages_classes = isinstance(metric, RankingMetric) and rankings[0] == Ranking()
+            if averages_classes and self._format.task.num_classes > _CLASSES_AT_ONCE:
+                return self._from_tiles_of_classes(metric, *tables)
             return np.asarray(metric.from_states(self._format, *tables).value)
         return self._from_sums(metric, [state for state in states if isinstance(state, SumState)])
+
+    def _from_tiles_of_classes(
+        self, metric: Metric, tables: Iterator[RankTable], pooled: Iterator[RankTable] | None = None
+    ) -> np.ndarray:
+        """A ranking metric's average, without the values of all replicates and classes in memory at once."""
+        if pooled is not None:
+            # A micro average needs no class's own value.
+            return np.asarray(metric.from_states(self._with_classes(1), islice(tables, 1), pooled).value)
+        task = self._format.task
+        is_weighted = metric.average_for(task) == "weighted"
+        positives: list[np.ndarray] = []
+
+        def tile(size: int) -> Iterator[RankTable]:
+            positives.clear()
+            for table in islice(tables, size):
+                positives.append(table.positives)
+                yield table
+
+        sums = np.zeros(REPLICATES)
+        total_weights = np.zeros(REPLICATES)
+        for start in range(0, task.num_classes, _CLASSES_AT_ONCE):
+            size = min(_CLASSES_AT_ONCE, task.num_classes - start)
+            values = np.asarray(metric.from_states(self._with_classes(size), tile(size)).per_class)
+            weights = ~np.isnan(values) * (np.transpose(positives) if is_weighted else 1)
+            sums += np.nansum(values * weights, 1)
+            total_weights += weights.sum(1)
+        return sums / total_weights
+
+    def _with_classes(self, num_classes: int) -> InputFormat:
+        task = replace(self._format.task, num_classes=num_classes)
+        return replace(self._format, task=task, ignore_index=None, declared_class_names=None)
 
     def _from_predictions(self, metric: Metric) -> np.ndarray:
         """The slow way, for a function of all samples: draw them, and call it."""
@@ -180,6 +218,7 @@ class SampleBootstrap:
         samples = self._samples
         task = self._format.task
         scores = task.ranking_scores(samples, self._merged.score_type)
+        is_softmax = not task.uses_threshold and self._merged.score_type == "logits"
         is_positive = np.zeros(scores.shape, bool)
         is_positive[task.positive_cells(samples.target)] = True
         valid = np.broadcast_to(samples.valid_mask().reshape(samples.num_rows, -1), scores.shape)
@@ -200,7 +239,11 @@ class SampleBootstrap:
             positive = np.ascontiguousarray(is_positive[:, columns])
             weights = row_weights[:, None] * valid[:, columns] * np.where(positive, 1, weight_as_negative[:, None])
             edges = _coarse_thresholds(table, num_points)
-            yield self._table(edges, np.ascontiguousarray(scores[:, columns]), positive, block_of_row, weights)
+            class_scores = np.ascontiguousarray(scores[:, columns])
+            if is_softmax:
+                class_scores = class_scores.astype(edges.dtype)
+                class_scores[positive] = _as_in_table(class_scores[positive], table)
+            yield self._table(edges, class_scores, positive, block_of_row, weights)
 
     def _table(
         self, edges: np.ndarray, scores: np.ndarray, positive: np.ndarray, block: np.ndarray, weights: np.ndarray
@@ -223,6 +266,21 @@ class SampleBootstrap:
         fp_above[:, tied] -= self._sum_of_draws(negatives[:, used[tied]])
         all_negatives = self._sum_of_draws(negatives_from_top[:, 0])
         return RankTable(edges[used // 2], positives_at, fp, fp_above, positives_at.sum(1), all_negatives)
+
+
+def _as_in_table(scores: np.ndarray, table: RankTable) -> np.ndarray:
+    """The scores of positives, as the table has them."""
+    ascending = table.thresholds[::-1]
+    above = ascending.searchsorted(scores).clip(max=len(ascending) - 1)
+    return ascending[nearest(ascending, (above - 1).clip(0), above, scores)]
+
+
+def nearest(thresholds: np.ndarray, below: np.ndarray, above: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """For each positive's score, that of the two positions whose threshold is closer.
+
+    The thresholds may come from the softmax of a device, whose last bits differ from those of the CPU's.
+    """
+    return np.where(abs(scores - thresholds[below]) < abs(thresholds[above] - scores), below, above)
 
 
 def _coarse_thresholds(table: RankTable, num_points: int) -> np.ndarray:

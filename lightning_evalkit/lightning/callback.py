@@ -17,6 +17,7 @@ from lightning_evalkit.lightning.spawn_results import SpawnFolder
 from lightning_evalkit.lightning.stage import Stage
 from lightning_evalkit.metrics.registry import resolve_metrics
 from lightning_evalkit.options import Options, to_plain
+from lightning_evalkit.states.memory_budget import MemoryBudget
 from lightning_evalkit.writers.failures import Failures
 from lightning_evalkit.writers.publisher import Publisher
 
@@ -56,7 +57,7 @@ class EvalCallback(Callback):
         save_predictions: Keep every sample's prediction in the report, as `compare` needs.
         max_score_bytes: The memory for stored scores on each process. Beyond it the scores go into histograms,
             and AUROC and its relatives become close approximations.
-        seed: The seed of the bootstrap that gives the intervals.
+        seed: The seed of the bootstrap or jackknife that gives the intervals.
         preds: Where the predictions are: a key of the step's result, or the name of a submodule, whose output is
             taken. "loss" takes what the step passes to its loss, whatever it returns.
         target: Where the true classes are, in the step's result or else in the batch: a key, a position, an
@@ -200,8 +201,9 @@ class EvalCallback(Callback):
         self._spawn_folder.receive_into(self._results)
         self._results.thresholds.begin_run(fitting=stage == "fit")
         self._sanity_error = None
+        budget = MemoryBudget()
         self._stages = {
-            name: Stage(name, self._options, self._results, trainer.is_global_zero)
+            name: Stage(name, self._options, self._results, trainer.is_global_zero, budget)
             for name in self._options.stages_in(stage)
         }
         if self._stages:
@@ -331,6 +333,10 @@ class EvalCallback(Callback):
             stage.begin_pass(trainer)
         stage.finish_pass(trainer)
         self._publish(trainer, stage)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Write the figures that were held back, while the loggers are still open."""
+        self._publisher.write_held_pictures()
 
     # Shared by the hooks
 

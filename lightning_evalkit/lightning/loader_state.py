@@ -22,6 +22,7 @@ from lightning_evalkit.messages import describe_error
 from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.metrics.two_classes import describe_two_class_average
 from lightning_evalkit.report import Report
+from lightning_evalkit.states.memory_budget import MemoryBudget
 
 
 class LoaderStatus(NamedTuple):
@@ -64,14 +65,16 @@ class LoaderState:
     sanity_checking: bool
     # Whether a step that returns None skips its batch, as in training with automatic optimization.
     none_skips_batch: bool
+    # Shared by the rank's loaders.
+    memory_budget: MemoryBudget
     # Made at the first batch, which may show options that the user left out.
     _collection: MetricCollection | None = field(default=None, init=False)
     _deferred_error: str | None = field(default=None, init=False)
     setup_is_wrong: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
-        self._scores = ScoreCollection(self._new_collection)
-        self._multilabel = MultilabelCollection(self._new_collection)
+        self._scores = ScoreCollection()
+        self._multilabel = MultilabelCollection()
 
     def update(self, outputs: Any, batch: Any) -> None:
         """Read one step's predictions and add those that count."""
@@ -93,7 +96,7 @@ class LoaderState:
             keep = self.tracker.keep(
                 len(step.preds), target=step.target, preds=step.preds, ids=step.extras.get("ids"), batch=batch
             )
-            has_scores = self._scores.update(scores, keep, self.tracker.may_repeat_samples)
+            has_scores = self._scores.update(scores, keep, self.tracker.may_repeat_samples, self._new_collection)
             if step.is_label_matrix:
                 self._update_multilabel(step, scores.step if scores and has_scores else None, keep)
             if self._checks_setup and not self.sanity_checking:
@@ -131,6 +134,14 @@ class LoaderState:
         if self._collection is not None and self.input_format is not None:
             sentences.append(describe_two_class_average(self.input_format, self._collection.metrics))
         return " ".join(filter(None, sentences))
+
+    def cost_advice(self) -> str | None:
+        collection = self._scores.collection or self._collection
+        return None if collection is None else collection.cost_advice()
+
+    def free_buffers(self) -> None:
+        for collection in filter(None, (self._collection, self._scores.collection, self._multilabel.collection)):
+            collection.pipeline.flush()
 
     def status(self) -> LoaderStatus:
         """At the end of the pass."""
@@ -202,7 +213,7 @@ class LoaderState:
         return step.is_label_matrix and not fits(step) and fits(as_multilabel(step))
 
     def _update_multilabel(self, step: StepPredictions, scores: StepPredictions | None, keep: list[int] | None) -> None:
-        added = self._multilabel.update(step, scores, keep, self.tracker.may_repeat_samples)
+        added = self._multilabel.update(step, scores, keep, self.tracker.may_repeat_samples, self._new_collection)
         collection = self._multilabel.collection
         if added is not None and collection is not None and self._checks_setup and not self.sanity_checking:
             try:
@@ -240,6 +251,7 @@ class LoaderState:
         stage_options = self.options.for_stage(self.stage, inferred)
         collection = MetricCollection(self.options.metrics, stage_options, self.thresholds)
         collection.pipeline.drops_oversized_groups = self.fitting and not self.sanity_checking
+        collection.pipeline.memory_budget = self.memory_budget
         return collection
 
 

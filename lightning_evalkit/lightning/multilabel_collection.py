@@ -14,15 +14,19 @@ from lightning_evalkit.metrics.collection import MetricCollection
 class MultilabelCollection:
     """It takes the place of the binary evaluation if `choose_task` says so."""
 
-    def __init__(self, new_collection: Callable[[Mapping[str, Any]], MetricCollection]) -> None:
-        self._new_collection = new_collection
+    def __init__(self) -> None:
         self.collection: MetricCollection | None = None
         # Whether it was given the scores behind the step's predicted labels.
         self._uses_scores = False
         self._has_failed = False
 
     def update(
-        self, step: StepPredictions, scores: StepPredictions | None, keep: list[int] | None, holds_batches: bool
+        self,
+        step: StepPredictions,
+        scores: StepPredictions | None,
+        keep: list[int] | None,
+        holds_batches: bool,
+        new_collection: Callable[[Mapping[str, Any]], MetricCollection],
     ) -> StepPredictions | None:
         """Returns what was added, if anything. `scores` are those behind the step's labels."""
         if self._has_failed or not step.is_label_matrix:
@@ -33,7 +37,7 @@ class MultilabelCollection:
         step = as_multilabel(step)
         try:
             if self.collection is None:
-                self.collection = self._new_collection(step.inferred_options)
+                self.collection = new_collection(step.inferred_options)
                 self.collection.pipeline.holds_batches = holds_batches
             self.collection.pipeline.update(step.preds, step.target, keep=keep, **step.extras)
         except ValueError:  # The user's options may fit a binary task only.

@@ -83,6 +83,7 @@ class PredictionSource:
         self._picks_a_loss = options.loss is not None
         self._uses_loss_only = options.lookups.preds == FROM_LOSS
         self._preds_path = None if self._uses_loss_only else options.lookups.preds
+        self._names_nothing = self._extract is None and self._lookups.preds is None and not self._lookups.paths
         self._given = options.given()
         torch_losses = LossCapture(options.loss, self._lookups.target is None, self._lookups.looks_for_mask)
         self._watcher = StepWatcher(torch_losses, self._preds_path)
@@ -91,6 +92,13 @@ class PredictionSource:
         self._batch_dim = BatchDimRestorer(self._given)
         self._batch_dim_of_scores = BatchDimRestorer(self._given)
         self._values_before_step: dict[str, Any] = {}
+        self._later_sources = {
+            Origin.NAMED_PREDS: self._target_of_calls,
+            Origin.TORCH_LOSS: self._from_torch_loss,
+            Origin.OTHER_KEYS: self._from_other_keys,
+            Origin.METRIC: self._from_metric,
+            Origin.LOSS_MODULE: self._from_loss_module,
+        }
         self._origin: Origin | None = None
         self._num_steps = 0
         self._has_checked_returned_mask = False
@@ -143,11 +151,22 @@ class PredictionSource:
     ) -> tuple[StepPredictions | None, ScoresBehindLabels | None]:
         """The step's predictions, or None if it skipped its batch. If they are labels, also the scores behind them."""
         self._num_steps += 1
+        if type(outputs) is tuple and self._needs_only_the_pair:
+            # The common case, which must cost microseconds: nothing was watched, and a plain tuple has no extras.
+            step = returned.find_predictions(outputs, batch, num_samples, expected=True)
+            if step is not None:
+                step, _ = self._comparison.read(step, [], batch, is_chosen=False)
+                self._add_warning(step.warning)
+                return self._batch_dim.restore(step, batch, num_samples), None
         try:
             return self._read(outputs, batch, num_samples)
         finally:
             self._watcher.forget()
             self._values_before_step = {}
+
+    @property
+    def _needs_only_the_pair(self) -> bool:
+        return self._origin is Origin.RETURNED and self._names_nothing and not self._comparison.needs_losses
 
     def _read(
         self, outputs: Any, batch: Any, num_samples: int | None
@@ -170,7 +189,8 @@ class PredictionSource:
         if is_first_step and origin not in (Origin.LOSS_MODULE, Origin.NAMED_PREDS):
             self._watcher.watch_only_called_losses()
 
-        user_extras = extras.find(self._lookups, places)
+        has_extras = not self._names_nothing or not (outputs is None or isinstance(outputs, Tensor))
+        user_extras = extras.find(self._lookups, places) if has_extras else {}
         if not self._has_checked_returned_mask:
             self._check_returned_mask(step, places)
         self._add_warning(step.warning)
@@ -251,13 +271,6 @@ class PredictionSource:
             sources.append((Origin.RETURNED, self._from_result))
         if self._origin is Origin.RETURNED and self._extract is None:
             return sources
-        later_sources = {
-            Origin.NAMED_PREDS: self._target_of_calls,
-            Origin.TORCH_LOSS: self._from_torch_loss,
-            Origin.OTHER_KEYS: self._from_other_keys,
-            Origin.METRIC: self._from_metric,
-            Origin.LOSS_MODULE: self._from_loss_module,
-        }
         if self._extract is not None:
             origins = [Origin.OTHER_KEYS]
         elif self._origin is not None:
@@ -270,7 +283,7 @@ class PredictionSource:
             origins = list(_FROM_A_LOSS)
         else:
             origins = [Origin.TORCH_LOSS, Origin.OTHER_KEYS, Origin.METRIC, Origin.LOSS_MODULE]
-        return sources + [(origin, later_sources[origin]) for origin in origins]
+        return sources + [(origin, self._later_sources[origin]) for origin in origins]
 
     # The sources. Each returns None, or raises NoPredictionsError, if the next one should be tried.
 
