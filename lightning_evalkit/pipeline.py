@@ -78,6 +78,7 @@ class Pipeline:
         self.drops_oversized_groups = False
         # Pipelines that are given the same budget keep within `max_score_bytes` together.
         self.memory_budget = MemoryBudget()
+        self.frees_memory_first = False
         self.reset()
 
     def reset(self) -> None:
@@ -216,6 +217,17 @@ class Pipeline:
     def stored_bytes(self) -> int:
         """What counts towards `max_score_bytes`."""
         return 0 if self._accumulator is None else self._accumulator.stored_bytes
+
+    @property
+    def may_hold_repeats(self) -> bool:
+        """Whether the sync may have to drop repeated samples from the held batches. This reads their ids."""
+        accumulator = self._accumulator
+        if accumulator is None or not accumulator.held:
+            return False
+        if not accumulator.input_format.has_ids:
+            return self.holds_batches
+        # What the other ranks have is not known before the sync.
+        return (Ranks.connected() and Ranks().size > 1) or accumulator.has_repeated_ids()
 
     def free_memory(self) -> None:
         """Lower `stored_bytes`. The batch that calls for it can be that of another pipeline with the same budget."""

@@ -17,7 +17,7 @@ from torch._subclasses.fake_tensor import is_fake
 from torch._subclasses.functional_tensor import FunctionalTensor
 
 from lightning_evalkit.internals.loss_uses import LossUses
-from lightning_evalkit.internals.tensors import copy_on_write, is_inside_a_transform
+from lightning_evalkit.internals.tensors import copy_on_write, is_inside_a_transform, on_host
 
 # The name in `torch.nn.functional` -> where the function that it calls lives. Each takes
 # `(scores, target, weight, ...)`.
@@ -100,6 +100,12 @@ class LossRecording:
             self.on_close.callback(uses.close)
         self.uses.append(uses)
         return uses
+
+    def move_to_host(self) -> None:
+        for position, call in self.copies.items():
+            self.copies[position] = replace(call, scores=call.scores.cpu(), target=call.target.cpu())
+        for uses in {*self.uses, *(call.uses for call in self.calls if call.uses)}:
+            uses.factors = on_host(uses.factors)
 
     def add(self, call: LossCall, copy: Callable[[Tensor], Tensor]) -> None:
         """Record a call. `copy` copies its scores."""

@@ -1,9 +1,11 @@
 """Private parts of torch that help to read a step's tensors."""
 
 from contextlib import suppress
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 # Scores with at least this many values are copied only when they are written to.
 MIN_VALUES_FOR_LAZY_COPY = 1 << 18
@@ -12,6 +14,11 @@ MIN_VALUES_FOR_LAZY_COPY = 1 << 18
 def is_inside_a_transform() -> bool:
     """Whether `vmap` or `torch.func.grad` is running. Its tensors cannot be read afterwards."""
     return torch._C._are_functorch_transforms_active()
+
+
+def on_host(nested: Any) -> Any:
+    """A copy of tuples, lists and dicts with their tensors on the CPU."""
+    return tree_map_only(Tensor, lambda tensor: tensor.cpu(), nested)
 
 
 def write_count(tensor: Tensor) -> int | None:

@@ -252,6 +252,7 @@ class LoaderState:
         collection = MetricCollection(self.options.metrics, stage_options, self.thresholds)
         collection.pipeline.drops_oversized_groups = self.fitting and not self.sanity_checking
         collection.pipeline.memory_budget = self.memory_budget
+        collection.pipeline.frees_memory_first = self.stage == "train"
         return collection
 
 

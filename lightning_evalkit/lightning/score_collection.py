@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from lightning_evalkit.arrays import with_fallback
 from lightning_evalkit.lightning.predictions.beside_loss.scores_behind_labels import ScoresBehindLabels
 from lightning_evalkit.metrics.collection import MetricCollection
 
@@ -45,7 +46,9 @@ class ScoreCollection:
         except ValueError:  # The user's options may fit the labels only.
             self._give_up()
             return False
-        self._all_match = scores.match if self._all_match is None else self._all_match & scores.match
+        match = scores.match
+        earlier = match if self._all_match is None else self._all_match
+        self._all_match = with_fallback(lambda: earlier & match, lambda: earlier.cpu() & match.cpu())
         return True
 
     def is_usable(self) -> bool | None:

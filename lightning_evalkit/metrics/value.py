@@ -73,7 +73,8 @@ def histogram_note(values: Mapping[str, MetricValue], max_score_bytes: int) -> s
     ]
     how_close = f": {', '.join(bounds)}" if bounds else ""
     return (
-        f"The scores take more than max_score_bytes={max_score_bytes:,}, so only their histograms were kept, and "
+        f"The scores take more than max_score_bytes={max_score_bytes:,}, which a callback's loaders share. So only "
+        "their histograms were kept, and "
         f"ranking metrics and curves are approximate{how_close}. Count metrics are exact. Raise max_score_bytes "
         "for exact values."
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from lightning_evalkit import arrays
@@ -82,6 +83,7 @@ class Accumulator:
         self.held_bytes = 0
         # The ids of batches that had to go into the states for lack of memory.
         self.counted_ids: list[SampleIds] = []
+        self._has_repeated_ids = False
         self.num_rows = 0
         self.multi_row = False
         self._max_score_bytes = max_score_bytes
@@ -113,6 +115,14 @@ class Accumulator:
             self._hold(batch)
         else:
             self._count(batch, invalid, is_copy=False)
+
+    def has_repeated_ids(self) -> bool:
+        """Whether an id has come twice on this rank. Until one has, this waits for the device."""
+        if not self._has_repeated_ids:
+            parts = [*(counted.ids for counted in self.counted_ids), *(batch.ids for batch in self.held)]
+            ids = arrays.concatenate_ids([arrays.to_numpy(part) for part in parts])
+            self._has_repeated_ids = len(np.unique(ids)) < len(ids)
+        return self._has_repeated_ids
 
     def free_memory(self, invalid: InvalidValueCounts) -> None:
         """Take the next step that lowers `stored_bytes`: count the held batches, or turn scores into histograms."""

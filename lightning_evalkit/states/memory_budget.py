@@ -7,6 +7,12 @@ from typing import Any, Protocol
 
 
 class MemoryUser(Protocol):
+    # Whether its results matter less than the others', as those of training do.
+    frees_memory_first: bool
+
+    @property
+    def may_hold_repeats(self) -> bool: ...
+
     @property
     def stored_bytes(self) -> int: ...
 
@@ -18,12 +24,14 @@ class MemoryBudget:
 
     def __init__(self) -> None:
         self._users: list[weakref.ref[MemoryUser]] = []
+        # These have lost their intervals or their exact ranks already, so the others should keep theirs.
+        self._have_freed: weakref.WeakSet[MemoryUser] = weakref.WeakSet()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MemoryBudget, ()
 
     def enforce(self, user: MemoryUser, max_bytes: int) -> None:
-        """Call this after `user` has grown. While all together take more than `max_bytes`, the largest frees memory."""
+        """Call this after `user` has grown. While all together take more than `max_bytes`, one of them frees memory."""
         users = [known for reference in self._users if (known := reference()) is not None]
         if user not in users:
             users.append(user)
@@ -31,7 +39,22 @@ class MemoryBudget:
         # Three steps empty a user: its scores go into histograms, its held batches are counted, and theirs go too.
         # One that fails frees nothing, so the loop needs this end.
         for _ in range(3 * len(users)):
-            sizes = [known.stored_bytes for known in users]
-            if sum(sizes) <= max_bytes:
+            sizes = {known: known.stored_bytes for known in users}
+            if sum(sizes.values()) <= max_bytes:
                 return
-            users[sizes.index(max(sizes))].free_memory()
+            chosen = self._choose(sizes, max_bytes)
+            if chosen is None:
+                return
+            self._have_freed.add(chosen)
+            chosen.free_memory()
+
+    def _choose(self, sizes: dict[MemoryUser, int], max_bytes: int) -> MemoryUser | None:
+        """The one that loses least. Repeats that were counted are an error, so others' needs never force that."""
+
+        def priority(user: MemoryUser) -> tuple[bool, bool, bool, int]:
+            return sizes[user] > max_bytes, user.frees_memory_first, user in self._have_freed, sizes[user]
+
+        for user in sorted(sizes, key=priority, reverse=True):
+            if sizes[user] > max_bytes or (sizes[user] and not user.may_hold_repeats):
+                return user
+        return None

@@ -137,3 +137,27 @@ def test_no_room_to_copy_the_scores_of_a_loss(device, monkeypatch):
     trainer(callback).validate(Echo(step), loader(data), verbose=False)
     assert len(failures) == 5
     assert dict(callback.reports["val"]) == pytest.approx(reference(data), abs=1e-12)
+
+
+RESULTS = {
+    "loss": lambda z, y: F.cross_entropy(z, y),
+    "scores": lambda z, y: {"loss": F.cross_entropy(z, y), "probs": z.softmax(1), "y": y},
+    "labels": lambda z, y: {"loss": F.cross_entropy(z, y), "preds": z.argmax(1), "y": y},
+}
+
+
+@pytest.mark.parametrize("full_at", [0, 16])
+@pytest.mark.parametrize("result", RESULTS.values(), ids=RESULTS)
+def test_no_room_while_the_callback_reads_a_step(device, monkeypatch, result, full_at):
+    data, is_full = dataset(40), [False]
+    monkeypatch.setattr(device, "is_out_of_memory", lambda size: is_full[0])
+
+    def step(batch):
+        is_full[0] = False
+        outputs = result(batch[0].to(DEVICE), batch[1].to(DEVICE))
+        is_full[0] = bool(batch[2][0] == full_at)
+        return outputs
+
+    callback = EvalCallback()
+    trainer(callback).validate(Echo(step), loader(data), verbose=False)
+    assert dict(callback.reports["val"]) == pytest.approx(reference(data), abs=1e-12)

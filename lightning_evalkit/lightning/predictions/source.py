@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from lightning_evalkit.arrays import with_fallback
+from lightning_evalkit.internals.tensors import on_host
 from lightning_evalkit.lightning.callback_options import CallbackOptions
 from lightning_evalkit.lightning.predictions import extras, named_values, returned
 from lightning_evalkit.lightning.predictions.axes.restore_batch_dim import BatchDimRestorer
@@ -159,7 +161,9 @@ class PredictionSource:
                 self._add_warning(step.warning)
                 return self._batch_dim.restore(step, batch, num_samples), None
         try:
-            return self._read(outputs, batch, num_samples)
+            return with_fallback(
+                lambda: self._read(outputs, batch, num_samples), lambda: self._read_on_host(outputs, batch, num_samples)
+            )
         finally:
             self._watcher.forget()
             self._values_before_step = {}
@@ -204,6 +208,13 @@ class PredictionSource:
             self.no_predictions_error = None
             self.description = _describe_source(step, scores, extras.returned_names(self._lookups, places))
         return step, scores
+
+    def _read_on_host(
+        self, outputs: Any, batch: Any, num_samples: int | None
+    ) -> tuple[StepPredictions | None, ScoresBehindLabels | None]:
+        self._watcher.move_to_host()
+        self._values_before_step = on_host(self._values_before_step)
+        return self._read(on_host(outputs), on_host(batch), num_samples)
 
     def _check_returned_mask(self, step: StepPredictions, places: Places) -> None:
         mask = extras.returned_mask(self._lookups, places)

@@ -6,6 +6,7 @@ from enum import Flag, auto
 from torch import nn
 
 from lightning_evalkit.internals.compiled import has_compiled_step
+from lightning_evalkit.internals.tensors import on_host
 from lightning_evalkit.lightning.predictions.losses.loss_modules import (
     LossModuleCall,
     LossModuleCalls,
@@ -50,6 +51,15 @@ class StepWatcher:
         self.metric_calls: MetricCalls | None = None
         self.submodule_output: SubmoduleOutput | None = None
         self.output_shapes: dict[str, tuple[int, ...]] = {}
+
+    def move_to_host(self) -> None:
+        """For when the device has no room to work on what was seen."""
+        for watched in (self.torch_losses, self.metric_calls, self.submodule_output):
+            if watched is not None:
+                watched.move_to_host()
+        for call in self.loss_module_calls:
+            tensors = (call.scores, call.target, call.others, call.row_losses)
+            call.scores, call.target, call.others, call.row_losses = on_host(tensors)
 
     def begin_pass(self) -> None:
         """A module may make new metrics for each epoch."""

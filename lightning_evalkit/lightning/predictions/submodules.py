@@ -10,7 +10,7 @@ from torch.nn.modules.module import register_module_forward_hook
 
 from lightning_evalkit.batches.contents import named_tensors
 from lightning_evalkit.internals.compiled import runs_compiled
-from lightning_evalkit.internals.tensors import copy_on_write
+from lightning_evalkit.internals.tensors import copy_on_write, on_host
 from lightning_evalkit.lightning.predictions.lookups import as_option, describe_paths, look_up
 from lightning_evalkit.lightning.predictions.same_tensors import plain, same_values
 
@@ -34,6 +34,9 @@ class SubmoduleOutput:
     def __deepcopy__(self, memo: dict[int, Any]) -> "SubmoduleOutput":
         """A copy that the step makes of the submodule is watched too, as in meta-learning."""
         return self
+
+    def move_to_host(self) -> None:
+        self._outputs = on_host(self._outputs)
 
     def take(self) -> Tensor | None:
         """None if the step did not call the submodule."""

@@ -53,6 +53,12 @@ class MetricCalls:
             if "update" in vars(metric):
                 stack.enter_context(watch_method(metric, "update", partial(self._record, name)))
 
+    def move_to_host(self) -> None:
+        self._updates = {
+            name: [update._replace(preds=update.preds.cpu(), target=update.target.cpu()) for update in updates]
+            for name, updates in self._updates.items()
+        }
+
     def candidates(self) -> dict[str, StepPredictions]:
         """What each metric got in this step."""
         return {name: self._read(name, updates) for name, updates in self._updates.items()}

@@ -81,6 +81,10 @@ class LossCapture:
         self.stop()
         self._recording = None
 
+    def move_to_host(self) -> None:
+        if self._recording is not None:
+            self._recording.move_to_host()
+
     def count(self) -> int:
         """How many losses the step has called so far."""
         return 0 if self._recording is None else len(self._recording.calls)
