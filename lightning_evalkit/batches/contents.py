@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from lightning_evalkit.internals.tensors import plain
+
 _MAX_DEPTH = 6
 
 
@@ -59,7 +61,7 @@ def all_as_tensors(batch: Any) -> dict[str, Tensor]:
 def as_tensor(value: Any) -> Tensor:
     """A tensor without its gradient and its subclass, or a copy of anything that `named_values` yields."""
     if isinstance(value, Tensor):
-        tensor = value.detach() if type(value) is Tensor else value.detach().as_subclass(Tensor)
+        tensor = plain(value)
         # torch has few operations for the wide unsigned types.
         return tensor.long() if tensor.dtype in (torch.uint16, torch.uint32, torch.uint64) else tensor
     array = np.asarray(value)

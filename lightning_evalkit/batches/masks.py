@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_evalkit.batches.contents import named_tensors
+from lightning_evalkit.internals.tensors import plain
 
 # With more distinct values than this, a tensor holds tokens or measurements, and not every value can be its filler.
 _FEW_VALUES = 16
@@ -41,7 +42,7 @@ class MaskRule(NamedTuple):
 
     def apply(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
         """The mask of this shape, from the tensor at `path`. This does not wait for the device."""
-        tensor = tensor.detach().as_subclass(Tensor)
+        tensor = plain(tensor)
         if self.test == "lengths":
             return (torch.arange(shape[1], device=tensor.device) < tensor[:, None]).reshape(shape)
         if self.test == "lengths, time first":
@@ -83,7 +84,7 @@ def mask_rules(tensors: Mapping[str, Tensor], shape: Sequence[int], count: int |
     """The rules behind `masks_in`, the likeliest first. Any value may be the filler if it leaves `count` values."""
     rules: list[MaskRule] = []
     for path, tensor in tensors.items():
-        tensor = tensor.detach().as_subclass(Tensor)
+        tensor = plain(tensor)
         if tensor.is_complex() or not 0 < tensor.numel() <= _MAX_VALUES:
             continue
         if without_ones(tensor.shape) == without_ones(shape):

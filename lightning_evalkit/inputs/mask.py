@@ -4,7 +4,7 @@ from math import prod
 
 from lightning_evalkit import arrays
 from lightning_evalkit.arrays import Array
-from lightning_evalkit.inputs.shapes import Shape, without_ones
+from lightning_evalkit.inputs.shapes import Shape, squeezed_sample_shape
 from lightning_evalkit.inputs.tasks import Task
 
 
@@ -20,12 +20,12 @@ def mask_as_rows(mask: Array, preds: Array, target: Array, task: Task, class_axi
         raise _shape_error(shape, row_shape, target_shape)
     if prod(shape) == num_samples:
         mask = mask.reshape(num_samples, *[1] * (target.ndim - 1))
-    elif without_ones(shape) == without_ones(target_shape):
+    elif squeezed_sample_shape(shape) == squeezed_sample_shape(target_shape):
         mask = mask.reshape(target_shape)
 
     if _broadcasts(tuple(mask.shape), target_shape):
         return task.target_as_rows(library.broadcast_to(mask, target_shape), preds, class_axis, num_rows)
-    if without_ones(shape) == without_ones(row_shape):
+    if squeezed_sample_shape(shape) == squeezed_sample_shape(row_shape):
         return library.broadcast_to(mask.reshape(num_rows, 1), (num_rows, task.labels_per_row))
     raise _shape_error(shape, row_shape, target_shape)
 

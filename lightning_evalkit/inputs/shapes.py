@@ -43,7 +43,7 @@ class _ShapeRules:
                 f", so they have {self.preds[0]} and {self.target[0]} samples. Take both from the same batch, with the "
                 "samples in dimension 0."
             )
-        if without_ones(self.preds) != without_ones(self.target):
+        if squeezed_sample_shape(self.preds) != squeezed_sample_shape(self.target):
             raise self._error(
                 ". They need the same shape, or for a multiclass task one more dimension in preds, as in "
                 "(N, C) and (N,), (N, C, H, W) and (N, H, W), or (B, T, C) and (B, T). Are they swapped? For a "
@@ -140,6 +140,6 @@ class _ShapeRules:
         return InferredTask(Multilabel(self.preds[axis]), self.preds[axis], axis)
 
 
-def without_ones(shape: Shape) -> Shape:
+def squeezed_sample_shape(shape: Shape) -> Shape:
     """The sizes after the first that are not 1."""
     return tuple(size for size in shape[1:] if size != 1)

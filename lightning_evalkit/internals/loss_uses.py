@@ -14,6 +14,8 @@ from torch._dynamo.callback import callback_handler
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
+from lightning_evalkit.internals.tensors import plain
+
 # Operations by their names without underscores, so that `mul`, `mul_` and `__mul__` are one.
 _PRODUCTS = {"mul", "rmul", "imul", "multiply"}
 _SUMS = {"add", "radd", "iadd", "sub", "rsub", "isub"}
@@ -252,7 +254,7 @@ def _times(derived: _Derived, factor: Tensor, shape: torch.Size) -> _Derived:
     if factor in _derived or not factor.ndim:
         return derived
     factors = derived.uses.factors
-    values = factor.detach().as_subclass(Tensor)
+    values = plain(factor)
     nonzero = values != 0
     kept = derived.to_loss_shape(nonzero.expand(shape))
     same_for_all_samples = nonzero.ndim < len(shape) or (len(kept) > 1 and kept.stride(0) == 0)

@@ -11,6 +11,13 @@ from torch.utils._pytree import tree_map_only
 MIN_VALUES_FOR_LAZY_COPY = 1 << 18
 
 
+def plain(tensor: Tensor) -> Tensor:
+    """Without its gradient, and without a subclass such as MONAI's `MetaTensor`."""
+    tensor = tensor.detach()
+    # On torch 2.4, converting a tensor that is plain already raises under a dispatch mode.
+    return tensor if type(tensor) is Tensor else tensor.as_subclass(Tensor)
+
+
 def is_inside_a_transform() -> bool:
     """Whether `vmap` or `torch.func.grad` is running. Its tensors cannot be read afterwards."""
     return torch._C._are_functorch_transforms_active()

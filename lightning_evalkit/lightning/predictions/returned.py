@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_evalkit.batches.contents import has_one_sample, tensors_in
+from lightning_evalkit.internals.tensors import plain
 from lightning_evalkit.lightning.predictions.same_tensors import same_values, shares_memory
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
 
@@ -198,7 +199,7 @@ def as_tensor(option: str, value: Any) -> Tensor:
     if hasattr(value, "full_tensor"):
         return value.full_tensor()
     try:
-        return torch.as_tensor(value).as_subclass(Tensor)
+        return plain(torch.as_tensor(value))
     except (TypeError, ValueError, RuntimeError):
         raise ValueError(
             f"`{option}` has to name numbers, but names {describe(value)}. Name a tensor inside it, after a dot."

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from lightning_evalkit.internals.tensors import plain
+
 # A sample is evidence enough, and a language model's scores are too large to copy.
 _MAX_VALUES_COMPARED = 65_536
 
@@ -10,12 +12,6 @@ _MAX_VALUES_COMPARED = 65_536
 def is_reading_step(number: int) -> bool:
     """Values are read on steps 1 to 4, 8, 16, 32 and so on."""
     return number <= 4 or number.bit_count() == 1
-
-
-def plain(tensor: Tensor) -> Tensor:
-    """Without its gradient, and without a subclass such as MONAI's `MetaTensor`."""
-    tensor = tensor.detach()
-    return tensor if type(tensor) is Tensor else tensor.as_subclass(Tensor)
 
 
 def same_values(first: Tensor, second: Tensor) -> bool:

@@ -10,9 +10,9 @@ from torch.nn.modules.module import register_module_forward_hook
 
 from lightning_evalkit.batches.contents import named_tensors
 from lightning_evalkit.internals.compiled import runs_compiled
-from lightning_evalkit.internals.tensors import copy_on_write, on_host
+from lightning_evalkit.internals.tensors import copy_on_write, on_host, plain
 from lightning_evalkit.lightning.predictions.lookups import as_option, describe_paths, look_up
-from lightning_evalkit.lightning.predictions.same_tensors import plain, same_values
+from lightning_evalkit.lightning.predictions.same_tensors import same_values
 
 # Where the dicts and output classes of Hugging Face and torchvision keep the scores.
 _OUTPUT_KEYS = ("logits", "out")
@@ -92,13 +92,13 @@ class OutputShapes:
             scores = _scores_in(output)
             tensors = named_tensors(output) if scores is None else [("", scores)]
             for path, tensor in tensors:
-                if tensor.is_floating_point() and tensor.ndim and _has_weights(submodule):
+                if tensor.is_floating_point() and tensor.ndim and has_weights(submodule):
                     self.shapes[f"{name}.{path}" if path else name] = tuple(tensor.shape)
 
 
 def names_of_parts(module: nn.Module) -> list[str]:
     """The children that have weights."""
-    return [name for name, child in module.named_children() if _has_weights(child)]
+    return [name for name, child in module.named_children() if has_weights(child)]
 
 
 def _resolve(module: nn.Module, path: str) -> tuple[nn.Module | None, str]:
@@ -120,5 +120,5 @@ def _scores_in(output: Any) -> Tensor | None:
     return None
 
 
-def _has_weights(module: nn.Module) -> bool:
+def has_weights(module: nn.Module) -> bool:
     return next(module.parameters(), None) is not None

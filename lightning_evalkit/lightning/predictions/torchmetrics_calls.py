@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from lightning_evalkit.batches.contents import is_readable
 from lightning_evalkit.internals.class_by_name import is_a
-from lightning_evalkit.internals.tensors import copy_on_write
-from lightning_evalkit.lightning.predictions.same_tensors import nearly_same_values, plain, same_values
+from lightning_evalkit.internals.tensors import copy_on_write, plain
+from lightning_evalkit.lightning.predictions.same_tensors import nearly_same_values, same_values
 from lightning_evalkit.lightning.predictions.step_predictions import LossInputs, NoPredictionsError, StepPredictions
 from lightning_evalkit.lightning.predictions.watched_methods import watch_method
 

@@ -14,9 +14,9 @@ from torch.overrides import TorchFunctionMode
 
 from lightning_evalkit.batches.contents import is_readable
 from lightning_evalkit.internals.loss_uses import LossUses, uses_unnoticed
-from lightning_evalkit.internals.tensors import copy_on_write
+from lightning_evalkit.internals.tensors import copy_on_write, plain
 from lightning_evalkit.lightning.predictions.losses.torch_losses import LossCapture
-from lightning_evalkit.lightning.predictions.same_tensors import plain
+from lightning_evalkit.lightning.predictions.submodules import has_weights
 from lightning_evalkit.lightning.predictions.watched_methods import watch_method
 
 _LOSS_NAME = re.compile(
@@ -64,7 +64,7 @@ def find_loss_classes(module: nn.Module) -> list[type]:
     Classes are watched and not objects, because a step may also use a global loss, or construct one.
     """
     classes = {cls for cls in _subclasses(nn.Module) if _LOSS_NAME.search(cls.__name__)}
-    classes |= {type(child) for child in module.children() if _has_no_weights(child) and _takes_two(child.forward)}
+    classes |= {type(child) for child in module.children() if not has_weights(child) and _takes_two(child.forward)}
     owners = {next(base for base in cls.__mro__ if "forward" in vars(base)) for cls in classes if _may_be_loss(cls)}
     return [cls for cls in owners if _may_be_loss(cls) and inspect.isfunction(vars(cls)["forward"])]
 
@@ -146,7 +146,7 @@ class _ActivationFinder(TorchFunctionMode):
 def _read_arguments(module: nn.Module, arguments: dict[str, Any]) -> LossModuleCall | None:
     """None unless the first two tensors can be scores and their target. Only shapes and names decide."""
     tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor) and value.ndim}
-    if len(tensors) < 2 or not _has_no_weights(module) or not all(map(is_readable, tensors.values())):
+    if len(tensors) < 2 or has_weights(module) or not all(map(is_readable, tensors.values())):
         return None
     scores_name, target_name, *other_names = tensors
     is_named_target = _NAME_OF_TARGET.search(scores_name) and not _NAME_OF_TARGET.search(target_name)
@@ -175,10 +175,6 @@ def _subclasses(cls: type) -> set[type]:
         found |= new
         waiting += new
     return found
-
-
-def _has_no_weights(module: nn.Module) -> bool:
-    return next(module.parameters(), None) is None
 
 
 def _takes_two(function: Any) -> bool:
