@@ -40,9 +40,10 @@ class Evaluator:
         num_labels: The number of labels. Setting it makes the task multilabel.
         threshold: The probability from which a binary or multilabel score is positive, also for logits. One
             number, or one per label. The default is 0.5.
-        average: "macro", "micro" or "weighted"; "binary" for the second of two classes; None or "none" for one
-            value per class. By default it is "binary" for a binary task, and otherwise "macro". It does not apply
-            to accuracy.
+        average: "macro", "micro" or "weighted"; "binary" for the second of two classes; "samples" for the mean
+            over samples; None or "none" for one value per class. By default it is "binary" for a binary task, and
+            otherwise "macro". It does not apply to accuracy.
+        labels: The classes that an average covers, by index or name, as in scikit-learn. All rows still count.
         ignore_index: Targets with this value do not count. It is a whole number, or float("nan").
         zero_division: The value of 0/0: 0, 1 or float("nan"). With "warn" it is 0, with a warning.
         scores: "logits" or "probabilities". With "auto" they are logits if any of them is outside 0 to 1.
@@ -52,6 +53,9 @@ class Evaluator:
         intervals: A confidence level such as 0.95, to get `report.interval(name)`.
         tune_threshold: Find the best threshold for a count metric such as "f1", or under a constraint:
             "precision>=0.9", "recall>=0.9", "specificity>=0.9" or "fpr<=0.01". It is `report.tuned_threshold`.
+        calibrate: "temperature" finds the temperature that gives the lowest log loss. It is `report.temperature`.
+        temperature: Divide the logits by this number, as on test data after `calibrate` on validation data.
+        aggregate: "mean" or "max" pools the probabilities of each `unit`, and evaluates the units.
         save_predictions: Keep all predictions in the report, as `compare` needs them.
         max_score_bytes: The memory for stored scores on each rank. Past it, ranking metrics such as AUROC come
             from histograms, with a warning.
@@ -78,6 +82,7 @@ class Evaluator:
         num_labels: int | None = None,
         threshold: float | Sequence[float] | None = None,
         average: str | None = DEFAULT,
+        labels: Sequence[int | str] | None = None,
         ignore_index: float | None = None,
         zero_division: float | str = "warn",
         scores: str = "auto",
@@ -85,6 +90,9 @@ class Evaluator:
         class_dim: int | None = None,
         intervals: float | None = None,
         tune_threshold: str | None = None,
+        calibrate: str | None = None,
+        temperature: float | None = None,
+        aggregate: str | None = None,
         save_predictions: bool = False,
         max_score_bytes: int = MAX_SCORE_BYTES,
         seed: int = 0,

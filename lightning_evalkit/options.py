@@ -23,9 +23,18 @@ IGNORE_NAN = "nan"
 # These say what the predictions are, so all metrics that are evaluated together must agree on them.
 DATA_OPTIONS = ("task", "num_classes", "num_labels", "scores", "class_names", "class_dim", "ignore_index")
 # These can differ from metric to metric.
-SCORING_OPTIONS = ("threshold", "average", "zero_division")
+SCORING_OPTIONS = ("threshold", "average", "zero_division", "labels")
 # These say what an evaluation does beyond its metrics, and how much memory it may use.
-RUN_OPTIONS = ("intervals", "tune_threshold", "save_predictions", "max_score_bytes", "seed")
+RUN_OPTIONS = (
+    "intervals",
+    "tune_threshold",
+    "calibrate",
+    "temperature",
+    "aggregate",
+    "save_predictions",
+    "max_score_bytes",
+    "seed",
+)
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,10 @@ class Options:
     save_predictions: bool = False
     max_score_bytes: int = MAX_SCORE_BYTES
     seed: int = 0
+    labels: tuple[int | str, ...] | None = None
+    calibrate: str | None = None
+    temperature: float | None = None
+    aggregate: str | None = None
 
     @classmethod
     def create(cls, **values: Any) -> Options:
@@ -258,6 +271,18 @@ def _tuning_goal(name: str, value: Any) -> str | None:
     return value
 
 
+def _labels(name: str, value: Any) -> tuple[int | str, ...] | None:
+    return None if value is None else tuple(value)
+
+
+def _temperature(name: str, value: Any) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"{name}={value!r} must be a number above 0, such as a validation's report.temperature.")
+    return float(value)
+
+
 def _flag(name: str, value: Any) -> bool:
     return bool(_one_of(name, value, (True, False)))
 
@@ -283,4 +308,8 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "save_predictions": _flag,
     "max_score_bytes": _non_negative,
     "seed": _non_negative,
+    "labels": _labels,
+    "calibrate": partial(_one_of, choices=(None, "temperature")),
+    "temperature": _temperature,
+    "aggregate": partial(_one_of, choices=(None, "mean", "max")),
 }

@@ -39,8 +39,10 @@ class EvalCallback(Callback):
         num_labels: The number of labels of a multilabel task. By default it is inferred from the shapes.
         threshold: A score is positive from this probability on, also if the scores are logits. One number, or
             one per label. By default 0.5.
-        average: How the classes' values become one: "macro", "micro" or "weighted", or "binary" for the second of
-            two classes. None or "none" logs a value per class. "default" lets each metric use its usual average.
+        average: How the classes' values become one: "macro", "micro" or "weighted", "binary" for the second of
+            two classes, or "samples" for the mean over samples. None or "none" logs a value per class. "default"
+            lets each metric use its usual average.
+        labels: The classes that an average covers, by index or name, as in scikit-learn. All rows still count.
         ignore_index: Targets with this value do not count: a whole number, or float("nan"). By default it is that
             of the step's loss.
         zero_division: The value of a metric such as precision when it is 0/0: 0, 1 or "nan". By default, and
@@ -54,6 +56,9 @@ class EvalCallback(Callback):
             for the test only. None turns them off.
         tune_threshold: A goal such as "f1" or "precision>=0.9". Each validation finds the best threshold for
             it, checkpoints store that threshold, and the test applies it.
+        calibrate: With "temperature", each validation fits a temperature for the logits, checkpoints store it, and
+            the test applies it.
+        aggregate: "mean" or "max" pools the probabilities of each `unit`, and evaluates the units.
         save_predictions: Keep every sample's prediction in the report, as `compare` needs.
         max_score_bytes: The memory for stored scores on each process. Beyond it the scores go into histograms,
             and AUROC and its relatives become close approximations.
@@ -103,7 +108,8 @@ class EvalCallback(Callback):
         num_classes: int | None = None,
         num_labels: int | None = None,
         threshold: float | list[float] | None = None,
-        average: Literal["default", "micro", "macro", "weighted", "binary", "none"] | None = "default",
+        average: Literal["default", "micro", "macro", "weighted", "binary", "samples", "none"] | None = "default",
+        labels: list[int | str] | None = None,
         ignore_index: int | float | Literal["nan"] | None = None,
         zero_division: float | Literal["nan", "warn"] | None = None,
         scores: Literal["auto", "logits", "probabilities"] | None = None,
@@ -111,6 +117,8 @@ class EvalCallback(Callback):
         class_dim: int | None = None,
         intervals: Literal["test"] | float | None = "test",
         tune_threshold: str | None = None,
+        calibrate: Literal["temperature"] | None = None,
+        aggregate: Literal["mean", "max"] | None = None,
         save_predictions: bool = False,
         max_score_bytes: int = 2**30,
         seed: int = 0,

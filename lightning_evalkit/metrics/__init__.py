@@ -4,6 +4,8 @@ from lightning_evalkit.metrics.accuracy import Accuracy, BalancedAccuracy, Exact
 from lightning_evalkit.metrics.auroc import AUROC
 from lightning_evalkit.metrics.confusion_matrix import ConfusionMatrix
 from lightning_evalkit.metrics.count_metric import CountMetric
+from lightning_evalkit.metrics.dice import Dice
+from lightning_evalkit.metrics.entities import EntityF1, EntityPrecision, EntityRecall
 from lightning_evalkit.metrics.function_metric import FunctionMetric
 from lightning_evalkit.metrics.mcc_and_kappa import MCC, CohenKappa
 from lightning_evalkit.metrics.precision_recall_curve import AveragePrecision, RecallAtFPR, RecallAtPrecision
@@ -21,6 +23,10 @@ __all__ = [
     "CohenKappa",
     "ConfusionMatrix",
     "CountMetric",
+    "Dice",
+    "EntityF1",
+    "EntityPrecision",
+    "EntityRecall",
     "ExactMatch",
     "F1Score",
     "FBetaScore",

@@ -14,6 +14,8 @@ from lightning_evalkit.metrics import (
     accuracy,
     auroc,
     confusion_matrix,
+    dice,
+    entities,
     mcc_and_kappa,
     precision_recall_curve,
     precision_recall_f1,
@@ -31,6 +33,8 @@ _MODULES = (
     accuracy,
     auroc,
     confusion_matrix,
+    dice,
+    entities,
     mcc_and_kappa,
     precision_recall_curve,
     precision_recall_f1,
@@ -52,7 +56,6 @@ _BY_NAME: dict[str, Callable[[], Metric]] = {
 }
 # Names that come close to a metric, and how they differ from it.
 _HINTS = {
-    "dice": "'f1' is the Dice coefficient of all pixels together. It is not the mean of each image's Dice.",
     "map": "'average_precision' is a classifier's mAP: its default average is the mean over the classes.",
     "cross_entropy": "Did you mean 'log_loss'?",
     "subset_accuracy": "Did you mean 'exact_match'?",

@@ -33,6 +33,12 @@ class Undefined(NamedTuple):
     detail: str | None = None
 
 
+class EntityTypes(NamedTuple):
+    names: list[str]
+    # `[..., types]`: the true entities of each type.
+    support: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class MetricValue:
     """Arrays keep the leading axes of the states. `value` is None with `average=None`."""
@@ -43,6 +49,8 @@ class MetricValue:
     undefined: Undefined | None = None
     # With histograms, how far the value can be from the exact one.
     error_bound: np.ndarray | None = None
+    # Set if `per_class` has a value for each of these, and not for each class.
+    entity_types: EntityTypes | None = None
 
     @property
     def largest_error_bound(self) -> float | None:

@@ -60,6 +60,9 @@ class_names: [ham, spam]
 class_dim: 1
 intervals: 0.9
 tune_threshold: precision>=0.8
+calibrate: null
+aggregate: null
+labels: null
 save_predictions: true
 max_score_bytes: 1000000
 seed: 3
