@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from scipy.special import expit, softmax
+from scipy.optimize import brentq
+from scipy.special import expit, logit, softmax
 from sklearn import metrics as sk
 
 TASKS = ["binary", "multiclass", "multilabel"]
@@ -87,19 +88,83 @@ def _recall_at_fpr(target, scores, weights):
     return tpr[fpr <= 0.2].max()
 
 
+def _precision_at_recall(target, scores, weights):
+    precision, recall, _ = sk.precision_recall_curve(target, scores, sample_weight=weights)
+    return precision[recall >= 0.7].max()
+
+
+def _specificity_at_recall(target, scores, weights):
+    fpr, tpr, _ = sk.roc_curve(target, scores, sample_weight=weights, drop_intermediate=False)
+    return 1 - fpr[tpr >= 0.7].min()
+
+
+def _equal_error_rate(target, scores, weights):
+    fpr, tpr, _ = sk.roc_curve(target, scores, sample_weight=weights, drop_intermediate=False)
+    return np.interp(1, fpr + tpr, fpr)
+
+
+def logistic_intercept(target, logits, weights=None):
+    """Where the likelihood's derivative is 0, by bisection."""
+    weights = np.ones(len(target)) if weights is None else weights
+    reach = np.abs(logits).max() + 50
+    return brentq(lambda a: weights @ (target - expit(a + logits)), -reach, reach, xtol=1e-14)
+
+
+def logistic_slope(target, logits, weights=None):
+    """The same for the slope, with the best intercept for each."""
+    weights = np.ones(len(target)) if weights is None else weights
+
+    def derivative(slope):
+        fitted = logistic_intercept(target, slope * logits, weights) + slope * logits
+        return (weights * logits) @ (target - expit(fitted))
+
+    reach = 1
+    while derivative(-reach) * derivative(reach) > 0:
+        reach *= 2
+    return brentq(derivative, -reach, reach, xtol=1e-14)
+
+
+def best_temperature(target, logits, weights=None):
+    """Where the log loss's derivative is 0. Logits that are shaped like the target go through a sigmoid."""
+    weights = np.ones(len(target)) if weights is None else weights
+
+    def derivative(factor):
+        if logits.shape == target.shape:
+            errors = expit(factor * logits) - target
+        else:
+            errors = softmax(factor * logits, 1) - np.eye(logits.shape[1])[target]
+        return (weights @ (errors * logits)).sum()
+
+    return 1 / brentq(derivative, 1e-3, 1e3, xtol=1e-14)
+
+
 def _calibration_error(hit, stated, weights):
     weights = np.ones(len(hit)) if weights is None else weights
     bins = np.searchsorted(np.linspace(0, 1, 16)[1:-1], stated)
     return sum(abs(weights[bins == b] @ (stated - hit)[bins == b]) for b in range(15)) / weights.sum()
 
 
-def _specificity(data, predicted, how):
+def _from_counts(formula, data, predicted, how):
     matrices = sk.multilabel_confusion_matrix(data.target, predicted, sample_weight=data.weights)
-    (tn, fp), (fn, tp) = matrices.transpose(1, 2, 0)
+    counts = matrices.reshape(-1, 4).T
+    values = np.nan_to_num(formula(*counts))
     if how in ("binary", "micro"):
-        return (tn / (tn + fp))[1] if how == "binary" else tn.sum() / (tn + fp).sum()
-    return tn / (tn + fp) if how is None else np.average(tn / (tn + fp), weights=tp + fn if how == "weighted" else None)
+        return values[1] if how == "binary" else formula(*counts.sum(1))
+    return values if how is None else np.average(values, weights=counts[2] + counts[3] if how == "weighted" else None)
 
+
+_OF_COUNTS = {
+    "specificity": lambda tn, fp, fn, tp: tn / (tn + fp),
+    "npv": lambda tn, fp, fn, tp: tn / (tn + fn),
+    "youden": lambda tn, fp, fn, tp: tp / (tp + fn) + tn / (tn + fp) - 1,
+}
+_CLINICAL = {
+    "precision_at_recall_0.7": _precision_at_recall,
+    "specificity_at_recall_0.7": _specificity_at_recall,
+    "eer": _equal_error_rate,
+    "calibration_slope": lambda y, p, w: logistic_slope(y, logit(p), w),
+    "calibration_intercept": lambda y, p, w: logistic_intercept(y, logit(p), w),
+}
 
 _RANKING = {
     "auroc": lambda y, s, w: sk.roc_auc_score(y, s, sample_weight=w),
@@ -124,6 +189,8 @@ _AGREEMENT = {
 }
 NAMES = [*_RANKING, *_PER_CLASS, *_AGREEMENT]
 NAMES += ["accuracy", "specificity", "exact_match", "log_loss", "brier", "calibration_error"]
+# These share their states and averaging with the others, so fewer tests run them.
+CLINICAL_NAMES = [*_CLINICAL, "npv", "youden"]
 
 
 def expected(name, data, average="default", threshold=0.5):
@@ -145,8 +212,10 @@ def _expected(name, data, average, predicted):
         return _by_column(lambda y, p, w: _AGREEMENT[name](y, p, sample_weight=w), labels, how)
     if name in _AGREEMENT:
         return _AGREEMENT[name](target, predicted, sample_weight=weights)
-    if name == "specificity":
-        return _specificity(data, predicted, how)
+    if name in _OF_COUNTS:
+        return _from_counts(_OF_COUNTS[name], data, predicted, how)
+    if name in _CLINICAL:
+        return _by_column(_CLINICAL[name], data, how)
     if name == "exact_match":
         return sk.accuracy_score(target, predicted, sample_weight=weights)
     if name == "accuracy":

@@ -13,6 +13,7 @@ import torch
 CHOSEN = [
     "tests/simulated/test_costs.py",
     "tests/simulated/test_limits.py",
+    "tests/simulated/test_calibration.py",
     "tests/gpu/test_ranking.py",
     *(
         f"tests/core/test_contract.py::{test}[{metric}-multiclass]"

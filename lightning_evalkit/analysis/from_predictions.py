@@ -61,7 +61,8 @@ def states_from_predictions(
         threshold=first.threshold,
         **{name: getattr(run_options, name) for name in RUN_OPTIONS},
     )
-    collection = MetricCollection(metrics, options)
+    # Saved predictions have their temperature already, if their report applied one.
+    collection = MetricCollection(metrics, replace(options, calibrate=None, temperature=None))
     # One part of a dataset can look like probabilities where another shows that they are logits.
     score_type = "logits" if any(report.scores == "logits" for report in reports) else first.scores
     for report, batch in zip(reports, samples, strict=True):

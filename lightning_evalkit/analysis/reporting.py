@@ -6,14 +6,16 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from lightning_evalkit.analysis.calibration import calibrate, reliability_of
 from lightning_evalkit.analysis.curves import make_curves
 from lightning_evalkit.analysis.findings import find_findings
 from lightning_evalkit.analysis.interval_inputs import gather_interval_inputs
 from lightning_evalkit.analysis.intervals import add_intervals
-from lightning_evalkit.analysis.threshold_tuning import tune_thresholds
+from lightning_evalkit.analysis.threshold_tuning import extreme_threshold_note, tune_thresholds
 from lightning_evalkit.analysis.uninformative_slices import mark_uninformative
 from lightning_evalkit.distributed.coverage import Tracker
 from lightning_evalkit.distributed.ranks import Ranks
@@ -22,35 +24,60 @@ from lightning_evalkit.inputs.invalid_values import UnusableScoresError
 from lightning_evalkit.inputs.tasks import Multilabel
 from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.metrics.base import Metric, supported_metrics
+from lightning_evalkit.metrics.calibration_line import CalibrationLineMetric
 from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.metrics.confusion_matrix import ConfusionMatrix, confusion_from_counts
 from lightning_evalkit.metrics.registry import to_recipe
-from lightning_evalkit.metrics.required_states import report_counts
+from lightning_evalkit.metrics.required_states import has_decision_curves, report_counts
 from lightning_evalkit.metrics.tuning_goal import TuningGoal
 from lightning_evalkit.metrics.value import MetricValue, histogram_note, undefined_notes
 from lightning_evalkit.pipeline import Pipeline
 from lightning_evalkit.progress import progress_bars
 from lightning_evalkit.report import Confusion, Predictions, Reliability, Report, Result, codes
+from lightning_evalkit.report.curves import decision_curve
 from lightning_evalkit.states.base import Ranking
 from lightning_evalkit.states.counts import ClassCounts, ConfusionCounts
 from lightning_evalkit.states.probability_sums import CalibrationBins
+from lightning_evalkit.states.temperature import thresholds_with_temperature
+
+
+class Tuned(NamedTuple):
+    """What a validation has found for a test to apply. Each is None unless it was asked for."""
+
+    # For the scores as the model gives them.
+    thresholds: Thresholds | None = None
+    temperature: float | None = None
+    # Those that pick the same samples after the temperature.
+    calibrated_thresholds: Thresholds | None = None
 
 
 def compute_report(
     collection: MetricCollection, ranks: Ranks, tracker: Tracker | None = None
-) -> tuple[Report | None, Thresholds | None]:
-    """Sync, then build the report and tune the thresholds. There is no report if no rank has a sample.
+) -> tuple[Report | None, Tuned | None]:
+    """Sync, then build the report, fit the temperature and tune the thresholds.
 
-    Every rank must call it. Warnings are left in the report's notes.
+    Every rank must call it. There is no report if no rank has a sample. Warnings are left in the report's notes.
     """
     with progress_bars(None if ranks.rank == 0 else False), np.errstate(all="ignore"):
         synced = collection.pipeline.sync(ranks, tracker)
         if synced is None:
             return None, None
+        synced.whole.check_not_empty()
+        # It has collectives, so it comes before anything that could fail on one rank alone.
+        scaling = calibrate(synced)
         report = build_report(collection, synced)
+        if scaling is not None:
+            report.temperature = scaling.temperature
+            report.calibration = scaling.calibration
+            report.notes |= scaling.notes
+        fitted_temperature = report.temperature if collection.options.calibrate else None
         if collection.tuning_goal is None:
-            return report, None
-        return report, _add_tuning(report, collection, collection.tuning_goal, synced.whole)
+            return report, None if fitted_temperature is None else Tuned(temperature=fitted_temperature)
+        thresholds = _add_tuning(report, collection, collection.tuning_goal, synced.whole)
+        if fitted_temperature is None:
+            return report, Tuned(thresholds)
+        calibrated = _calibrate_tuned_threshold(report, thresholds, fitted_temperature, synced.whole)
+        return report, Tuned(thresholds, fitted_temperature, calibrated)
 
 
 def check_setup(collection: MetricCollection, pipeline: Pipeline) -> None:
@@ -86,6 +113,9 @@ def build_report(collection: MetricCollection, synced: SyncResult) -> Report:
         report.notes[codes.HISTOGRAMS] = " ".join(filter(None, texts))
     if Ranking() in whole.states:
         report.curves = make_curves(whole.states[Ranking()], whole.input_format, whole.score_type)
+    if has_decision_curves(metrics, whole.input_format):
+        with_rows = {name: curve for name, curve in report.curves.items() if curve.positives + curve.negatives}
+        report.decision_curves = {name: decision_curve(curve) for name, curve in with_rows.items()}
 
     for (group, value), merged in synced.slices.items():
         slice_values = {name: metric.from_merged(merged) for name, metric in metrics.items()}
@@ -152,6 +182,7 @@ def _to_result(value: MetricValue, metric: Metric) -> Result:
         average=value.average,
         error_bound=value.largest_error_bound,
         recipe=to_recipe(metric),
+        best_value=metric.best_value if isinstance(metric, CalibrationLineMetric) else None,
     )
 
 
@@ -164,9 +195,7 @@ def _reliability(merged: MergedState) -> Reliability | None:
     """From the bins of the calibration error, if that was asked for."""
     for state, total in merged.states.items():
         if isinstance(state, CalibrationBins):
-            weight, probability_sum, positive_sum = total.sum(1)
-            used = weight > 0
-            return Reliability(probability_sum[used] / weight[used], positive_sum[used] / weight[used], weight[used])
+            return reliability_of(total)
     return None
 
 
@@ -181,3 +210,16 @@ def _add_tuning(report: Report, collection: MetricCollection, goal: TuningGoal, 
         result = _to_result(tuning.values[name], metric)
         report.results[f"{name}_tuned"] = replace(result, interval_method=no_interval_reason, recipe=None)
     return tuning.thresholds
+
+
+def _calibrate_tuned_threshold(
+    report: Report, thresholds: Thresholds, temperature: float, whole: MergedState
+) -> Thresholds:
+    """Give the report the threshold that goes with its fitted temperature, and return that."""
+    assert report.calibration is not None
+    score_dtype = whole.states[Ranking()][0].thresholds.dtype
+    calibrated = thresholds_with_temperature(thresholds, whole.score_type, score_dtype, temperature)
+    report.calibration = replace(report.calibration, uncalibrated_threshold=report.tuned_threshold)
+    report.tuned_threshold = calibrated.for_report(per_label=isinstance(report.tuned_threshold, list))
+    report.notes |= extreme_threshold_note(whole.input_format.ranked_class_names(), calibrated.logits)
+    return calibrated

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -71,15 +72,15 @@ def tune_thresholds(goal: TuningGoal, merged: MergedState, defaults: Thresholds)
         # The constraint is on the positive class, whatever the evaluation's average.
         values = {name: _of_positive_class(value) for name, value in values.items()}
 
-    extreme = [name for name, threshold in zip(names, thresholds, strict=True) if threshold > _SATURATED_LOGIT]
-    return Tuning(Thresholds.at(thresholds, merged.score_type), values, _notes(goal, skipped, unmet, extreme))
+    notes = _notes(goal, skipped, unmet) | extreme_threshold_note(names, thresholds)
+    return Tuning(Thresholds.at(thresholds, merged.score_type), values, notes)
 
 
 def _of_positive_class(value: MetricValue) -> MetricValue:
     return MetricValue(np.asarray(value.per_class)[-1], value.per_class, POSITIVE_CLASS)
 
 
-def _notes(goal: TuningGoal, skipped: list[str], unmet: list[str], extreme: list[str]) -> dict[str, str]:
+def _notes(goal: TuningGoal, skipped: list[str], unmet: list[str]) -> dict[str, str]:
     notes = {}
     if skipped:
         notes[codes.THRESHOLD_NOT_TUNED] = (
@@ -90,6 +91,13 @@ def _notes(goal: TuningGoal, skipped: list[str], unmet: list[str], extreme: list
         notes[codes.GOAL_NOT_MET] = (
             f"No threshold of {listed(unmet)} reaches {goal.text}, so the closest one was taken. Set an easier goal."
         )
+    return notes
+
+
+def extreme_threshold_note(names: list[str], thresholds: Iterable[float]) -> dict[str, str]:
+    """`thresholds` are on the scale of the scores, one for each of `names`."""
+    extreme = [name for name, threshold in zip(names, thresholds, strict=True) if threshold > _SATURATED_LOGIT]
+    notes = {}
     if extreme:
         notes[codes.EXTREME_THRESHOLD] = (
             f"The best threshold of {listed(extreme)} predicts no positive at all, or is too near 1 to write as a "

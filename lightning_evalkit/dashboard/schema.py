@@ -50,6 +50,8 @@ HEADER_METRIC = Struct(
         "value": Field(SCORE),
         # Whether higher is better.
         "higher": Field(BOOLEAN),
+        # If set, nearer to this value is better, whatever "higher" says.
+        "best": Field(Nullable(NUMBER), default=None),
         "interval": Field(Nullable(PairOf(SCORE)), default=None),
     }
 )
@@ -70,6 +72,7 @@ RESULT = Struct(
     {
         "name": Field(TEXT),
         "higher": Field(BOOLEAN),
+        "best": Field(Nullable(NUMBER), default=None),
         "average": Field(Nullable(TEXT), default=None),
         "interval_method": Field(Nullable(TEXT), default=None),
         "error_bound": Field(SCORE, default=None),
@@ -83,6 +86,26 @@ RELIABILITY = Struct(
         "observed": Field(ListOf(SCORE)),
         "count": Field(NUMBERS),
     }
+)
+
+CALIBRATION_QUALITY = Struct(
+    {"log_loss": Field(SCORE), "calibration_error": Field(SCORE), "reliability": Field(RELIABILITY)}
+)
+
+CALIBRATION = Struct(
+    {
+        "temperature": Field(NUMBER),
+        # Whether the rest of the content has the temperature.
+        "applied": Field(BOOLEAN),
+        "scores": Field(SCORE_TYPE),
+        "uncalibrated_threshold": Field(Nullable(OneOrListOf(NUMBER)), default=None),
+        "before": Field(CALIBRATION_QUALITY),
+        "after": Field(CALIBRATION_QUALITY),
+    }
+)
+
+DECISION_CURVE = Struct(
+    {"class": Field(INTEGER), "thresholds": Field(NUMBERS), "model": Field(NUMBERS), "treat_all": Field(NUMBERS)}
 )
 
 CURVE = Struct(
@@ -153,6 +176,8 @@ CONTENT = Struct(
         # How many curves the report has. With very many classes, `curves` holds fewer.
         "all_curves": Field(INTEGER, default=0),
         "reliability": Field(Nullable(RELIABILITY), default=None),
+        "calibration": Field(Nullable(CALIBRATION), default=None),
+        "decision_curves": Field(ListOf(DECISION_CURVE), default=[]),
         "confusion": Field(Nullable(CONFUSION), default=None),
         # For each label, `[tn, fp, fn, tp]`.
         "label_confusion": Field(Nullable(ListOf(NUMBERS)), default=None),

@@ -10,6 +10,7 @@ from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.report import Mistake
 from lightning_evalkit.states.base import State
+from lightning_evalkit.states.calibrator import Calibrator
 from lightning_evalkit.states.counts import SampleCounts
 from lightning_evalkit.states.slices import SliceKey
 
@@ -76,6 +77,8 @@ class SyncResult:
     notes: dict[str, str]
     # Whether the samples' ids are the sampler's indices, and not the user's.
     ids_are_indices: bool = False
+    # With a temperature to fit or to apply: what this rank has kept for it.
+    calibrator: Calibrator | None = None
 
     def parts(self) -> dict[SliceKey, MergedState]:
         """The whole dataset, then each slice."""

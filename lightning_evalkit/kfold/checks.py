@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.lightning.callback import EvalCallback
+from lightning_evalkit.lightning.callback_options import TUNING_OPTIONS
 from lightning_evalkit.lightning.folds import callbacks_in
 from lightning_evalkit.messages import counted, listed
 
@@ -94,18 +95,18 @@ def check_no_shared_logger(trainer_arguments: Mapping[str, Any]) -> None:
         )
 
 
-def check_threshold_tuning(has_validation: bool, trainer_arguments: Mapping[str, Any]) -> None:
-    """Refuse a fold that could not tune a threshold, or could not keep it for the test."""
+def check_tuning(option: str, has_validation: bool, trainer_arguments: Mapping[str, Any]) -> None:
+    """Refuse a fold that could not do what `option` of `TUNING_OPTIONS` asks, or could not keep it for the test."""
     if not has_validation:
         raise ValueError(
-            "tune_threshold needs a validation set, because tuning on the held-out fold would make its results "
+            f"{option} needs a validation set, because tuning on the held-out fold would make its results "
             "too good. Give the model a validation_step, and keep val_fraction above 0."
         )
     for callback in callbacks_in(trainer_arguments):
         if getattr(callback, "save_weights_only", False) and callback.monitor:
             raise ValueError(
-                "The tuned threshold is saved in the best checkpoint, but this ModelCheckpoint saves only weights. "
-                "To use tune_threshold, remove save_weights_only=True from it."
+                f"The {TUNING_OPTIONS[option]} is saved in the best checkpoint, but this ModelCheckpoint saves only "
+                f"weights. To use {option}, remove save_weights_only=True from it."
             )
 
 

@@ -7,6 +7,7 @@ from lightning_evalkit.analysis.from_predictions import report_from_predictions,
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.metrics.base import Metric
+from lightning_evalkit.metrics.clinical import NetBenefit
 from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.metrics.registry import Metrics, resolve_metrics
 from lightning_evalkit.options import Options
@@ -18,26 +19,46 @@ def pooled_report(folds: list[Report], metrics: Metrics | None, options: Options
     """`metrics` and `options` are those with which each fold was tested."""
     collection = MetricCollection(metrics, replace(options, tune_threshold=None))
     if options.tune_threshold is None:
-        return report_from_predictions(folds, collection.metrics, collection.options)
+        report = report_from_predictions(folds, collection.metrics, collection.options)
+    else:
+        report = _pool_at_tuned_thresholds(folds, metrics, collection)
+    if options.calibrate:
+        # The folds have saved their predictions with their temperatures.
+        temperatures = ", ".join(f"{fold.temperature:.4g}" for fold in folds)
+        report.notes[codes.TEMPERATURE_PER_FOLD] = (
+            f"Each fold's probabilities are calibrated with the temperature fitted for that fold: {temperatures}."
+        )
+    return report
 
+
+def _pool_at_tuned_thresholds(folds: list[Report], metrics: Metrics | None, collection: MetricCollection) -> Report:
     # No single threshold would do: each was tuned on samples that other folds hold out. So the metrics that
     # depend on it pool each fold's own predicted labels, and the others pool the scores.
     labelled_folds = [_with_predicted_labels(fold) for fold in folds]
     label_format = saved_format(labelled_folds[0], saved_samples(labelled_folds[0]), "labels")
     tuned_names = [name for name, m in resolve_metrics(metrics).items() if _uses_tuned_threshold(m, label_format)]
+    # A net benefit also needs the threshold's value. It stays among the scores' metrics only for its decision curve.
+    left_out = [name for name in tuned_names if isinstance(collection.metrics[name], NetBenefit)]
+    tuned_names = [name for name in tuned_names if name not in left_out]
     of_labels = {name: metric for name, metric in collection.metrics.items() if name in tuned_names}
     of_scores = {name: metric for name, metric in collection.metrics.items() if name not in tuned_names}
     # Each part needs a metric to run, even if only its confusion matrix or its predictions are used.
     from_labels = report_from_predictions(labelled_folds, of_labels or ["accuracy"], collection.options)
     from_scores = report_from_predictions(folds, of_scores or ["accuracy"], collection.options)
 
-    report = _combine(from_labels, from_scores, list(collection.metrics), tuned_names)
+    names = [name for name in collection.metrics if name not in left_out]
+    report = _combine(from_labels, from_scores, names, tuned_names)
     for code, text in zip(from_scores.finding_codes, from_scores.findings, strict=True):
         if code == codes.POOR_CALIBRATION:
             report.findings.append(text)
             report.finding_codes.append(code)
     report.mistakes = most_confident(mistake for fold in folds for mistake in fold.mistakes)
     report.notes[codes.THRESHOLD_PER_FOLD] = "Each fold's predictions count at the threshold tuned for that fold."
+    if left_out:
+        report.notes[codes.missing_metric(left_out[0])] = (
+            f"There is no pooled {' or '.join(left_out)}: each fold's threshold gives a false positive another cost. "
+            "Read the pooled decision curve, or fix the cost, as in NetBenefit(threshold=0.1)."
+        )
     return report
 
 
@@ -82,6 +103,7 @@ def _combine(from_labels: Report, from_scores: Report, names: list[str], tuned_n
         scores=from_scores.scores,
         results=results,
         curves=from_scores.curves,
+        decision_curves=from_scores.decision_curves,
         reliability=from_scores.reliability,
         predictions=from_scores.predictions,
         notes=from_scores.notes | from_labels.notes,

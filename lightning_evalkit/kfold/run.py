@@ -37,8 +37,9 @@ def cross_validate(
 ) -> CrossValidation:
     """Run k-fold cross-validation: train `k` models, and test each on the fold that it did not see.
 
-    Early stopping, checkpoints and `tune_threshold` see only a validation set that is taken from the training data,
-    never the held-out fold. Each fold is saved when it finishes, so the same call resumes a run that crashed.
+    Early stopping, checkpoints, `tune_threshold` and `calibrate` see only a validation set that is taken from the
+    training data, never the held-out fold. Each fold is saved when it finishes, so the same call resumes a run that
+    crashed.
 
     Args:
         make_model: A function or class that returns a new LightningModule on each call. The module is tested with

@@ -12,6 +12,7 @@ from lightning_evalkit.kfold.folder import RunFolder
 from lightning_evalkit.kfold.run_description import describe_training
 from lightning_evalkit.kfold.split import Folds
 from lightning_evalkit.kfold.validation import ValidationRule, split_validation
+from lightning_evalkit.lightning.callback_options import TUNING_OPTIONS
 from lightning_evalkit.lightning.folds import FoldTrainer, is_rank_zero, overrides, seeded
 from lightning_evalkit.messages import counted, warn
 from lightning_evalkit.report import Report
@@ -53,8 +54,9 @@ class FoldRunner:
             model = arguments.make_model()
             has_validation = overrides(model, "validation_step") and arguments.val_fraction > 0
             self._trained_parameters.check_and_add(model)
-            if arguments.callback_options.get("tune_threshold") is not None:
-                checks.check_threshold_tuning(has_validation, trainer_arguments)
+            for option in TUNING_OPTIONS:
+                if arguments.callback_options.get(option) is not None:
+                    checks.check_tuning(option, has_validation, trainer_arguments)
             self._write_or_check_manifest(model, trainer_arguments)
 
             train_indices, val_indices = self._split(fold, has_validation)

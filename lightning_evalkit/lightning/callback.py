@@ -15,6 +15,7 @@ from lightning_evalkit.lightning.report_output import print_reports
 from lightning_evalkit.lightning.results import LatestResults, ReportsByStage
 from lightning_evalkit.lightning.spawn_results import SpawnFolder
 from lightning_evalkit.lightning.stage import Stage
+from lightning_evalkit.lightning.tuned_thresholds import TunedThresholds
 from lightning_evalkit.metrics.registry import resolve_metrics
 from lightning_evalkit.options import Options, to_plain
 from lightning_evalkit.states.memory_budget import MemoryBudget
@@ -154,7 +155,7 @@ class EvalCallback(Callback):
             train=train,
             x_axis=x_axis,
         )
-        self._results = LatestResults()
+        self._results = LatestResults(thresholds=TunedThresholds(self._options.tuning_options))
         self._spawn_folder = SpawnFolder()
         self._publisher = Publisher()
         # These belong to the current call of `fit`, `validate` or `test`.
@@ -162,7 +163,7 @@ class EvalCallback(Callback):
         self._sanity_error: str | None = None
         self._checkpoint_step: int | None = None
         # Lightning reads the key in every hook. Only a callback that tunes has a state to find by it.
-        identity = self._options.key_root("val") if self._options.tunes_threshold else id(self)
+        identity = self._options.key_root("val") if self._options.tuning_options else id(self)
         self._state_key = f"EvalCallback[{identity}]"
 
     @property
@@ -190,7 +191,7 @@ class EvalCallback(Callback):
         return self._state_key
 
     def state_dict(self) -> dict[str, Any]:
-        """The tuned thresholds, which are all that a checkpoint stores of this callback."""
+        """The tuned thresholds and temperatures, which are all that a checkpoint stores of this callback."""
         self._spawn_folder.receive_into(self._results)
         return self._results.thresholds.state_dict()
 
@@ -199,7 +200,7 @@ class EvalCallback(Callback):
         self._checkpoint_step = checkpoint.get("global_step")
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Restore the tuned thresholds from what `state_dict` returned."""
+        """Restore the tuned thresholds and temperatures from what `state_dict` returned."""
         self._results.thresholds.load_state_dict(state_dict, self._checkpoint_step)
 
     # The start and the end of `fit`, `validate` and `test`
@@ -295,8 +296,8 @@ class EvalCallback(Callback):
     # The test differs from validation only in its start.
 
     def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Begin a pass over the test loaders, with the tuned thresholds."""
-        if self._options.tunes_threshold:
+        """Begin a pass over the test loaders, with the tuned thresholds and temperatures."""
+        if self._options.tuning_options:
             self._results.thresholds.restore_for_test(trainer, self.state_key)
         self._evaluation_stage().begin_pass(trainer)
 

@@ -14,6 +14,8 @@ from lightning_evalkit.writers.names import key_part
 
 # What `intervals="test"` stands for.
 TEST_CONFIDENCE = 0.95
+# The options with which validation finds something for the test to apply, and what messages call that.
+TUNING_OPTIONS = {"tune_threshold": "tuned threshold", "calibrate": "fitted temperature"}
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,11 @@ class CallbackOptions:
     def tunes_threshold(self) -> bool:
         return self.evaluation.tune_threshold is not None
 
+    @property
+    def tuning_options(self) -> list[str]:
+        """Those of `TUNING_OPTIONS` that are set."""
+        return [name for name in TUNING_OPTIONS if getattr(self.evaluation, name) is not None]
+
     def stages_in(self, trainer_method: str) -> list[str]:
         """The stages that are evaluated during "fit", "validate", "test" or "predict"."""
         if trainer_method == "fit":
@@ -83,7 +90,7 @@ class CallbackOptions:
         given = self.given()
         changes = {name: value for name, value in inferred.items() if name not in given}
         if stage != "val":
-            changes["tune_threshold"] = None
+            changes |= dict.fromkeys(TUNING_OPTIONS)
         if stage == "val" and self.intervals_in_test_only:
             changes["intervals"] = None
         if stage == "train":

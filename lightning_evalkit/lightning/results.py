@@ -11,7 +11,7 @@ ReportsByStage = dict[str, Report | Conditions]
 
 @dataclass
 class LatestResults:
-    """Each stage's latest reports, and the thresholds that the latest validation tuned."""
+    """Each stage's latest reports, and the thresholds and temperatures that the latest validation found."""
 
     reports: ReportsByStage = field(default_factory=dict)
     thresholds: TunedThresholds = field(default_factory=TunedThresholds)

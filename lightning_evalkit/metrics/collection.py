@@ -31,6 +31,11 @@ class MetricCollection:
     """
 
     def __init__(self, metrics: Metrics | None, options: Options, thresholds: Thresholds | None = None) -> None:
+        if options.calibrate and options.temperature:
+            raise ValueError(
+                "calibrate fits a temperature, and temperature applies one, so only one of them can be set. Use "
+                "calibrate on validation data, and temperature=report.temperature on test data."
+            )
         given = resolve_metrics(metrics)
         options = _with_options_of_metrics(options, given)
         self.metrics = {name: metric.with_defaults(options, thresholds) for name, metric in given.items()}

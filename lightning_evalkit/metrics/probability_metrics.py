@@ -83,20 +83,30 @@ class LogLoss(MeanMetric):
     higher_is_better = False
 
     def per_row(self, probabilities: Tensor, target: Tensor) -> Tensor:
-        if target.ndim == 1:
-            of_truth = arrays.gather(probabilities, target)
-        else:
-            of_truth = torch.where(target, probabilities, 1 - probabilities)
-        epsilon = float(np.finfo(float).eps)
-        return -of_truth.clamp(epsilon, 1 - epsilon).log()
+        return _log_loss_of_probabilities(probabilities, target)
 
     def _from_scores(self, task: Task, scores: Tensor, target: Tensor, score_type: str) -> Tensor:
         if score_type != "logits":
             return super()._from_scores(task, scores, target, score_type)
-        if target.ndim == 1:
-            return -arrays.gather(scores.log_softmax(1), target)
-        logits_of_truth = torch.where(target, scores, -scores)
-        return -torch.nn.functional.logsigmoid(logits_of_truth)
+        return _log_loss_of_scores(task, scores, target, score_type)
+
+
+def _log_loss_of_probabilities(probabilities: Tensor, target: Tensor) -> Tensor:
+    if target.ndim == 1:
+        of_truth = arrays.gather(probabilities, target)
+    else:
+        of_truth = torch.where(target, probabilities, 1 - probabilities)
+    epsilon = float(np.finfo(float).eps)
+    return -of_truth.clamp(epsilon, 1 - epsilon).log()
+
+
+def _log_loss_of_scores(task: Task, scores: Tensor, target: Tensor, score_type: str) -> Tensor:
+    if score_type != "logits":
+        return _log_loss_of_probabilities(task.probabilities(scores, score_type), target)
+    if target.ndim == 1:
+        return -arrays.gather(scores.log_softmax(1), target)
+    logits_of_truth = torch.where(target, scores, -scores)
+    return -torch.nn.functional.logsigmoid(logits_of_truth)
 
 
 class BrierScore(MeanMetric):
@@ -171,3 +181,8 @@ class CalibrationError(Metric):
         else:
             value = average_classes(per_label, average, positive_sum.sum(-1), included=weight.sum(-1) > 0)
         return MetricValue(value, per_label, average)
+
+
+# The states of `LogLoss()` and `CalibrationError()`, which measure what a temperature does.
+LOG_LOSS_SUM = RowSum(_log_loss_of_scores)
+CALIBRATION_BINS = CalibrationBins(15)

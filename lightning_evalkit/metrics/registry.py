@@ -13,6 +13,8 @@ from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.metrics import (
     accuracy,
     auroc,
+    calibration_line,
+    clinical,
     confusion_matrix,
     dice,
     entities,
@@ -32,6 +34,8 @@ DEFAULT_METRICS = ("accuracy", "precision", "recall", "f1", "auroc")
 _MODULES = (
     accuracy,
     auroc,
+    calibration_line,
+    clinical,
     confusion_matrix,
     dice,
     entities,
@@ -67,6 +71,8 @@ _BY_NAME_WITH_NUMBER: dict[str, tuple[Callable[..., Metric], str]] = {
     "auroc_at_fpr_0.1": (auroc.AUROC, "max_fpr"),
     "recall_at_precision_0.9": (precision_recall_curve.RecallAtPrecision, "min_precision"),
     "recall_at_fpr_0.01": (precision_recall_curve.RecallAtFPR, "max_fpr"),
+    "precision_at_recall_0.9": (precision_recall_curve.PrecisionAtRecall, "min_recall"),
+    "specificity_at_recall_0.9": (precision_recall_curve.SpecificityAtRecall, "min_recall"),
 }
 _NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e-\d+)?")
 
@@ -99,7 +105,7 @@ def _create(name: str) -> Metric | None:
 
 
 def _hint(name: str) -> str:
-    """Only for another way to write a known name. A similar name, as npv is to ppv, can be another metric."""
+    """Only for another way to write a known name. A similar name, as fnr is to tnr, can be another metric."""
     hints = {known: f"Did you mean {known!r}?" for known in (*names(), *ALIASES)} | _HINTS
     for class_name, metric_class in _BUILT_IN.items():
         if metric_class.name:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from lightning_evalkit.metrics.base import Metric
+from lightning_evalkit.metrics.clinical import NetBenefit
 from lightning_evalkit.metrics.count_metric import CountMetric
 from lightning_evalkit.metrics.registry import by_name
 from lightning_evalkit.options import Options
@@ -15,7 +16,10 @@ from lightning_evalkit.report.metric_names import ALIASES
 _RATES = ("precision", "recall", "specificity")
 _RATE_NAMES = "|".join([*_RATES, *(alias for alias, name in ALIASES.items() if name in _RATES)])
 _CONSTRAINT = re.compile(rf"\s*(?:({_RATE_NAMES})\s*>=|(fpr)\s*<=)\s*(\d*\.?\d+(?:e-\d+)?)\s*")
-_ADVICE = "Give a count metric such as 'f1', or 'precision>=0.9', 'recall>=0.9', 'specificity>=0.9' or 'fpr<=0.01'."
+_ADVICE = (
+    "Give a count metric such as 'f1' or 'youden', or 'precision>=0.9', 'recall>=0.9', 'specificity>=0.9' or "
+    "'fpr<=0.01'."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,4 +51,9 @@ class TuningGoal:
             raise ValueError(f"tune_threshold={text!r} is not understood. {_ADVICE}") from None
         if not isinstance(metric, CountMetric):
             raise ValueError(f"tune_threshold={text!r} is not a metric of true and false positives. {_ADVICE}")
+        if isinstance(metric, NetBenefit):
+            raise ValueError(
+                f"tune_threshold={text!r} has no meaning: the threshold of a net benefit states what a false positive "
+                f"costs, so it is chosen, not tuned. Set it, as in threshold=0.1. Or tune another goal. {_ADVICE}"
+            )
         return cls(text, {text: metric})

@@ -19,6 +19,11 @@ _EXPLANATIONS = {
     codes.HISTOGRAMS: "{} is undefined, as it cannot be computed from histograms. Raise max_score_bytes.",
     codes.SATURATED: "{} may be inexact: some logits are so large that the function got a probability of exactly 0 "
     "or 1 for a wrong answer, which makes ties. The built-in metrics work on the logits, so use one if you can.",
+    codes.NO_FINITE_FIT: "{} is NaN and left out of averages, because its logistic regression has no finite solution. "
+    "That happens without positives or without negatives, and for the slope also if all scores are equal, if a "
+    "threshold separates the classes, or if a wrong answer has a logit beyond 11,000. Evaluate more samples.",
+    codes.APPROXIMATE_FIT: "{} is approximate, because the logits lie closer together than the bins of their "
+    "histogram. Such scores are far too cautious: train for longer, or check that they are the model's logits.",
     codes.FUNCTION_FAILED: "There is no value for {}, so it is NaN. A FunctionMetric needs a function that takes "
     "(target, probabilities) and returns one number. If it needs labels, let it apply a threshold or argmax first.",
 }

@@ -3,9 +3,21 @@
 Nothing here imports torch, so the TensorBoard tab and the command line start quickly.
 """
 
-from lightning_evalkit.report.curves import Curve, Reliability
+from lightning_evalkit.report.curves import Curve, DecisionCurve, Reliability
 from lightning_evalkit.report.loader_reports import Conditions
-from lightning_evalkit.report.records import Confusion, Mistake, Predictions, Result
+from lightning_evalkit.report.records import Calibration, CalibrationQuality, Confusion, Mistake, Predictions, Result
 from lightning_evalkit.report.report import Report
 
-__all__ = ["Conditions", "Confusion", "Curve", "Mistake", "Predictions", "Reliability", "Report", "Result"]
+__all__ = [
+    "Calibration",
+    "CalibrationQuality",
+    "Conditions",
+    "Confusion",
+    "Curve",
+    "DecisionCurve",
+    "Mistake",
+    "Predictions",
+    "Reliability",
+    "Report",
+    "Result",
+]

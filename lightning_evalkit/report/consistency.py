@@ -21,7 +21,9 @@ def check_consistency(report: ReportData) -> None:
     _require(num_classes == 2 if is_binary else num_classes > 0, "its class names do not fit its task")
     _require(report.num_samples >= 0 and report.num_rows >= 0, "its number of samples is negative")
     _require(_are_counts(report.support), "its support is not made of counts")
-    for threshold in (report.threshold, report.tuned_threshold):
+    calibration = report.calibration
+    uncalibrated_threshold = None if calibration is None else calibration.uncalibrated_threshold
+    for threshold in (report.threshold, report.tuned_threshold, uncalibrated_threshold):
         if threshold is not None:
             _require(np.size(threshold) in (1, num_classes), "its thresholds do not match its class names")
             _require(_are_probabilities(np.asarray(threshold)), "a threshold is not a probability")
@@ -34,6 +36,15 @@ def check_consistency(report: ReportData) -> None:
         _require(_are_counts(report.label_confusion), "its confusion matrix is not made of counts")
     if report.reliability is not None:
         _check_reliability(report.reliability)
+    _require((report.temperature is None) == (calibration is None), "it has only one of temperature and calibration")
+    if report.temperature is not None and calibration is not None:
+        _require(0 < report.temperature < np.inf, "its temperature is not a number above 0")
+        _check_reliability(calibration.before.reliability)
+        _check_reliability(calibration.after.reliability)
+    for name, decisions in report.decision_curves.items():
+        _require(name in report.class_names, "its decision curves do not match its class names")
+        columns = (decisions.thresholds, decisions.model, decisions.treat_all)
+        _require(_are_columns(*columns) and np.isfinite(columns).all(), "a decision curve is incomplete")
     for curve in report.curves.values():
         _check_curve(curve)
     if report.predictions is not None:

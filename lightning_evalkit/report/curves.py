@@ -69,6 +69,40 @@ def _counts_between_thresholds(at_or_above: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
+class DecisionCurve:
+    """The net benefit of three strategies at each threshold. Get it from `report.decision_curves[class_name]`.
+
+    Attributes:
+        thresholds: The probabilities 0.01, 0.02, ..., 0.99.
+        model: The net benefit of treating those whose probability reaches the threshold.
+        treat_all: That of treating everyone.
+        treat_none: That of treating no one, which is 0.
+
+    Example:
+        >>> from lightning_evalkit import Evaluator
+        >>> evaluator = Evaluator(["net_benefit"], class_names=["healthy", "ill"])
+        >>> evaluator.update([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1])
+        >>> curve = evaluator.compute().decision_curves["ill"]
+        >>> float(curve.thresholds[49]), float(curve.model[49]), float(curve.treat_all[49])
+        (0.5, 0.25, 0.0)
+    """
+
+    thresholds: np.ndarray
+    model: np.ndarray
+    treat_all: np.ndarray
+
+    @property
+    def treat_none(self) -> np.ndarray:
+        """The net benefit of treating no one.
+
+        Example:
+            >>> DecisionCurve(np.array([0.5]), np.array([0.25]), np.array([0.1])).treat_none.tolist()
+            [0.0]
+        """
+        return np.zeros(len(self.thresholds))
+
+
+@dataclass(frozen=True, eq=False)
 class Curve:
     """Exact counts of one class against the rest, at up to a few hundred thresholds.
 
@@ -193,3 +227,12 @@ class Curve:
         is_new = np.ones(points.shape[1], bool)
         is_new[1:] = (points[:, 1:] > points[:, :-1]).any(0)
         return points[0, is_new], points[1, is_new]
+
+
+def decision_curve(curve: Curve) -> DecisionCurve:
+    """It is exact if the curve has a `grid`."""
+    thresholds = GRID[1:-1].copy()
+    odds = thresholds / (1 - thresholds)
+    tp, fp = (counts[1:-1] for counts in curve.on_grid())
+    total = curve.positives + curve.negatives
+    return DecisionCurve(thresholds, (tp - fp * odds) / total, (curve.positives - curve.negatives * odds) / total)

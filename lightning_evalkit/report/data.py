@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lightning_evalkit.messages import listed
-from lightning_evalkit.report.curves import Curve, Reliability
-from lightning_evalkit.report.records import Confusion, Mistake, Predictions, Result
+from lightning_evalkit.report.curves import Curve, DecisionCurve, Reliability
+from lightning_evalkit.report.records import Calibration, Confusion, Mistake, Predictions, Result, merit
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -47,6 +47,9 @@ class ReportData(Mapping[str, Any]):
     predictions: Predictions | None = None
     finding_codes: list[str] = field(default_factory=list)
     ids_are_indices: bool = False
+    temperature: float | None = None
+    calibration: Calibration | None = None
+    decision_curves: dict[str, DecisionCurve] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         per_class_arrays = [self.support, *(result.per_class for result in self.results.values())]
@@ -189,8 +192,8 @@ class ReportData(Mapping[str, Any]):
             result = slice_report.results.get(name)
             if result is not None and result.value is not None and result.informative:
                 candidates.append((slice_name, result.value))
-        worst = min if self._result(name).higher_is_better else max
-        return worst(candidates, key=lambda candidate: candidate[1], default=None)
+        overall = self._result(name)
+        return min(candidates, key=lambda candidate: merit(overall, candidate[1]), default=None)
 
     def _result(self, name: str) -> Result:
         if name not in self.results:
@@ -216,5 +219,5 @@ def per_class_values(report: ReportData) -> dict[str, np.ndarray]:
 
 def metric_drop(baseline: ReportData, report: ReportData, metric: str) -> float:
     """How much worse a metric is in `report` than in `baseline`. It is negative if the metric is better."""
-    change = float(report[metric] - baseline[metric])
-    return -change if baseline.results[metric].higher_is_better else change
+    result = baseline.results[metric]
+    return float(merit(result, baseline[metric]) - merit(result, report[metric]))

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from lightning_evalkit.report.curves import Reliability
+
 
 @dataclass(frozen=True, eq=False)
 class Result:
@@ -24,6 +26,8 @@ class Result:
         informative: False in a slice that lacks what the metric measures, such as positives for recall.
         recipe: The class name and arguments of a built-in metric. `compare` uses them to compute the metric again
             from a saved report.
+        best_value: Set for a metric where nearer to this value is better, such as 1 for the calibration slope.
+            `higher_is_better` then has no meaning.
 
     Example:
         >>> from lightning_evalkit import Evaluator
@@ -43,6 +47,65 @@ class Result:
     error_bound: float | None = None
     informative: bool = True
     recipe: dict[str, Any] | None = None
+    best_value: float | None = None
+
+
+def merit(result: Result, values: Any) -> Any:
+    """Values of this result's metric, changed so that higher is better."""
+    if result.best_value is not None:
+        return -abs(values - result.best_value)
+    return values if result.higher_is_better else -values
+
+
+@dataclass(frozen=True, eq=False)
+class CalibrationQuality:
+    """How good the probabilities are. Get it from `report.calibration.before` or `.after`.
+
+    Attributes:
+        log_loss: As the metric "log_loss".
+        calibration_error: As the metric "calibration_error": 15 bins, and the macro average over labels.
+        reliability: The bins of the calibration error.
+
+    Example:
+        >>> from lightning_evalkit import Evaluator
+        >>> evaluator = Evaluator(["accuracy"], temperature=2.0)
+        >>> evaluator.update([0.9, 0.9, 0.9, 0.9], [0, 1, 1, 1])
+        >>> evaluator.compute().calibration.after.reliability.predicted.round(2).tolist()
+        [0.75]
+    """
+
+    log_loss: float
+    calibration_error: float
+    reliability: Reliability
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """What `report.temperature` does to the probabilities of the report's samples.
+
+    Attributes:
+        before: Their quality as the model gave them.
+        after: Their quality with the temperature.
+        applied: True if the rest of the report has the temperature, as in a test. False if it was fitted on these
+            samples, as in validation: the rest of the report is then without it, and `after` is optimistic.
+        scores: Whether the model gave `"logits"` or `"probabilities"`.
+        uncalibrated_threshold: If both were found on these samples, `report.tuned_threshold` for scores without
+            the temperature.
+
+    Example:
+        >>> from lightning_evalkit import Evaluator
+        >>> evaluator = Evaluator(["accuracy"], calibrate="temperature")
+        >>> evaluator.update([0.9, 0.9, 0.9, 0.9], [0, 1, 1, 1])
+        >>> calibration = evaluator.compute().calibration
+        >>> round(calibration.before.calibration_error, 2), round(calibration.after.calibration_error, 2)
+        (0.15, 0.0)
+    """
+
+    before: CalibrationQuality
+    after: CalibrationQuality
+    applied: bool
+    scores: str
+    uncalibrated_threshold: float | list[float] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +167,7 @@ class Predictions:
         target: For a multiclass task, the true class of each row. Otherwise booleans of shape `[rows, labels]`,
             with one label for a binary task.
         scores: The logits or probabilities as the model gave them, `[rows, columns]`. It is None if the model gave
-            labels.
+            labels. If a temperature was applied, these are the logits after it.
         predicted: The labels that the model gave, or for a multiclass task the class with the highest score.
         valid: False where the target was masked or `ignore_index`. It has the shape of `target`, or is None if all
             are valid.

@@ -27,7 +27,8 @@ class Report(ReportData):
 
     Attributes:
         task: `"binary"`, `"multiclass"` or `"multilabel"`.
-        scores: How the predictions were read: as `"logits"`, `"probabilities"` or `"labels"`.
+        scores: How the predictions were read: as `"logits"`, `"probabilities"` or `"labels"`. Once a
+            temperature is applied they are logits, and `calibration.scores` says what the model gave.
         num_samples: The number of samples, also of those that are wholly masked or ignored.
         num_rows: The number of predictions that were counted. Each token or pixel is one. Those that are masked,
             or whose target is `ignore_index`, are left out.
@@ -46,7 +47,11 @@ class Report(ReportData):
         threshold: The probability from which a prediction counts as positive, or a list with one for each label.
             It is None for a multiclass task, and if the model gave labels.
         tuned_threshold: The best threshold on these samples, with the option `tune_threshold`. It is a list for a
-            multilabel task.
+            multilabel task. If the report has a `temperature`, it is a threshold for the calibrated probabilities.
+        temperature: What the logits are to be divided by, with the option `calibrate`. Or what they were divided by.
+        calibration: With a `temperature`, the log loss, calibration error and reliability curve before and after it.
+        decision_curves: A `DecisionCurve` for the positive class or for each label, if `net_benefit` is one of the
+            metrics and the model gave scores.
         confidence: The level of the intervals, such as 0.95. It is None if none were asked for.
         slices: `slices[group][value]` is the report of one slice. The values are text. See `slice`.
         findings: Sentences about problems of the model, such as a class that is never predicted.
@@ -71,6 +76,7 @@ class Report(ReportData):
     """
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        self.decision_curves = {}  # Older pickles lack it.
         vars(self).update(state)
         if "finding_codes" not in state:  # The first release pickled it.
             self.finding_codes = [code_of_version_1_finding(sentence) for sentence in self.findings]

@@ -10,7 +10,7 @@ To add a field:
 
 from functools import cache
 
-from lightning_evalkit.report.curves import Curve, Reliability
+from lightning_evalkit.report.curves import Curve, DecisionCurve, Reliability
 from lightning_evalkit.report.data import ReportData
 from lightning_evalkit.report.field_types import (
     ANY_JSON,
@@ -31,7 +31,7 @@ from lightning_evalkit.report.field_types import (
     Scalar,
     Struct,
 )
-from lightning_evalkit.report.records import Confusion, Mistake, Predictions, Result
+from lightning_evalkit.report.records import Calibration, CalibrationQuality, Confusion, Mistake, Predictions, Result
 from lightning_evalkit.report.stored_curves import StoredCurves
 from lightning_evalkit.report.tasks import TASK_DISPLAYS
 
@@ -58,6 +58,7 @@ RESULT = Struct(
         "error_bound": Field(Nullable(FLOAT), default=None),
         "informative": Field(BOOLEAN, default=True),
         "recipe": Field(Nullable(RECIPE), default=None),
+        "best_value": Field(Nullable(FLOAT), default=None),
     },
     build=Result,
 )
@@ -92,6 +93,35 @@ RELIABILITY = Struct(
         "count": Field(NUMBER_ARRAY),
     },
     build=Reliability,
+)
+
+CALIBRATION_QUALITY = Struct(
+    {
+        "log_loss": Field(FLOAT),
+        "calibration_error": Field(FLOAT),
+        "reliability": Field(RELIABILITY),
+    },
+    build=CalibrationQuality,
+)
+
+CALIBRATION = Struct(
+    {
+        "before": Field(CALIBRATION_QUALITY),
+        "after": Field(CALIBRATION_QUALITY),
+        "applied": Field(BOOLEAN),
+        "scores": Field(SCORE_TYPE),
+        "uncalibrated_threshold": Field(Nullable(OneOrListOf(FLOAT)), default=None),
+    },
+    build=Calibration,
+)
+
+DECISION_CURVE = Struct(
+    {
+        "thresholds": Field(PACKED_ARRAY),
+        "model": Field(PACKED_ARRAY),
+        "treat_all": Field(PACKED_ARRAY),
+    },
+    build=DecisionCurve,
 )
 
 MISTAKE = Struct(
@@ -134,6 +164,9 @@ REPORT_FIELDS = {
     "flattened": Field(BOOLEAN, default=False),
     "threshold": Field(Nullable(OneOrListOf(FLOAT)), default=None),
     "tuned_threshold": Field(Nullable(OneOrListOf(FLOAT)), default=None),
+    "temperature": Field(Nullable(FLOAT), default=None),
+    "calibration": Field(Nullable(CALIBRATION), default=None),
+    "decision_curves": Field(DictOf(DECISION_CURVE), default={}),
     "confidence": Field(Nullable(FLOAT), default=None),
     "findings": Field(ListOf(TEXT), default=[]),
     "finding_codes": Field(ListOf(TEXT), default=[]),

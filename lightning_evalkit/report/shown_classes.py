@@ -3,7 +3,7 @@
 import numpy as np
 
 from lightning_evalkit.report.data import ReportData
-from lightning_evalkit.report.records import Confusion
+from lightning_evalkit.report.records import Confusion, merit
 from lightning_evalkit.report.tasks import TASK_DISPLAYS
 
 # The number of classes that a person can still read as one list.
@@ -27,7 +27,7 @@ def _class_quality(report: ReportData) -> np.ndarray:
     """A number for each class that is higher for a better class: F1, else another metric, else the support."""
     for result in (report.results.get("f1"), *report.results.values()):
         if result is not None and result.per_class is not None:
-            return result.per_class if result.higher_is_better else -result.per_class
+            return merit(result, result.per_class)
     return report.support
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from lightning_evalkit.report.curves import Reliability
 from lightning_evalkit.report.data import ReportData, metric_drop, per_class_values, scalar_results
 from lightning_evalkit.report.records import Result
 from lightning_evalkit.report.shown_classes import (
@@ -29,14 +30,17 @@ from lightning_evalkit.report.table_model import (
 from lightning_evalkit.report.tasks import TASK_DISPLAYS
 
 _PRINTED_MISTAKES = 5
+_LISTED_THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.5)
 
 
 def summary_tables(report: ReportData) -> list[Table]:
     """The short tables of a printed report."""
-    tables = [metric_table(report, detailed=False)]
+    tables = [metric_table(report, detailed=False), calibration_table(report)]
     if per_class_values(report):
         tables.append(class_table(report, MAX_LISTED_CLASSES, detailed=False))
     tables += [slice_table(report, group, detailed=False) for group in report.slices]
+    if len(report.decision_curves) == 1:
+        tables.append(decision_table(report))
     tables.append(mistake_table(report, _PRINTED_MISTAKES))
     return _with_rows(tables)
 
@@ -45,9 +49,11 @@ def detailed_tables(report: ReportData, max_rows: int) -> list[Table]:
     """The tables that loggers get. `max_rows` limits those of classes and of confusions."""
     tables = [
         metric_table(report, detailed=True),
+        calibration_table(report),
         class_table(report, max_rows, detailed=True),
         confusion_table(report, max_rows),
         *(slice_table(report, group, detailed=True) for group in report.slices),
+        decision_table(report),
         mistake_table(report, len(report.mistakes)),
         finding_table(report),
     ]
@@ -56,7 +62,8 @@ def detailed_tables(report: ReportData, max_rows: int) -> list[Table]:
 
 def curve_tables(report: ReportData) -> list[Table]:
     """The points of the curves, for loggers that keep numbers and no charts."""
-    return _with_rows([curve_table(report), reliability_table(report)])
+    tables = [curve_table(report), reliability_table(report), calibration_curve_table(report)]
+    return _with_rows([*tables, decision_curve_table(report)])
 
 
 def _with_rows(tables: list[Table]) -> list[Table]:
@@ -214,12 +221,70 @@ def curve_table(report: ReportData) -> Table:
 
 def reliability_table(report: ReportData) -> Table:
     """One row for each bin of the reliability curve."""
-    columns = []
-    bins = report.reliability
-    if bins is not None:
-        columns = [
-            Column("predicted", bins.predicted.tolist(), format_score),
-            Column("observed", bins.observed.tolist(), format_score),
-            Column("count", bins.count.astype(float).tolist(), format_count),
-        ]
+    columns = [] if report.reliability is None else _bin_columns([report.reliability])
     return Table("reliability_table", "Reliability", columns)
+
+
+def _bin_columns(curves: list[Reliability]) -> list[Column]:
+    return [
+        Column("predicted", np.concatenate([bins.predicted for bins in curves]).tolist(), format_score),
+        Column("observed", np.concatenate([bins.observed for bins in curves]).tolist(), format_score),
+        Column("count", np.concatenate([bins.count for bins in curves]).astype(float).tolist(), format_count),
+    ]
+
+
+def calibration_table(report: ReportData) -> Table:
+    """One row for the probabilities before the temperature, and one for those after it."""
+    calibration = report.calibration
+    if calibration is None:
+        return Table("calibration_table", "", [])
+    sides = (calibration.before, calibration.after)
+    columns = [
+        Column("calibration", ["before", "after"]),
+        Column("temperature", [1.0, report.temperature], format_score),
+        Column("log_loss", [side.log_loss for side in sides], format_score),
+        Column("calibration_error", [side.calibration_error for side in sides], format_score),
+    ]
+    title = "The temperature was fitted on these samples. The other results are without it"
+    if calibration.applied:
+        title = "All results are after the temperature"
+    return Table("calibration_table", title, columns)
+
+
+def calibration_curve_table(report: ReportData) -> Table:
+    """One row for each bin of the reliability curves before and after the temperature."""
+    columns = []
+    if report.calibration is not None:
+        before = report.calibration.before.reliability
+        after = report.calibration.after.reliability
+        sides = ["before"] * len(before.count) + ["after"] * len(after.count)
+        columns = [Column("calibration", sides), *_bin_columns([before, after])]
+    return Table("calibration_curve_table", "Reliability before and after the temperature", columns)
+
+
+def decision_table(report: ReportData) -> Table:
+    """The decision curves at a few usual thresholds."""
+    return Table("decision_table", "Net benefit", _decision_columns(report, _LISTED_THRESHOLDS))
+
+
+def decision_curve_table(report: ReportData) -> Table:
+    """One row for each threshold of each decision curve."""
+    return Table("decision_curve_table", "Decision curves", _decision_columns(report, None))
+
+
+def _decision_columns(report: ReportData, thresholds: tuple[float, ...] | None) -> list[Column]:
+    if not report.decision_curves:
+        return []
+    class_names: list[str] = []
+    numbers: dict[str, list[float]] = {"threshold": [], "model": [], "treat all": [], "treat none": []}
+    for index in weakest_classes(report, logged_curve_limit(report)):
+        curve = report.decision_curves.get(report.class_names[index])
+        if curve is None:
+            continue
+        rows = np.flatnonzero(np.isin(curve.thresholds, thresholds or curve.thresholds))
+        class_names += [report.class_names[index]] * len(rows)
+        arrays = (curve.thresholds, curve.model, curve.treat_all, curve.treat_none)
+        for name, values in zip(numbers, arrays, strict=True):
+            numbers[name] += values[rows].tolist()
+    columns = [Column(name, values, format_score) for name, values in numbers.items()]
+    return [Column(TASK_DISPLAYS[report.task].class_word, class_names), *columns]

@@ -28,7 +28,10 @@ def _heading(report: ReportData) -> str:
         facts.append(counted(report.num_rows, "counted row"))
     if not display.has_positive_class:
         facts.append(counted(len(report.class_names), display.class_word))
-    facts.append(f"read as {report.scores}")
+    calibration = report.calibration
+    facts.append(f"read as {report.scores if calibration is None else calibration.scores}")
+    if calibration is not None:
+        facts.append(f"{'' if calibration.applied else 'fitted '}temperature {report.temperature:.4g}")
     for title, threshold in (("threshold", report.threshold), ("tuned threshold", report.tuned_threshold)):
         if isinstance(threshold, list):
             facts.append(f"{title} per label")

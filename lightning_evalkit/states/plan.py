@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lightning_evalkit.inputs.thresholds import Thresholds
-from lightning_evalkit.states.base import AllPredictions, State
+from lightning_evalkit.states.base import AllPredictions, State, SumState
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +20,11 @@ class StatePlan:
     # Whether an interval has to resample the samples: if each is one row, and if some have several.
     resamples_single_rows: bool = False
     resamples_multi_rows: bool = False
+    # What the logits are divided by before any state sees them, and whether rows are kept to fit such a number.
+    temperature: float | None = None
+    fits_temperature: bool = False
+    # With either: those of `states` that measure the calibration.
+    calibration_states: tuple[SumState, ...] = ()
 
     @property
     def keeps_all_samples(self) -> bool:

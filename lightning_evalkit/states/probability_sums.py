@@ -1,5 +1,7 @@
 """States that sum a function of the predicted probabilities, in float64."""
 
+import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,6 +14,9 @@ from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.tasks import Task
 from lightning_evalkit.states.base import SumState
+
+# What a probability of 1 counts as: the log loss clips at float64's epsilon.
+LOGIT_OF_CERTAINTY = -math.log(sys.float_info.epsilon)
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class RowSum(SumState):
 
     def _add(self, total: Array, batch: Batch, task: Task, score_type: str) -> None:
         target = torch.as_tensor(batch.target)
-        weights = _target_weights(batch)
+        weights = target_weights(batch)
         values = self.function(task, float64_scores(batch, task, score_type), target, score_type)
         if values.shape == target.shape[:1]:
             weights = weights.reshape(len(target), -1).amax(1)
@@ -66,7 +71,7 @@ class CalibrationBins(SumState):
         probabilities = task.probabilities(float64_scores(batch, task, score_type), score_type)
         stated, came_true = task.calibration_pairs(batch, probabilities)
         stated = stated.nan_to_num()  # An ignored row can hold anything.
-        weights = _target_weights(batch).reshape(stated.shape)
+        weights = target_weights(batch).reshape(stated.shape)
 
         edges = torch.arange(1, self.bins, dtype=torch.float64, device=stated.device) * (1 / self.bins)
         first_cell_of_label = torch.arange(task.labels_per_row, device=stated.device) * self.bins
@@ -80,7 +85,7 @@ def float64_scores(batch: Batch, task: Task, score_type: str) -> Tensor:
     return torch.as_tensor(task.class_scores(batch, score_type)).double()
 
 
-def _target_weights(batch: Batch) -> Tensor:
+def target_weights(batch: Batch) -> Tensor:
     """The weight of each target, which is 0 where it is ignored."""
     target = torch.as_tensor(batch.target)
     weights = torch.ones(target.shape, dtype=torch.float64, device=target.device)

@@ -12,7 +12,7 @@ import torch
 import lightning_evalkit as evalkit
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.registry import by_name
-from tests.reference import NAMES, TASKS, assert_exact, expected, feed, make_data
+from tests.reference import CLINICAL_NAMES, NAMES, TASKS, assert_exact, expected, feed, make_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_evalkit.EvalWarning")
 
@@ -35,8 +35,8 @@ def spread_of_probabilities(target, probabilities):
     return probabilities.std() + target.mean()
 
 
-MAKERS = {name: partial(by_name, name) for name in [*NAMES, "confusion_matrix"]}
-MAKERS |= {"npv": NegativePredictiveValue, "confidence": HighestProbability}
+MAKERS = {name: partial(by_name, name) for name in [*NAMES, *CLINICAL_NAMES, "confusion_matrix"]}
+MAKERS |= {"own_npv": NegativePredictiveValue, "confidence": HighestProbability}
 MAKERS["function"] = partial(evalkit.FunctionMetric, spread_of_probabilities)
 
 
@@ -53,7 +53,7 @@ def data(request):
 def test_every_public_metric_is_under_contract():
     public = {getattr(evalkit, name) for name in evalkit.metrics.__all__}
     covered = {base for make in MAKERS.values() for base in type(make()).__mro__}
-    assert public <= covered
+    assert public - {evalkit.NetBenefit} <= covered  # It has no multiclass form. See test_clinical_metrics.py.
     assert {kind for kind in public if inspect.isclass(kind) and issubclass(kind, Metric)} == public
     assert set(evalkit.metrics.__all__) <= set(evalkit.__all__)
 

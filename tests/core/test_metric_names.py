@@ -63,7 +63,7 @@ def test_a_threshold_is_tuned_for_an_alias(typed, plain, keys):
         ("f1_score", "Did you mean 'f1'?"),
         ("cohen_kappa_score", "Did you mean 'kappa'?"),
         ("Dice", "'f1' is the Dice coefficient of all pixels together. It is not the mean of each image's Dice."),
-        *((name, "") for name in ("npv", "fpr", "fnr", "mse", "auroc_ovr", "auc_pr", "recall_at_fnr_0.01", "error")),
+        *((name, "") for name in ("fpr", "fnr", "mse", "auroc_ovr", "auc_pr", "recall_at_fnr_0.01", "error")),
     ],
 )
 def test_no_other_metric_is_suggested_for_its_spelling(typed, hint):

@@ -10,7 +10,7 @@ import numpy as np
 from lightning_evalkit.report import codes
 from lightning_evalkit.report.curves import Reliability
 from lightning_evalkit.report.data import ReportData, scalar_results
-from lightning_evalkit.report.records import Confusion, Mistake, Result
+from lightning_evalkit.report.records import CalibrationQuality, Confusion, Mistake, Result
 from lightning_evalkit.report.shown_classes import weakest_classes
 from lightning_evalkit.report.tasks import TASK_DISPLAYS
 from lightning_evalkit.report.view.curve_points import OperatingPoint, curve_points
@@ -41,6 +41,8 @@ def view_header(
 
 def _header_metric(name: str, result: Result) -> dict[str, Any]:
     metric: dict[str, Any] = {"name": name, "value": json_number(result.value), "higher": bool(result.higher_is_better)}
+    if result.best_value is not None:
+        metric["best"] = json_number(result.best_value)
     if result.interval is not None:
         metric["interval"] = [json_number(end) for end in result.interval]
     return metric
@@ -62,6 +64,8 @@ def view_content(report: ReportData, detail: float = 1) -> dict[str, Any]:
         "curves": _curves(report, detail),
         "all_curves": len(report.curves),
         "reliability": _reliability(report.reliability),
+        "calibration": _calibration(report),
+        "decision_curves": _decision_curves(report),
         "confusion": _confusion(report.confusion, len(report.class_names), detail),
         "label_confusion": None if label_confusion is None else json_counts(label_confusion.reshape(-1, 4)),
         "slices": [_slices(report, group) for group in report.slices],
@@ -75,6 +79,7 @@ def _result(name: str, result: Result) -> dict[str, Any]:
     return {
         "name": name,
         "higher": bool(result.higher_is_better),
+        "best": json_number(result.best_value),
         "average": result.average,
         "interval_method": result.interval_method,
         "error_bound": json_number(result.error_bound),
@@ -105,14 +110,22 @@ def _curves(report: ReportData, detail: float) -> list[dict[str, Any]]:
     max_points = round(detail * np.clip(equal_share, _MIN_POINTS_PER_CURVE, _MAX_POINTS_PER_CURVE))
     # With this many digits, another score rarely lies between a threshold and its rounded value.
     digits = min(len(str(report.num_rows)) + 3, 11)
+    tuned = _tuned_threshold_on_curves(report)
     curves = []
     for index in shown:
         curve = report.curves[report.class_names[index]]
-        thresholds = [_threshold_of_class(report.threshold, index), _threshold_of_class(report.tuned_threshold, index)]
+        thresholds = [_threshold_of_class(report.threshold, index), _threshold_of_class(tuned, index)]
         required_thresholds = [threshold for threshold in thresholds if threshold is not None]
         points = curve_points(curve, max_points, digits, required_thresholds, _operating_point(report, index))
         curves.append({"class": index, "reliability": _reliability(curve.reliability()), **points})
     return curves
+
+
+def _tuned_threshold_on_curves(report: ReportData) -> float | list[float] | None:
+    """The curves are without a temperature that was only just fitted."""
+    if report.calibration is None or report.calibration.applied:
+        return report.tuned_threshold
+    return report.calibration.uncalibrated_threshold
 
 
 def _threshold_of_class(threshold: float | list[float] | None, index: int) -> float | None:
@@ -139,6 +152,40 @@ def _reliability(bins: Reliability | None) -> dict[str, Any] | None:
     num_bins = len(bins.count)
     scores = json_scores(np.concatenate([bins.predicted, bins.observed]))
     return {"predicted": scores[:num_bins], "observed": scores[num_bins:], "count": json_counts(bins.count)}
+
+
+def _calibration(report: ReportData) -> dict[str, Any] | None:
+    calibration = report.calibration
+    if calibration is None:
+        return None
+    return {
+        "temperature": json_number(report.temperature),
+        "applied": bool(calibration.applied),
+        "scores": calibration.scores,
+        "uncalibrated_threshold": np.asarray(calibration.uncalibrated_threshold).tolist(),
+        "before": _calibration_quality(calibration.before),
+        "after": _calibration_quality(calibration.after),
+    }
+
+
+def _calibration_quality(quality: CalibrationQuality) -> dict[str, Any]:
+    return {
+        "log_loss": json_number(quality.log_loss),
+        "calibration_error": json_number(quality.calibration_error),
+        "reliability": _reliability(quality.reliability),
+    }
+
+
+def _decision_curves(report: ReportData) -> list[dict[str, Any]]:
+    return [
+        {
+            "class": report.class_names.index(name),
+            "thresholds": json_scores(curve.thresholds),
+            "model": json_scores(curve.model),
+            "treat_all": json_scores(curve.treat_all),
+        }
+        for name, curve in report.decision_curves.items()
+    ]
 
 
 def _confusion(cells: Confusion | None, num_classes: int, detail: float) -> dict[str, Any] | None:

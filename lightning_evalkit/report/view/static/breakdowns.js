@@ -2,7 +2,7 @@
 
 import { shownClass } from "./content.js";
 import { h } from "./dom.js";
-import { amount, numeric, score, span } from "./format.js";
+import { amount, merit, numeric, score, span } from "./format.js";
 import { numberColumn, table, textColumn } from "./table.js";
 import { metricOf, valueOf } from "./timeline.js";
 import { card, columns, hint, link } from "./widgets.js";
@@ -35,9 +35,16 @@ export function classes(view) {
       numberColumn("support", (index) => support[index], amount),
     ];
     const rank = byClass.find((result) => result.name === "f1") ?? byClass[0];
-    const weakestFirst = classes.length > FEW_CLASSES &&
-      rank && { by: `number ${rank.name}`, descending: !rank.higher };
-    return table(view, "classes", heads, [...classes.keys()], { order: weakestFirst });
+    const rows = [...classes.keys()];
+    const weakestFirst = classes.length > FEW_CLASSES && rank;
+    if (weakestFirst && Number.isFinite(rank.best)) {
+      // The weakest are at both ends of such a column, so no order of it will do.
+      const distance = (index) => Math.abs(rank.per_class[index] - rank.best) || 0;
+      rows.sort((a, b) => distance(b) - distance(a));
+      return table(view, "classes", heads, rows);
+    }
+    const order = weakestFirst && { by: `number ${rank.name}`, descending: !rank.higher };
+    return table(view, "classes", heads, rows, { order });
   });
 }
 
@@ -46,15 +53,16 @@ export function slices(view) {
     const metrics = entry.metrics.map(({ value, interval }) => [value, ...(interval ?? [])]);
     const footer = { name: "all samples", samples: entry.samples, metrics };
     const group = ({ group, rows }) => {
-      const column = ({ name, higher }, index) => {
+      const column = (metric, index) => {
         const value = (row) => numeric(row.metrics[index][0]);
-        const defined = rows.map(value).filter((number) => !Number.isNaN(number));
-        const worst = new Set(defined).size > 1 && (higher ? Math.min : Math.max)(...defined);
+        const rating = (row) => merit(metric, value(row));
+        const defined = rows.map(rating).filter((number) => !Number.isNaN(number));
+        const worst = new Set(defined).size > 1 && Math.min(...defined);
         const cell = (row) => [
-          h(row !== footer && value(row) === worst ? "mark" : "span", {}, score(value(row))),
+          h(row !== footer && rating(row) === worst ? "mark" : "span", {}, score(value(row))),
           row.metrics[index].length > 1 && h("small", {}, span(row.metrics[index].slice(1))),
         ];
-        return { title: name, value, cell };
+        return { title: metric.name, value, cell };
       };
       const heads = [
         textColumn(group, (row) => row.name),
@@ -69,9 +77,10 @@ export function slices(view) {
 export function conditions(view) {
   return tableCard("Conditions", "Each loader, and its drop from the first.", view, ({ entry }) => {
     const rows = [...entry.round].sort((a, b) => a.position - b.position);
-    const column = ({ name, higher }) => {
+    const column = (metric) => {
+      const { name } = metric;
       const cell = (row) => {
-        const drop = (valueOf(rows[0], name) - valueOf(row, name)) * (higher ? 1 : -1);
+        const drop = merit(metric, valueOf(rows[0], name)) - merit(metric, valueOf(row, name));
         const { interval } = metricOf(row, name) ?? {};
         const compared = row !== rows[0] && !Number.isNaN(drop);
         return [

@@ -1,17 +1,19 @@
 // Reads the content of a record, as content.py writes it. Throws where a part is missing.
 // The server migrates older records, so only the newest version arrives here.
 
-import { numeric } from "./format.js";
+import { merit, numeric } from "./format.js";
 
 export function decode(stored) {
   const classes = stored.classes.map(String);
   const ofClass = (value, index) => (Array.isArray(value) ? (value[index] ?? value[0]) : value);
+  // The curves are without a temperature that was only just fitted.
+  const tuned = stored.calibration?.uncalibrated_threshold ?? stored.tuned_threshold;
   const curves = stored.curves.map((curve) => ({
     ...curve,
     name: classes[curve.class],
     size: curve.thresholds.length,
     applied: ofClass(stored.threshold, curve.class),
-    tuned: ofClass(stored.tuned_threshold, curve.class),
+    tuned: ofClass(tuned, curve.class),
   }));
   return {
     ...stored,
@@ -19,6 +21,7 @@ export function decode(stored) {
     noun: stored.task === "multilabel" ? ["label", "labels"] : ["class", "classes"],
     results: new Map(stored.results.map((r) => [r.name, { ...r, per_class: r.per_class?.map(numeric) }])),
     curves: new Map(curves.filter((curve) => curve.size).map((curve) => [curve.name, curve])),
+    decisions: new Map(stored.decision_curves.map((curve) => [classes[curve.class], curve])),
     confusion: stored.confusion && confusion(stored.confusion, classes.length),
   };
 }
@@ -40,7 +43,7 @@ function confusion(stored, size) {
 export function weakestClass({ classes, results, curves, support }) {
   const f1 = results.get("f1");
   const result = f1?.per_class ? f1 : [...results.values()].find((r) => r.per_class);
-  const strength = (index) => (result ? result.per_class[index] * (result.higher ? 1 : -1) : 0);
+  const strength = (index) => (result ? merit(result, result.per_class[index]) : 0);
   const candidates = curves.size ? [...curves.values()].map((curve) => curve.class) : [...classes.keys()];
   const rated = candidates.filter((index) => support[index] > 0 && !Number.isNaN(strength(index)));
   return classes[rated.reduce((a, b) => (strength(b) < strength(a) ? b : a), rated[0] ?? candidates[0])];

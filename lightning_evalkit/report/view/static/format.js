@@ -8,6 +8,12 @@ const small = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 });
 // Records hold null for NaN, and strings for the infinities.
 export const numeric = (stored) => Number(stored ?? NaN);
 
+// A value of a metric, changed so that higher is better. Some metrics are best at one value, such as a slope at 1.
+export function merit(metric, value) {
+  if (Number.isFinite(metric?.best)) return -Math.abs(value - metric.best);
+  return metric?.higher ? value : -value;
+}
+
 export function score(value) {
   if (Number.isNaN(value)) return NONE;
   return Number.isFinite(value) ? value.toFixed(4) : value > 0 ? "∞" : "-∞";

@@ -5,7 +5,7 @@ import { counted, probability } from "./format.js";
 import { runName } from "./widgets.js";
 
 function facts({ entry, content }) {
-  const { task, classes, rows, noun, scores, threshold, tuned_threshold } = content;
+  const { task, classes, rows, noun, scores, threshold, tuned_threshold, calibration } = content;
   const level = (title, value) =>
     value !== null &&
     `${title} ${Array.isArray(value) ? "per label" : probability(Number(value.toPrecision(6)))}`;
@@ -14,7 +14,9 @@ function facts({ entry, content }) {
     task !== "binary" && counted(classes.length, ...noun),
     counted(entry.samples, "sample"),
     rows !== entry.samples && counted(rows, "counted row"),
-    `read as ${scores}`,
+    `read as ${calibration?.scores ?? scores}`,
+    calibration &&
+      `${calibration.applied ? "" : "fitted "}temperature ${Number(calibration.temperature.toPrecision(4))}`,
     level("threshold", threshold),
     level("tuned threshold", tuned_threshold),
   ];

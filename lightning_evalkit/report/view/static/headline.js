@@ -56,7 +56,9 @@ function tile(name, panels) {
     );
   };
   const averages = new Set(rows.map(({ result }) => result.average).filter(Boolean));
-  const remarks = [[...averages].join(" / "), !rows[0].metric.higher && "lower is better"].filter(Boolean);
+  const { best, higher } = rows[0].metric;
+  const direction = Number.isFinite(best) ? `best at ${best}` : !higher && "lower is better";
+  const remarks = [[...averages].join(" / "), direction].filter(Boolean);
   return h(
     "div.tile",
     { "data-metric": name },

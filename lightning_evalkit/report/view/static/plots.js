@@ -32,7 +32,7 @@ export const PR = {
   y: ["precision", "Precision"],
 };
 
-const figure = (title, remark, body) =>
+export const figure = (title, remark, body) =>
   h("figure", {}, h("figcaption", {}, h("b", {}, title), h("span.hint", {}, remark)), body);
 
 export function curvePlot(kind, shown, { state, set, panels }) {
@@ -86,7 +86,7 @@ function areas(names, shown) {
 }
 
 // `shown` holds for each run its `bins`.
-export function reliabilityPlot(shown, remark) {
+export function reliabilityPlot(shown, remark, title = "Reliability") {
   const lines = shown.map(({ bins: { predicted, observed, count }, run, style }) => {
     const path = predicted.map((mean, bin) => [mean, observed[bin]]);
     const most = Math.max(...count);
@@ -103,6 +103,6 @@ export function reliabilityPlot(shown, remark) {
       targets: () => path.map((at, bin) => ({ at, title: run || "Reliability", rows: rows(bin) })),
     };
   });
-  const [x, y] = ["Predicted probability", "Observed frequency"].map((title) => ({ title, range: UNIT }));
-  return figure("Reliability", remark, chart({ label: "Reliability curve", x, y, lines, guide: DIAGONAL }));
+  const [x, y] = ["Predicted probability", "Observed frequency"].map((axis) => ({ title: axis, range: UNIT }));
+  return figure(title, remark, chart({ label: `${title} curve`, x, y, lines, guide: DIAGONAL }));
 }

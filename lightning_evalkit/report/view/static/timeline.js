@@ -1,6 +1,6 @@
 // Orders the headers of all records by run, stage, loader and time, and picks those to show.
 
-import { byName, numeric } from "./format.js";
+import { byName, merit, numeric } from "./format.js";
 
 const RUNS_AT_FIRST = 3;
 const unique = (values) => [...new Set(values)];
@@ -36,9 +36,9 @@ export const valueOf = (entry, name) => numeric(metricOf(entry, name)?.value);
 
 // The earliest of the best, as a checkpoint callback would keep it.
 export function best(entries, name) {
-  const merit = (entry) => valueOf(entry, name) * (metricOf(entry, name)?.higher ? 1 : -1);
-  const rated = entries.filter((entry) => !Number.isNaN(merit(entry)));
-  return rated.reduce((a, b) => (merit(b) > merit(a) ? b : a), rated[0]);
+  const rating = (entry) => merit(metricOf(entry, name), valueOf(entry, name));
+  const rated = entries.filter((entry) => !Number.isNaN(rating(entry)));
+  return rated.reduce((a, b) => (rating(b) > rating(a) ? b : a), rated[0]);
 }
 
 export const inOrder = (a, b) => byName(a.unit, b.unit) || a.number - b.number || a.repeat - b.repeat;
