@@ -35,6 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("a", metavar="A", help="the report of the first model")
     compare.add_argument("b", metavar="B", help="the report of the second model, on the same samples")
     compare.add_argument("--metrics", nargs="+", metavar="NAME", help="default: those that both reports have")
+    compare.add_argument("--correction", choices=["holm"], help="correct the p-values for the number of metrics")
     compare.set_defaults(run=_compare)
     return parser
 
@@ -52,4 +53,4 @@ def _compare(arguments: argparse.Namespace) -> None:
 
     report_a = Report.load(arguments.a)
     report_b = Report.load(arguments.b)
-    print(compare(report_a, report_b, arguments.metrics))
+    print(compare(report_a, report_b, arguments.metrics, correction=arguments.correction))

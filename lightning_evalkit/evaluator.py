@@ -118,6 +118,7 @@ class Evaluator:
         groups: Mapping[str, Any] | None = None,
         *,
         mask: Any = None,
+        unit: Any = None,
     ) -> None:
         """Add a batch. It does not wait for the device, so `compute` is what reports invalid values.
 
@@ -131,6 +132,8 @@ class Evaluator:
             groups: For slices: a dict from a name to one integer or string per sample.
             mask: True or 1 where something counts: one value per sample, one per token or pixel, or one per label
                 of a multilabel target. What stands in the other places is not checked and changes nothing.
+            unit: An integer or string per sample that names its patient, slide or video. Intervals, tests and findings
+                then treat the units as the independent things. The values change only with `aggregate`.
 
         Example:
             >>> from lightning_evalkit import Evaluator
@@ -141,9 +144,9 @@ class Evaluator:
         """
         try:
             if self._loader is None:
-                self._pipeline.update(preds, target, weights, ids, groups, None, mask)
+                self._pipeline.update(preds, target, weights, ids, groups, None, mask, unit)
             else:
-                self._update_without_padding(preds, target, weights, ids, groups, mask)
+                self._update_without_padding(preds, target, weights, ids, groups, mask, unit)
         except ValueError as error:
             self._pipeline.raise_or_defer(error, self._ranks())
         if not self._has_had_a_batch:
@@ -255,12 +258,14 @@ class Evaluator:
         needs_indices = self._collection.options.save_predictions
         start_recording(self._loader, self, needs_indices=needs_indices, needs_batches=True)
 
-    def _update_without_padding(self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any, mask: Any) -> None:
+    def _update_without_padding(
+        self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any, mask: Any, unit: Any
+    ) -> None:
         tracker = self._loader_tracker()
         has_batch_dim = isinstance(target, Sized) and getattr(target, "shape", None) != ()
         keep = tracker.keep(len(target) if has_batch_dim else 1, target=target, preds=preds, ids=ids)
         try:
-            self._pipeline.update(preds, target, weights, ids, groups, keep, mask)
+            self._pipeline.update(preds, target, weights, ids, groups, keep, mask, unit)
         except ValueError:
             tracker.undo()
             raise

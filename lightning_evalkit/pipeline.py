@@ -106,6 +106,7 @@ class Pipeline:
         groups: Any = None,
         keep: Sequence[int] | None = None,
         mask: Any = None,
+        unit: Any = None,
     ) -> None:
         """Add a batch without waiting for the device. If this raises, nothing has changed.
 
@@ -113,16 +114,16 @@ class Pipeline:
         leaves out is treated like `ignore_index`: it still is a sample, but no metric counts it.
         """
         if torch.compiler.is_compiling():
-            torch.compiler.disable(self.update)(preds, target, weights, ids, groups, keep, mask)
+            torch.compiler.disable(self.update)(preds, target, weights, ids, groups, keep, mask, unit)
             return
 
         try:
-            raw = self._read(preds, target, weights, ids, groups, mask, keep)
+            raw = self._read(preds, target, weights, ids, groups, mask, unit, keep)
             device = None
         except RuntimeError as error:
             if not arrays.is_device_limit(error):
                 raise
-            arguments = (preds, target, weights, ids, groups, mask)
+            arguments = (preds, target, weights, ids, groups, mask, unit)
             raw = self._read(*map(to_host, arguments), keep=keep)  # type: ignore[misc]
             device = accelerator_of(preds, target)
         if raw is None:
@@ -261,10 +262,18 @@ class Pipeline:
         return vars(self)
 
     def _read(
-        self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any, mask: Any, keep: Sequence[int] | None
+        self,
+        preds: Any,
+        target: Any,
+        weights: Any,
+        ids: Any,
+        groups: Any,
+        mask: Any,
+        unit: Any,
+        keep: Sequence[int] | None,
     ) -> RawBatch | None:
         """None if no sample is left."""
-        raw = self._reader.read(preds, target, weights, ids, groups, mask, self._class_axis)
+        raw = self._reader.read(preds, target, weights, ids, groups, mask, unit, self._class_axis)
         # Padding is dropped here. distributed/sampling/ finds it.
         if raw is not None and keep is not None:
             if not len(keep):

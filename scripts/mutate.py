@@ -41,7 +41,7 @@ FAULTS = [
     ("the padding counts", "pipeline.py", "raw = raw.keep_samples(keep)", "pass", "distributed/test_loader_setups.py"),
     ("the sanity check is logged", "lightning/callback.py", "if not trainer.sanity_checking:\n            stage.finish_pass", "if True:\n            stage.finish_pass", "lightning/test_callback.py"),
     ("the error bound is halved", "metrics/auroc.py", "tied_pairs / (2 *", "tied_pairs / (4 *", "core/test_histograms.py"),
-    ("DeLong divides by n", "analysis/statistics.py", "(count - 1) / count", "count / count", "core/test_intervals.py"),
+    ("DeLong divides by n", "analysis/delong.py", "(count - 1) / count", "count / count", "core/test_intervals.py"),
     ("the bootstrap is not paired", "analysis/comparison.py", "metrics_b, options.seed)", "metrics_b, options.seed + 1)", "core/test_compare.py"),
 ]  # fmt: skip
 

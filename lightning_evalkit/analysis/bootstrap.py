@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from lightning_evalkit.analysis.clusters import Blocks
 from lightning_evalkit.analysis.curves import spread_along_curve
 from lightning_evalkit.counts import Counts
 from lightning_evalkit.distributed.result import MergedState
@@ -20,6 +23,7 @@ from lightning_evalkit.inputs.tasks import Binary
 from lightning_evalkit.metrics.auroc import AUROC
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.ranking_metric import RankingMetric
+from lightning_evalkit.metrics.value import MetricValue
 from lightning_evalkit.progress import progress
 from lightning_evalkit.states.base import AllPredictions, Ranking, State, SumState
 from lightning_evalkit.states.counts import ConfusionCounts
@@ -37,7 +41,26 @@ _AUROC_CURVE_POINTS = 128
 _TITLE = "Bootstrap"
 
 
-def resample_counts(metrics: Mapping[str, Metric], merged: MergedState, seed: int) -> dict[str, np.ndarray]:
+class Replicates(NamedTuple):
+    """A metric in each replicate, which is the first axis."""
+
+    # None with `average=None`.
+    value: np.ndarray | None
+    # None if the metric has no values for classes, or there are too many classes.
+    per_class: np.ndarray | None = None
+
+    @classmethod
+    def join(cls, chunks: Iterable[MetricValue]) -> Replicates:
+        values, per_class = [], []
+        for chunk in chunks:
+            if chunk.value is not None:
+                values.append(chunk.value)
+            if chunk.per_class is not None and chunk.per_class.shape[-1] <= _CLASSES_AT_ONCE:
+                per_class.append(chunk.per_class)
+        return cls(np.concatenate(values) if values else None, np.concatenate(per_class) if per_class else None)
+
+
+def resample_counts(metrics: Mapping[str, Metric], merged: MergedState, seed: int) -> dict[str, Replicates]:
     """Drawing the cells of the confusion matrix is the same as drawing samples, and needs none of them."""
     input_format = merged.input_format
     if not isinstance(input_format.task, Binary):
@@ -46,7 +69,7 @@ def resample_counts(metrics: Mapping[str, Metric], merged: MergedState, seed: in
     by_state: dict[State, dict[str, Metric]] = {}
     for name, metric in metrics.items():
         by_state.setdefault(metric.required_states(input_format)[0], {})[name] = metric
-    replicates: dict[str, np.ndarray] = {}
+    replicates: dict[str, Replicates] = {}
     for state, sharing in by_state.items():
         replicates |= _resample_matrix(sharing, merged.states[state].matrices()[-1], input_format, seed)
     return replicates
@@ -54,7 +77,7 @@ def resample_counts(metrics: Mapping[str, Metric], merged: MergedState, seed: in
 
 def _resample_matrix(
     metrics: Mapping[str, Metric], matrix: np.ndarray, input_format: InputFormat, seed: int
-) -> dict[str, np.ndarray]:
+) -> dict[str, Replicates]:
     num_classes = len(matrix)
     num_rows = int(matrix.sum())
     cells = np.flatnonzero(matrix != 0)
@@ -63,8 +86,8 @@ def _resample_matrix(
     need_matrix = {name for name, m in metrics.items() if ConfusionCounts() in m.required_states(input_format)}
 
     rng = np.random.default_rng(seed)
-    replicates = {name: np.empty(REPLICATES) for name in metrics}
-    for chunk in _replicate_chunks(num_classes**2 if need_matrix else max(len(cells), num_classes)):
+    chunks: dict[str, list[MetricValue]] = {name: [] for name in metrics}
+    for chunk in replicate_chunks(num_classes**2 if need_matrix else max(len(cells), num_classes)):
         draws = rng.multinomial(num_rows, cell_shares, chunk.stop - chunk.start)
         counts = Counts.from_totals(
             tp=_sum_by_index(true, draws * (true == predicted), num_classes),
@@ -77,8 +100,9 @@ def _resample_matrix(
             matrices = _sum_by_index(cells, draws, num_classes**2).reshape(-1, num_classes, num_classes)
         for name, metric in metrics.items():
             state = matrices if name in need_matrix else counts
-            replicates[name][chunk] = metric.from_states(input_format, state).value
-    return replicates
+            result = metric.from_states(input_format, state)
+            chunks[name].append(result if num_classes <= _CLASSES_AT_ONCE else MetricValue(result.value))
+    return {name: Replicates.join(results) for name, results in chunks.items()}
 
 
 def _sum_by_index(index: np.ndarray, draws: np.ndarray, size: int) -> np.ndarray:
@@ -87,7 +111,7 @@ def _sum_by_index(index: np.ndarray, draws: np.ndarray, size: int) -> np.ndarray
     return np.bincount(flat_index, draws.ravel(), len(draws) * size).reshape(-1, size)
 
 
-def _replicate_chunks(values_per_replicate: int) -> Iterator[slice]:
+def replicate_chunks(values_per_replicate: int) -> Iterator[slice]:
     step = max(1, _VALUES_AT_ONCE // values_per_replicate)
     chunks = [slice(start, min(start + step, REPLICATES)) for start in range(0, REPLICATES, step)]
     return progress(chunks, len(chunks), _TITLE)
@@ -107,34 +131,38 @@ def affordable_blocks(metric: Metric, input_format: InputFormat) -> int | None:
 
 
 class SampleBootstrap:
-    """Draws whole samples, with all their rows.
+    """Draws whole samples with all their rows, or whole units with all their samples.
 
-    Past `num_blocks` samples, it splits them at random into that many blocks and draws those. The replicates vary
+    Past `num_blocks` of them, it splits them at random into that many blocks and draws those. The replicates vary
     as much as before, and each is a weighted sum of the blocks' states instead of a pass over the data.
     Two bootstraps with the same seed and number of samples make the same draws, which pairs them.
     """
 
-    def __init__(self, samples: Batch, merged: MergedState, order: np.ndarray, num_blocks: int, seed: int) -> None:
+    def __init__(
+        self, samples: Batch, merged: MergedState, order: np.ndarray | None, num_blocks: int, seed: int
+    ) -> None:
+        """`order` is as for `Blocks.of_samples`. Samples that have units need none."""
         self._samples = samples
         self._merged = merged
         self._format = merged.input_format
-        self._num_blocks = num_blocks = min(num_blocks, len(order))
 
         rng = np.random.default_rng(seed)
-        # The samples, block after block.
-        self._shuffled = order[rng.permutation(len(order))]
-        self._block_sizes = [len(block) for block in np.array_split(self._shuffled, num_blocks)]
+        if samples.units is not None:
+            self._blocks = Blocks.of_units(samples.units, num_blocks, rng)
+        else:
+            assert order is not None
+            self._blocks = Blocks.of_samples(order, num_blocks, rng)
+        self._num_blocks = num_blocks = len(self._blocks.sizes)
         picks = rng.integers(num_blocks, size=(REPLICATES, num_blocks))
         picks += np.arange(REPLICATES)[:, None] * num_blocks
         # `[replicates, blocks]`: how often each block is drawn.
         self._draws = torch.from_numpy(np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)).double()
         self._block_totals: dict[SumState, np.ndarray] = {}
 
-    def replicates(self, metric: Metric) -> np.ndarray:
-        """The metric's value in each replicate."""
+    def replicates(self, metric: Metric) -> Replicates:
         states = metric.required_states(self._format)
         if AllPredictions() in states:
-            return self._from_predictions(metric)
+            return Replicates(self._from_predictions(metric))
         rankings = [state for state in states if isinstance(state, Ranking)]
         if rankings:
             is_whole_area = isinstance(metric, AUROC) and metric.max_fpr is None
@@ -142,9 +170,16 @@ class SampleBootstrap:
             tables = [self._tables(ranking, num_points) for ranking in rankings]
             averages_classes = isinstance(metric, RankingMetric) and rankings[0] == Ranking()
             if averages_classes and self._format.task.num_classes > _CLASSES_AT_ONCE:
-                return self._from_tiles_of_classes(metric, *tables)
-            return np.asarray(metric.from_states(self._format, *tables).value)
-        return self._from_sums(metric, [state for state in states if isinstance(state, SumState)])
+                return Replicates(self._from_tiles_of_classes(metric, *tables))
+            return Replicates.join([metric.from_states(self._format, *tables)])
+        drawn = self.drawn_states([state for state in states if isinstance(state, SumState)])
+        return Replicates.join(metric.from_states(self._format, *chunk) for chunk in drawn)
+
+    def drawn_states(self, states: list[SumState]) -> Iterator[list[Any]]:
+        """What a formula gets of each state, for a few replicates at a time."""
+        totals = {state: self._totals_by_block(state) for state in states}
+        for chunk in replicate_chunks(sum(total[0].size for total in totals.values())):
+            yield [state.read(self._sum_of_draws(total, chunk), self._format) for state, total in totals.items()]
 
     def _from_tiles_of_classes(
         self, metric: Metric, tables: Iterator[RankTable], pooled: Iterator[RankTable] | None = None
@@ -184,17 +219,9 @@ class SampleBootstrap:
             # The function has warned about the real data already.
             warnings.simplefilter("ignore")
             for index in progress(range(REPLICATES), REPLICATES, _TITLE):
-                times_drawn = np.repeat(self._draws[index].long().numpy(), self._block_sizes)
-                drawn = self._samples.take(np.repeat(self._shuffled, times_drawn))
+                times_drawn = np.repeat(self._draws[index].long().numpy(), self._blocks.sizes)
+                drawn = self._samples.take(np.repeat(self._blocks.samples, times_drawn))
                 values[index] = metric.from_states(self._format, (drawn, self._merged.score_type)).value
-        return values
-
-    def _from_sums(self, metric: Metric, states: list[SumState]) -> np.ndarray:
-        totals = {state: self._totals_by_block(state) for state in states}
-        values = np.empty(REPLICATES)
-        for chunk in _replicate_chunks(sum(total[0].size for total in totals.values())):
-            drawn = [state.read(self._sum_of_draws(total, chunk), self._format) for state, total in totals.items()]
-            values[chunk] = metric.from_states(self._format, *drawn).value
         return values
 
     def _sum_of_draws(self, by_block: np.ndarray, replicates: slice = slice(None)) -> np.ndarray:
@@ -203,11 +230,14 @@ class SampleBootstrap:
         flat = torch.from_numpy(np.ascontiguousarray(by_block).reshape(len(by_block), -1))
         return (draws @ flat).numpy().reshape(len(draws), *by_block.shape[1:])
 
+    @cached_property
+    def _in_blocks(self) -> Batch:
+        return replace(self._samples, ids=None, units=None, groups={}).take(self._blocks.samples)
+
     def _totals_by_block(self, state: SumState) -> np.ndarray:
         if state not in self._block_totals:
             totals = np.zeros((self._num_blocks, *state.shape(self._format)))
-            bounds = np.cumsum([0, *self._block_sizes]).tolist()
-            blocks = self._samples.take(self._shuffled).split(bounds)
+            blocks = self._in_blocks.split(self._blocks.bounds)
             for total, block in zip(totals, progress(blocks, len(totals), _TITLE), strict=True):
                 state.update(total, block, self._format, self._merged.score_type)
             self._block_totals[state] = totals
@@ -225,7 +255,7 @@ class SampleBootstrap:
         row_weights = np.ones(samples.num_rows) if samples.weights is None else samples.weights.astype(float)
 
         block_of_sample = np.empty(samples.num_samples, np.int64)
-        block_of_sample[self._shuffled] = np.repeat(np.arange(self._num_blocks), self._block_sizes)
+        block_of_sample[self._blocks.samples] = np.repeat(np.arange(self._num_blocks), self._blocks.sizes)
         block_of_row = block_of_sample[samples.sample_of_row(), None]
 
         tables = self._merged.states[ranking]

@@ -5,27 +5,31 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lightning_evalkit.analysis import statistics
 from lightning_evalkit.analysis.bootstrap import SampleBootstrap, affordable_blocks
+from lightning_evalkit.analysis.clusters import ClusterCounts, cluster_of_row
+from lightning_evalkit.analysis.delong import clustered_variance, placement_of_rows
 from lightning_evalkit.analysis.from_predictions import saved_metrics, states_from_predictions
 from lightning_evalkit.analysis.pairing import pair_samples
 from lightning_evalkit.analysis.reporting import single_value_metrics
+from lightning_evalkit.analysis.resampled_intervals import overall_size
 from lightning_evalkit.inputs.batch import Batch
+from lightning_evalkit.inputs.tasks import Binary
 from lightning_evalkit.messages import listed
 from lightning_evalkit.metrics.accuracy import Accuracy
 from lightning_evalkit.metrics.base import Metric
-from lightning_evalkit.metrics.interval_methods import DELONG, WILSON, closed_form
+from lightning_evalkit.metrics.interval_methods import DELONG, WILSON, closed_form, is_whole_auroc
 from lightning_evalkit.metrics.registry import Metrics, resolve_metrics
 from lightning_evalkit.options import Options
 from lightning_evalkit.progress import progress_bars
 from lightning_evalkit.report import Report
 from lightning_evalkit.report.table_model import format_score
 from lightning_evalkit.report.text import table
-from lightning_evalkit.states.base import Ranking
 from lightning_evalkit.states.counts import ClassCounts
 
 _NO_MEMORY_LIMIT = 2**62
@@ -40,8 +44,10 @@ class Difference:
         b: The value of the second model.
         difference: `b - a`.
         interval: The confidence interval of the difference, `(low, high)`.
-        p_value: Two-sided: the chance of a difference this large if the models are equally good.
-        method: "delong", "mcnemar" or "bootstrap". With "undefined", the interval and the p-value are NaN.
+        p_value: Two-sided: the chance of a difference this large if the models are equally good. With a
+            `correction`, it allows for the number of metrics.
+        method: "delong", "mcnemar" or "bootstrap". With units, "clustered" comes first. With "undefined", the
+            interval and the p-value are NaN.
 
     Example:
         >>> from lightning_evalkit import Evaluator, compare
@@ -64,8 +70,12 @@ class Difference:
 class Comparison(dict[str, Difference]):
     """What `compare` returns: a dict from each metric's name to its `Difference`. It prints as a table."""
 
+    # "holm" if the p-values are corrected for the number of metrics.
+    correction: str | None = None
+
     def __repr__(self) -> str:
-        rows = [["metric", "a", "b", "b - a", "interval", "p-value", "test"]]
+        p_title = "p-value" if self.correction is None else "p-value (Holm)"
+        rows = [["metric", "a", "b", "b - a", "interval", p_title, "test"]]
         for name, change in self.items():
             low, high = change.interval
             values = [format_score(change.a), format_score(change.b), f"{change.difference:+.4f}"]
@@ -74,11 +84,18 @@ class Comparison(dict[str, Difference]):
 
 
 def compare(
-    a: Report, b: Report, metrics: Metrics | None = None, *, intervals: float = 0.95, seed: int = 0
+    a: Report,
+    b: Report,
+    metrics: Metrics | None = None,
+    *,
+    intervals: float = 0.95,
+    seed: int = 0,
+    correction: str | None = None,
 ) -> Comparison:
     """Test whether model B differs from model A on the same samples.
 
-    A binary AUROC gets DeLong's test, accuracy McNemar's, and every other metric a paired bootstrap.
+    A binary AUROC gets DeLong's test, accuracy McNemar's, and every other metric a paired bootstrap. If the
+    samples have units, each test treats the units as the independent things.
 
     Args:
         a: The report of the first model, evaluated with `save_predictions=True`.
@@ -87,6 +104,7 @@ def compare(
         metrics: Names or metric modules. By default, the built-in metrics that both reports have.
         intervals: The confidence level.
         seed: For the bootstrap.
+        correction: "holm" corrects the p-values for the number of metrics. The intervals stay as they are.
 
     Returns:
         A dict from each metric's name to its `.a`, `.b`, `.difference`, `.interval`, `.p_value` and `.method`.
@@ -102,6 +120,8 @@ def compare(
         >>> change.difference, round(change.p_value, 3)
         (0.5, 0.002)
     """
+    if correction not in (None, "holm"):
+        raise ValueError(f"correction={correction!r} is not supported. Use 'holm' or None.")
     options = Options.create(intervals=intervals, seed=seed)
     level = options.intervals or 0.95
     samples_a, samples_b = pair_samples(a, b)
@@ -122,7 +142,16 @@ def compare(
             if high - low < 1e-12 < abs(difference):
                 test = _UNDEFINED
             comparison[name] = Difference(value_a, value_b, difference, *test)
-    return comparison
+    return comparison if correction is None else _with_holm(comparison)
+
+
+def _with_holm(comparison: Comparison) -> Comparison:
+    p_values = statistics.holm(np.array([change.p_value for change in comparison.values()]))
+    corrected = Comparison()
+    corrected.correction = "holm"
+    for (name, change), p_value in zip(comparison.items(), p_values.tolist(), strict=True):
+        corrected[name] = replace(change, p_value=p_value)
+    return corrected
 
 
 def _metrics_to_compare(a: Report, b: Report, asked: Metrics | None) -> tuple[dict[str, Metric], dict[str, Metric]]:
@@ -171,15 +200,9 @@ class _Model:
         value = self.metrics[name].from_merged(self.merged).value if name in self.metrics else None
         return None if value is None else float(value)
 
-    def placements(self) -> np.ndarray:
-        """For DeLong's test: of each row, the share of its pairs that are in the right order."""
-        rank_table = self.merged.states[Ranking()][0]
-        thresholds = rank_table.thresholds
-        scores = self.input_format.task.ranking_scores(self.samples, self.merged.score_type)[:, 0]
-        highest_reached = (len(thresholds) - thresholds[::-1].searchsorted(scores, "right")).clip(0)
-        of_positive, of_tied, of_above = (values[highest_reached] for values in statistics.placements(rank_table))
-        of_negative = np.where(thresholds[highest_reached] == scores, of_tied, of_above)
-        return np.where(self.samples.target[:, 0], of_positive, of_negative)
+    @cached_property
+    def clusters(self) -> ClusterCounts:
+        return ClusterCounts.of_samples(self.samples, self.input_format.task)
 
     def is_correct(self, name: str) -> np.ndarray:
         """For McNemar's test: whether each row is right under this accuracy."""
@@ -192,7 +215,7 @@ class _Model:
         if num_blocks not in self._bootstraps:
             order = np.arange(self.samples.num_samples)
             self._bootstraps[num_blocks] = SampleBootstrap(self.samples, self.merged, order, num_blocks, self._seed)
-        return self._bootstraps[num_blocks].replicates(self.metrics[name])
+        return np.asarray(self._bootstraps[num_blocks].replicates(self.metrics[name]).value)
 
 
 class _Test(NamedTuple):
@@ -209,43 +232,73 @@ def _paired_test(name: str, first: _Model, second: _Model, difference: float, le
         return _UNDEFINED
     metric = first.metrics[name]
     multi_row = first.samples.sample_rows is not None or second.samples.sample_rows is not None
-    method = closed_form(metric, first.input_format, multi_row)
-    if method == DELONG:
-        return _delong_test(first, second, difference, level)
-    if method == WILSON and isinstance(metric, Accuracy):
-        return _mcnemar_test(name, first, second, level)
-    return _bootstrap_test(name, first, second, difference, level)
+    has_units = first.input_format.has_units
+    method = closed_form(metric, replace(first.input_format, has_units=False), multi_row)
+    if method == DELONG or (has_units and is_whole_auroc(metric) and isinstance(first.input_format.task, Binary)):
+        test = _delong_test(first, second, difference, level)
+    elif method == WILSON and isinstance(metric, Accuracy) and not metric.options.labels:
+        test = _mcnemar_test(name, first, second, level)
+    else:
+        test = _bootstrap_test(name, first, second, difference, level)
+    return test._replace(method=f"clustered {test.method}") if has_units and test is not _UNDEFINED else test
+
+
+def _student_test(difference: float, variance: float, degrees: float, level: float, method: str) -> _Test:
+    interval = statistics.student_interval(difference, variance, degrees, level)
+    return _Test(interval, statistics.student_p_value(difference, variance, degrees), method)
 
 
 def _delong_test(first: _Model, second: _Model, difference: float, level: float) -> _Test:
-    counted = first.samples.valid_mask().ravel()
-    changes = (second.placements() - first.placements())[counted]
-    is_positive = first.samples.target[counted, 0]
-    sides = (changes[is_positive], changes[~is_positive])
-    if min(map(len, sides)) < 2:
+    def placements(model: _Model) -> np.ndarray:
+        return placement_of_rows(model.samples, model.merged)[model.samples.valid_mask().ravel()]
+
+    # The two models can have other padding between the rows that count.
+    changes = np.zeros(first.samples.num_rows)
+    changes[first.samples.valid_mask().ravel()] = placements(second) - placements(first)
+    found = clustered_variance(changes, first.samples)
+    if found is None:
         return _UNDEFINED
-    variance = float(sum(side.var(ddof=1) / len(side) for side in sides))
-    interval = statistics.normal_interval(difference, variance, level, lowest=-1)
-    return _Test(interval, statistics.normal_p_value(difference, variance), "delong")
+    degrees = found.degrees if first.input_format.has_units else math.inf
+    test = _student_test(difference, found.variance, degrees, level, "delong")
+    return test._replace(interval=(max(test.interval[0], -1.0), min(test.interval[1], 1.0)))
 
 
 def _mcnemar_test(name: str, first: _Model, second: _Model, level: float) -> _Test:
     counted = first.samples.valid_mask().ravel()
-    before = first.is_correct(name)[counted]
-    after = second.is_correct(name)[counted]
-    gained = int((after & ~before).sum())
-    lost = int((before & ~after).sum())
-    interval = statistics.paired_proportion_interval(gained, lost, len(before), level)
-    return _Test(interval, statistics.mcnemar_p_value(gained, lost), "mcnemar")
+    changes = second.is_correct(name)[counted].astype(int) - first.is_correct(name)[counted]
+    gained = int((changes > 0).sum())
+    lost = int((changes < 0).sum())
+    low, high = statistics.paired_proportion_interval(gained, lost, len(changes), level)
+    if not first.input_format.has_units:
+        return _Test((low, high), statistics.mcnemar_p_value(gained, lost), "mcnemar")
+
+    unit_of_row = cluster_of_row(first.samples)[0][counted]
+    sizes = np.bincount(unit_of_row)
+    net_gains = np.bincount(unit_of_row, changes)[sizes > 0]
+    degrees = len(net_gains) - 1
+    if degrees < 1:
+        return _UNDEFINED
+    deviations = (net_gains - sizes[sizes > 0] * changes.mean()) / len(changes)
+    variance = float(deviations @ deviations) * (degrees + 1) / degrees
+    by_units = statistics.student_interval(float(changes.mean()), variance, degrees, level)
+    # Few changes can show too little spread, so it is never narrower than for independent samples.
+    interval = max(min(low, by_units[0]), -1.0), min(max(high, by_units[1]), 1.0)
+    return _Test(interval, statistics.clustered_mcnemar_p_value(net_gains), "mcnemar")
 
 
 def _bootstrap_test(name: str, first: _Model, second: _Model, difference: float, level: float) -> _Test:
-    num_blocks = affordable_blocks(first.metrics[name], first.input_format)
+    metric = first.metrics[name]
+    num_blocks = affordable_blocks(metric, first.input_format)
     if num_blocks is None:
         return _UNDEFINED
-    changes = second.replicates(name, num_blocks) - first.replicates(name, num_blocks)
-    defined = statistics.defined_replicates(changes)
-    if defined is None:
+    changes = statistics.defined_replicates(second.replicates(name, num_blocks) - first.replicates(name, num_blocks))
+    changes = changes[~np.isnan(changes)]
+    if not len(changes):
         return _UNDEFINED
-    interval = statistics.bootstrap_interval(difference, defined, level)
-    return _Test(interval, statistics.bootstrap_p_value(difference, defined), "bootstrap")
+    if not first.input_format.has_units:
+        low, high = statistics.bootstrap_interval(difference, changes, level)
+        return _Test((float(low), float(high)), statistics.bootstrap_p_value(difference, changes), "bootstrap")
+    degrees = float(overall_size(metric, first.merged, first.clusters).degrees)
+    if degrees < 1:
+        return _UNDEFINED
+    return _student_test(difference, float(changes.var()) * (1 + 1 / degrees), degrees, level, "bootstrap")

@@ -42,6 +42,7 @@ def saved_format(report: Report, samples: Batch, score_type: str) -> InputFormat
         has_weights=samples.weights is not None,
         has_ids=samples.ids is not None,
         groups=tuple(samples.groups),
+        has_units=samples.units is not None,
     )
 
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lightning_evalkit.analysis.auroc_jackknife import AurocJackknife
+from lightning_evalkit.analysis.clusters import with_numbered_units
 from lightning_evalkit.analysis.jackknife import uses_jackknife
 from lightning_evalkit.arrays import Array
 from lightning_evalkit.distributed.ranks import Ranks, raise_on_all_ranks
@@ -53,7 +54,7 @@ class IntervalInputs:
 
     def __init__(self, by_rank: Sequence[_RankInputs]) -> None:
         batches = [batch for rank in by_rank for batch in rank.samples]
-        self._samples = _Slices(Batch.concatenate(batches)) if batches else None
+        self._samples = _Slices(with_numbered_units(Batch.concatenate(batches))) if batches else None
         self._labels = {}
         for state in by_rank[0].labels:
             unpacked = [packed.unpack() for rank in by_rank for packed in rank.labels[state]]

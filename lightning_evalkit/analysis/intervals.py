@@ -8,21 +8,42 @@ from typing import NamedTuple
 import numpy as np
 
 from lightning_evalkit.analysis import statistics
-from lightning_evalkit.analysis.bootstrap import SampleBootstrap, affordable_blocks, order_by_content, resample_counts
+from lightning_evalkit.analysis.bootstrap import (
+    Replicates,
+    SampleBootstrap,
+    affordable_blocks,
+    order_by_content,
+    resample_counts,
+)
+from lightning_evalkit.analysis.calibration_interval import CalibrationInterval
+from lightning_evalkit.analysis.closed_form_intervals import auroc_bounds, class_bounds, proportion_bounds, wants_delong
+from lightning_evalkit.analysis.clusters import ClusterCounts
+from lightning_evalkit.analysis.delong import clustered_variance, placement_of_rows
 from lightning_evalkit.analysis.interval_inputs import IntervalInputs, SliceInputs
 from lightning_evalkit.analysis.jackknife import (
-    LOWEST_VALUES,
     jackknife_counts,
     jackknife_matrix,
     matrix_has_jackknife,
     uses_jackknife,
 )
+from lightning_evalkit.analysis.resampled_intervals import ResampledIntervals
+from lightning_evalkit.analysis.score_intervals import auroc_interval
 from lightning_evalkit.distributed.result import MergedState, SyncResult
 from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.inputs.tasks import Binary
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.function_metric import FunctionMetric
-from lightning_evalkit.metrics.interval_methods import DELONG, RESAMPLE_COUNTS, WILSON, interval_method, num_trials
+from lightning_evalkit.metrics.interval_methods import (
+    DELONG,
+    NORMAL_BINS,
+    RESAMPLE_COUNTS,
+    WILSON,
+    interval_method,
+    is_whole_auroc,
+    num_trials,
+    rows_are_independent,
+)
+from lightning_evalkit.metrics.probability_metrics import CalibrationError
 from lightning_evalkit.progress import progress
 from lightning_evalkit.report import Report, Result
 from lightning_evalkit.states.base import Ranking
@@ -30,16 +51,23 @@ from lightning_evalkit.states.counts import ClassCounts
 
 BOOTSTRAP = "bootstrap"
 JACKKNIFE = "jackknife"
+NEWCOMBE = "newcombe"
+# With more classes, none has an interval of its own.
+_MAX_CLASSES_WITH_INTERVALS = 10_000
 _SAMPLES_NOT_KEPT = (
     "resampling needs every sample, and not all were kept. Raise max_score_bytes, or, if later batches have "
     "several rows a sample, start with such a batch"
 )
+_PER_CLASS_ONLY = "it has one value per class. Choose an average, or name a class"
 
 
 class Interval(NamedTuple):
-    bounds: tuple[float, float] | None
+    # The two ends, or None.
+    bounds: np.ndarray | None
     # Or the reason why there is none.
     method: str
+    # `[classes, 2]`
+    per_class: np.ndarray | None = None
 
 
 def add_intervals(
@@ -59,7 +87,19 @@ def add_intervals(
         slice_inputs = None if inputs is None else inputs.of_slice(key)
         estimator = _IntervalEstimator(merged, slice_inputs, synced, counts_state, level, seed)
         for name, interval in estimator.intervals(part.results, metrics).items():
-            part.results[name] = replace(part.results[name], interval=interval.bounds, interval_method=interval.method)
+            part.results[name] = _with_interval(part.results[name], interval, merged.input_format.has_units)
+
+
+def _with_interval(result: Result, interval: Interval, has_units: bool) -> Result:
+    if result.entity_types is None:
+        result = replace(result, per_class_intervals=interval.per_class)
+    else:
+        result = replace(result, entity_types=replace(result.entity_types, intervals=interval.per_class))
+    if result.value is None or interval.bounds is None:
+        return replace(result, interval_method=_PER_CLASS_ONLY if result.value is None else interval.method)
+    low, high = map(float, interval.bounds)
+    method = f"clustered {interval.method}" if has_units else interval.method
+    return replace(result, interval=(min(low, result.value), max(high, result.value)), interval_method=method)
 
 
 class _IntervalEstimator:
@@ -80,25 +120,35 @@ class _IntervalEstimator:
         self._counts = merged.states[counts_state]
         self._level = level
         self._seed = seed
+        self._rows_are_independent = rows_are_independent(merged.input_format, synced.multi_row)
         self._bootstraps: dict[int, SampleBootstrap] = {}
 
     def intervals(self, results: Mapping[str, Result], metrics: Mapping[str, Metric]) -> dict[str, Interval]:
         merged = self._merged
         found: dict[str, Interval] = {}
+        class_formulas: dict[str, np.ndarray] = {}
         # The metrics in each of these share their resamples.
         from_counts: dict[str, Metric] = {}
         jackknifed_matrix: dict[str, Metric] = {}
         jackknifed_samples: dict[str, Metric] = {}
         for name, result in results.items():
             metric = metrics[name]
-            method = interval_method(metric, merged.input_format, self._synced.multi_row, merged.states)
             reason = self._reason_for_none(result)
             if reason is not None:
                 found[name] = Interval(None, reason)
+                continue
+            per_class = self._class_formula(metric, result)
+            if per_class is not None:
+                class_formulas[name] = per_class
+            method = interval_method(metric, merged.input_format, self._synced.multi_row, merged.states)
+            if result.value is None and (per_class is not None or uses_jackknife(metric, merged.input_format)):
+                found[name] = Interval(None, _PER_CLASS_ONLY)
             elif method == WILSON:
                 found[name] = self._wilson(metric, result)
             elif method == DELONG:
-                found[name] = self._delong(result)
+                found[name] = self._auroc_of_rows(metric, result)
+            elif method == NORMAL_BINS:
+                found[name] = self._calibration(metric, result, None)
             elif method == RESAMPLE_COUNTS and matrix_has_jackknife(metric, merged):
                 jackknifed_matrix[name] = metric
             elif method == RESAMPLE_COUNTS:
@@ -108,41 +158,68 @@ class _IntervalEstimator:
             elif uses_jackknife(metric, merged.input_format):
                 jackknifed_samples[name] = metric
             else:
-                found[name] = self._resample_samples(metric, result)
+                found[name] = self._from_samples(metric, result, needs_classes=per_class is None)
         left_out = jackknife_matrix(jackknifed_matrix, merged, self._seed) | self._jackknife(jackknifed_samples)
         for name, values in left_out.items():
             found[name] = self._from_left_out(metrics[name], results[name], values)
         for name, replicates in resample_counts(from_counts, merged, self._seed).items():
-            found[name] = self._from_replicates(results[name], replicates)
-        return {name: self._widen_if_flat(interval) for name, interval in found.items()}
+            found[name] = self._from_replicates(metrics[name], results[name], replicates, name not in class_formulas)
+        for name, per_class in class_formulas.items():
+            found[name] = found[name]._replace(per_class=per_class)
+        return {name: self._widen_if_flat(metrics[name], interval) for name, interval in found.items()}
 
     def _reason_for_none(self, result: Result) -> str | None:
-        if result.value is None:
-            return "it has one value per class. Choose an average"
-        if not np.isfinite(result.value) or not self._merged.num_rows:
+        if (result.value is not None and not np.isfinite(result.value)) or not self._merged.num_rows:
             return "the metric itself is undefined or infinite"
-        if self._synced.flattened:
+        if self._synced.flattened and not self._merged.input_format.has_units:
             return (
                 "its rows are flattened tokens or pixels, which are not independent. Pass them as (B, T, C) and (B, T)"
             )
         if self._merged.num_samples < 2:
             return "there is only one sample"
+        if self._merged.input_format.has_units and self._inputs is not None and self._clusters.total < 2:
+            return "there is only one unit"
         return None
+
+    def _class_formula(self, metric: Metric, result: Result) -> np.ndarray | None:
+        if not self._rows_are_independent or result.per_class is None:
+            return None
+        if len(result.per_class) > _MAX_CLASSES_WITH_INTERVALS:
+            return None
+        return class_bounds(metric, result.per_class, self._merged, self._level)
 
     def _wilson(self, metric: Metric, result: Result) -> Interval:
         trials = num_trials(metric, self._merged)
         if not trials:
             return Interval(None, "the metric itself is 0/0")
-        return Interval(statistics.wilson_interval(result.value or 0, trials, self._level), WILSON)
+        return Interval(proportion_bounds(metric, result.value, trials, self._level), WILSON)
 
-    def _delong(self, result: Result) -> Interval:
-        table = self._merged.states[Ranking()][0]
-        if min(table.positives, table.negatives) < 2:
+    def _auroc_of_rows(self, metric: Metric, result: Result) -> Interval:
+        tables = self._merged.states[Ranking()]
+        (bounds,), (is_delong,) = auroc_bounds(metric, tables, np.array([result.value]), self._level)
+        if np.isnan(bounds).any():
             return Interval(None, "it needs two positives and two negatives")
-        auroc = result.value or 0
-        low, high = statistics.normal_interval(auroc, statistics.delong_variance(table, auroc), self._level)
         histogram_error = result.error_bound or 0
-        return Interval((max(low - histogram_error, 0), min(high + histogram_error, 1)), DELONG)
+        widened = np.clip(bounds + np.array([-histogram_error, histogram_error]), 0, 1)
+        return Interval(widened, DELONG if is_delong else NEWCOMBE)
+
+    def _auroc_of_clusters(self, metric: Metric, result: Result) -> Interval:
+        found = clustered_variance(placement_of_rows(self._samples, self._merged), self._samples)
+        if found is None:
+            return Interval(None, "it needs two independent positives and two independent negatives")
+        auroc = result.value or 0
+        if wants_delong(metric):
+            bounds = np.array(statistics.normal_interval(auroc, found.variance, self._level))
+        else:
+            bounds = np.array(auroc_interval(auroc, *found, found.degrees, self._level))
+        return Interval(bounds, DELONG if wants_delong(metric) else NEWCOMBE, np.array([[np.nan, np.nan], bounds]))
+
+    def _calibration(self, metric: Metric, result: Result, bootstrap: SampleBootstrap | None) -> Interval:
+        interval = CalibrationInterval(metric, self._merged, self._level, self._seed)
+        if bootstrap is not None:
+            interval.add_bootstrap(bootstrap, self._clusters.total)
+        method = NORMAL_BINS if bootstrap is None else BOOTSTRAP
+        return Interval(interval.of_value(result.value), method, interval.of_labels(result.per_class))
 
     def _jackknife(self, metrics: Mapping[str, Metric]) -> dict[str, np.ndarray]:
         """Each metric's values without one sample, or one block of samples, at a time."""
@@ -155,18 +232,24 @@ class _IntervalEstimator:
             left_out |= jackknife_counts(sharing, labels, order_by_content(labels), input_format, self._seed)
         return left_out
 
-    def _resample_samples(self, metric: Metric, result: Result) -> Interval:
-        num_blocks = affordable_blocks(metric, self._merged.input_format)
+    def _from_samples(self, metric: Metric, result: Result, needs_classes: bool) -> Interval:
+        input_format = self._merged.input_format
+        is_binary_auroc = is_whole_auroc(metric) and isinstance(input_format.task, Binary)
+        if is_binary_auroc and (input_format.has_units or wants_delong(metric)):
+            return self._auroc_of_clusters(metric, result)
+        num_blocks = affordable_blocks(metric, input_format)
         if num_blocks is None:
             return Interval(None, "there are too many classes to resample it. Merge classes")
         if num_blocks not in self._bootstraps:
             self._bootstraps[num_blocks] = SampleBootstrap(
                 self._samples, self._merged, self._order, num_blocks, self._seed
             )
-        replicates = self._bootstraps[num_blocks].replicates(metric)
-        interval = self._from_replicates(result, replicates)
+        bootstrap = self._bootstraps[num_blocks]
+        if isinstance(metric, CalibrationError):
+            return self._calibration(metric, result, bootstrap)
+        interval = self._from_replicates(metric, result, bootstrap.replicates(metric), needs_classes)
         # Such a function need not be a proportion, so `_widen_if_flat` cannot help it.
-        if isinstance(metric, FunctionMetric) and interval.bounds and np.ptp(interval.bounds) < 1e-12:
+        if isinstance(metric, FunctionMetric) and interval.bounds is not None and np.ptp(interval.bounds) < 1e-12:
             return Interval(None, "every resample gave the same value. Evaluate more samples")
         return interval
 
@@ -176,31 +259,53 @@ class _IntervalEstimator:
         return self._inputs.samples
 
     @cached_property
-    def _order(self) -> np.ndarray:
-        return order_by_content(self._samples)
+    def _order(self) -> np.ndarray | None:
+        return order_by_content(self._samples) if self._samples.units is None else None
 
-    def _from_replicates(self, result: Result, replicates: np.ndarray) -> Interval:
-        defined = statistics.defined_replicates(replicates)
-        if defined is None:
-            return Interval(None, "too many resamples lack the rare class that it needs. Evaluate more samples of it")
-        return Interval(statistics.bootstrap_interval(result.value or 0, defined, self._level), BOOTSTRAP)
+    @cached_property
+    def _clusters(self) -> ClusterCounts:
+        if self._rows_are_independent:
+            return ClusterCounts.of_rows(self._counts, self._merged.num_rows)
+        assert self._inputs is not None
+        samples = self._inputs.samples or next(iter(self._inputs.labels.values()), None)
+        if samples is None:  # The jackknife of AUROC gathers none.
+            return ClusterCounts.at_most(self._counts, self._merged)
+        return ClusterCounts.of_samples(samples, self._merged.input_format.task)
+
+    @cached_property
+    def _resampled(self) -> ResampledIntervals:
+        return ResampledIntervals(self._merged, self._clusters, self._rows_are_independent, self._level)
+
+    def _from_replicates(self, metric: Metric, result: Result, replicates: Replicates, needs_classes: bool) -> Interval:
+        per_class = None
+        if needs_classes and replicates.per_class is not None:
+            per_class = self._resampled.for_classes(metric, result, replicates.per_class)
+        if result.value is None or replicates.value is None:
+            return Interval(None, _PER_CLASS_ONLY, per_class)
+        bounds = self._resampled.from_bootstrap(metric, result.value, replicates.value)
+        if np.isnan(bounds).any():
+            reason = "too many resamples lack the rare class that it needs. Evaluate more samples of it"
+            return Interval(None, reason, per_class)
+        return Interval(bounds, BOOTSTRAP, per_class)
 
     def _from_left_out(self, metric: Metric, result: Result, left_out: np.ndarray) -> Interval:
         if not np.isfinite(left_out).all():
             return Interval(None, "it is undefined without one of the samples. Evaluate more samples")
-        lowest = LOWEST_VALUES.get(type(metric))
-        return Interval(statistics.jackknife_interval(result.value or 0, left_out, self._level, lowest), JACKKNIFE)
+        return Interval(self._resampled.from_jackknife(metric, result.value or 0, left_out), JACKKNIFE)
 
-    def _widen_if_flat(self, interval: Interval) -> Interval:
+    def _widen_if_flat(self, metric: Metric, interval: Interval) -> Interval:
         """Resampling a flat 0 or 1 shows no spread, yet few samples prove little: bound it as a proportion."""
-        if interval.bounds is None or not any(np.allclose(interval.bounds, end, 0, 1e-12) for end in (0, 1)):
+        if interval.bounds is None or wants_delong(metric):
             return interval
-        num_samples = self._merged.num_samples
+        if not any(np.allclose(interval.bounds, end, 0, 1e-12) for end in (0, 1)):
+            return interval
+        num_clusters = self._clusters.total if self._merged.input_format.has_units else self._merged.num_samples
         support = self._counts.support
-        samples_per_class = support[support > 0] / self._counts.total.max() * num_samples
-        if not len(samples_per_class):
+        clusters_per_class = support[support > 0] / self._counts.total.max() * num_clusters
+        if not len(clusters_per_class):
             return interval
         # The rarest class limits what is known. An average over classes has that many samples of each.
-        num_averaged = 1 if isinstance(self._merged.input_format.task, Binary) else len(samples_per_class)
-        trials = min(samples_per_class.min() * num_averaged, num_samples)
-        return Interval(statistics.wilson_interval(round(interval.bounds[0]), float(trials), self._level), WILSON)
+        num_averaged = 1 if isinstance(self._merged.input_format.task, Binary) else len(clusters_per_class)
+        trials = min(clusters_per_class.min() * num_averaged, num_clusters)
+        bounds = np.array(statistics.wilson_interval(round(interval.bounds[0]), float(trials), self._level))
+        return interval._replace(bounds=bounds, method=WILSON)

@@ -8,15 +8,13 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from lightning_evalkit.analysis.clusters import Blocks
 from lightning_evalkit.distributed.result import MergedState
 from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.inputs.format import InputFormat
-from lightning_evalkit.metrics.accuracy import Accuracy, BalancedAccuracy
 from lightning_evalkit.metrics.auroc import AUROC
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.count_metric import CountMetric
-from lightning_evalkit.metrics.mcc_and_kappa import MCC, CohenKappa
-from lightning_evalkit.metrics.precision_recall_f1 import F1Score, FBetaScore, Jaccard, Precision, Recall, Specificity
 from lightning_evalkit.progress import progress
 from lightning_evalkit.states.counts import ClassCounts, ConfusionCounts
 
@@ -26,14 +24,10 @@ _MAX_BLOCKS = 500
 _MAX_ROWS_OF_MATRIX = 2**22
 _CLASSES_AT_ONCE = 2**15
 
-_SHARES = (Accuracy, BalancedAccuracy, Precision, Recall, Specificity, F1Score, FBetaScore, Jaccard, AUROC)
-# The lowest value of the metrics that are known to end at 1.
-LOWEST_VALUES: dict[type[Metric], float] = {**dict.fromkeys(_SHARES, 0.0), MCC: -1.0, CohenKappa: -1.0}
-
 
 def uses_jackknife(metric: Metric, input_format: InputFormat) -> bool:
     """Whether the jackknife takes the bootstrap's place."""
-    if input_format.task.num_classes <= MAX_BOOTSTRAP_CLASSES:
+    if input_format.task.num_classes <= MAX_BOOTSTRAP_CLASSES or input_format.has_units:
         return False
     if type(metric) is AUROC:
         return metric.max_fpr is None and metric.multi_class == "ovr"
@@ -66,8 +60,8 @@ def jackknife_counts(
     """
     if not metrics:
         return {}
-    shuffled = order[np.random.default_rng(seed).permutation(len(order))]
-    blocks = np.array_split(shuffled, min(len(order), _MAX_BLOCKS))
+    shuffled = Blocks.of_samples(order, _MAX_BLOCKS, np.random.default_rng(seed))
+    blocks = np.split(shuffled.samples, shuffled.bounds[1:-1])
     state = ClassCounts()
 
     def block_totals() -> Iterator[np.ndarray]:

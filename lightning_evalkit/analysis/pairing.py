@@ -1,10 +1,12 @@
 """Brings the saved predictions of two reports into one order, and makes sure that they are of the same samples."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from lightning_evalkit import arrays
+from lightning_evalkit.analysis.clusters import with_numbered_units
 from lightning_evalkit.analysis.from_predictions import saved_samples
 from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.messages import listed
@@ -14,9 +16,24 @@ _ADVICE = "Evaluate both models on the same data, with ids if the order can diff
 
 
 def pair_samples(a: Report, b: Report) -> tuple[Batch, Batch]:
+    """If only one report has units, the other's samples get them too."""
+    first, second = _in_one_order(a, b)
+    units = [with_numbered_units(samples).units for samples in (first, second) if samples.units is not None]
+    if not units:
+        return first, second
+    # Other names are no problem, as long as the same samples belong together.
+    num_pairs = len(np.unique(units[0] * len(units[0]) + units[-1]))
+    if not num_pairs == units[0].max() + 1 == units[-1].max() + 1:
+        raise ValueError(f"The reports are of different samples or orders: their units differ. {_ADVICE}")
+    return replace(first, units=units[0]), replace(second, units=units[0])
+
+
+def _in_one_order(a: Report, b: Report) -> tuple[Batch, Batch]:
     first = saved_samples(a, "Report a")
     second = saved_samples(b, "Report b")
-    if a.flattened or b.flattened:
+    if bool(a.aggregate) != bool(b.aggregate):
+        raise ValueError("One report is of pooled units, and the other of samples. Evaluate both with aggregate.")
+    if (a.flattened or b.flattened) and first.units is None and second.units is None:
         raise ValueError(
             "The rows are flattened tokens or pixels, which are not independent. Evaluate them as (B, T, C)."
         )

@@ -39,6 +39,7 @@ class Batch:
     # One for each sample.
     ids: Array | None = None
     groups: dict[str, Array] = field(default_factory=dict)
+    units: Array | None = None
 
     @property
     def num_rows(self) -> int:
@@ -95,7 +96,7 @@ class Batch:
         return self.weights * self.valid
 
     def copy(self) -> Batch:
-        """Ids and groups are not copied: they never are views of the user's tensors."""
+        """Ids, groups and units are not copied: they never are views of the user's tensors."""
         return self._map(arrays.copy, lambda values: values, self.sample_rows)
 
     def to(self, device: torch.device) -> Batch:
@@ -155,8 +156,9 @@ class Batch:
             parts["valid"] = arrays.concatenate([batch.valid_mask() for batch in batches])
         if any(batch.sample_rows is not None for batch in batches):
             parts["sample_rows"] = arrays.concatenate([batch.rows_per_sample() for batch in batches])
-        if first.ids is not None:
-            parts["ids"] = arrays.concatenate_ids([batch.ids for batch in batches])
+        for name in ("ids", "units"):
+            if getattr(first, name) is not None:
+                parts[name] = arrays.concatenate_ids([getattr(batch, name) for batch in batches])
         groups = {name: arrays.concatenate_ids([batch.groups[name] for batch in batches]) for name in first.groups}
         return Batch(**parts, groups=groups)
 
@@ -180,4 +182,5 @@ class Batch:
             sample_rows=sample_rows,
             ids=None if self.ids is None else on_samples(self.ids),
             groups={name: on_samples(values) for name, values in self.groups.items()},
+            units=None if self.units is None else on_samples(self.units),
         )

@@ -21,6 +21,7 @@ class BatchBuffer:
         self._num_rows = 0
         self._ids: list[Array] = []
         self._groups: list[dict[str, Array]] = []
+        self._units: list[Array] = []
 
     @property
     def is_empty(self) -> bool:
@@ -45,6 +46,8 @@ class BatchBuffer:
             self._ids.append(batch.ids)
         if batch.groups:
             self._groups.append(batch.groups)
+        if batch.units is not None:
+            self._units.append(batch.units)
         self._num_rows = stop
         return True
 
@@ -55,9 +58,11 @@ class BatchBuffer:
         filled = slice(self._num_rows)
         ids = self._ids
         groups = self._groups
+        units = self._units
         self._num_rows = 0
         self._ids = []
         self._groups = []
+        self._units = []
         return RawBatch(
             storage.layout,
             storage.preds[filled],
@@ -66,6 +71,7 @@ class BatchBuffer:
             _concatenate(ids) if ids else None,
             {name: _concatenate([part[name] for part in groups]) for name in storage.layout.input_format.groups},
             None if storage.mask is None else storage.mask[filled],
+            _concatenate(units) if units else None,
         )
 
     def _prepare_for(self, batch: RawBatch) -> None:

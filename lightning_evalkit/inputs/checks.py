@@ -54,7 +54,7 @@ def check_values(raw: RawBatch, invalid: InvalidValueCounts, samples_are_kept: b
 
     rows_per_sample = raw.layout.rows_per_sample
     sample_rows = None if rows_per_sample == 1 else np.full(len(target) // rows_per_sample, rows_per_sample)
-    return Batch(target, scores, predicted, valid, weights, sample_rows, raw.ids, raw.groups)
+    return Batch(target, scores, predicted, valid, weights, sample_rows, raw.ids, raw.groups, raw.units)
 
 
 def _widened(labels: Array) -> Array:

@@ -25,6 +25,7 @@ class InputFormat:
     groups: tuple[str, ...] = ()
     # Integers that are taken for scores, unless all of them prove to be 0 or 1.
     integer_scores: bool = False
+    has_units: bool = False
 
     @property
     def has_scores(self) -> bool:
@@ -72,6 +73,8 @@ class InputFormat:
             details.append("weights")
         if self.has_ids:
             details.append("ids")
+        if self.has_units:
+            details.append("unit")
         details += [f"group {name!r}" for name in self.groups]
         task = self.task
         return f"{task.name} with {task.num_classes} {task.class_noun_plural} ({', '.join(details)})"

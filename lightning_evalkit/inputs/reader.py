@@ -50,6 +50,7 @@ class RawBatch(NamedTuple):
     groups: dict[str, Array]
     # Like `target`.
     mask: Array | None = None
+    units: Array | None = None
 
     def keep_samples(self, positions: Sequence[int]) -> RawBatch:
         """Only the samples at these positions, with all their rows."""
@@ -69,11 +70,12 @@ class RawBatch(NamedTuple):
             None if self.ids is None else select(self.ids, 1),
             {name: select(values, 1) for name, values in self.groups.items()},
             None if self.mask is None else select(self.mask, rows_per_sample),
+            None if self.units is None else select(self.units, 1),
         )
 
     def to_host(self) -> RawBatch:
         """For checking at once: its layout still names the device."""
-        names = ("preds", "target", "weights", "ids", "mask")
+        names = ("preds", "target", "weights", "ids", "mask", "units")
         parts = {name: arrays.to_numpy(getattr(self, name)) for name in names if getattr(self, name) is not None}
         groups = {name: arrays.to_numpy(values) for name, values in self.groups.items()}
         return self._replace(**parts, groups=groups)  # type: ignore[arg-type]
@@ -90,34 +92,34 @@ class InputReader:
         self._last_tensors: tuple[Any, BatchLayout] | None = None
 
     def read(
-        self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any, mask: Any, known_axis: int | None
+        self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any, mask: Any, unit: Any, known_axis: int | None
     ) -> RawBatch | None:
         """None for an empty batch. `known_axis` is the class axis of earlier batches."""
-        no_extras = weights is None and ids is None and groups is None and mask is None
+        no_extras = weights is None and ids is None and groups is None and mask is None and unit is None
         plain_tensors = type(preds) is torch.Tensor and type(target) is torch.Tensor
         if not (no_extras and plain_tensors):
-            return self._read_anything(preds, target, weights, ids, groups, mask, known_axis)
+            return self._read_anything(preds, target, weights, ids, groups, mask, unit, known_axis)
 
         # The common case, which must cost microseconds.
         signature = (preds.shape, target.shape, preds.dtype, target.dtype, preds.device, target.device, known_axis)
         if self._last_tensors is not None and self._last_tensors[0] == signature and preds.layout is torch.strided:
             layout = self._last_tensors[1]
             return _as_rows(layout, arrays.from_tensor(preds), arrays.from_tensor(target), None, None, {})
-        batch = self._read_anything(preds, target, None, None, None, None, known_axis)
+        batch = self._read_anything(preds, target, None, None, None, None, None, known_axis)
         needed_no_conversion = preds.ndim and target.ndim and preds.device == target.device
         if batch is not None and needed_no_conversion:
             self._last_tensors = signature, batch.layout
         return batch
 
     def _read_anything(
-        self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any, mask: Any, known_axis: int | None
+        self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any, mask: Any, unit: Any, known_axis: int | None
     ) -> RawBatch | None:
         preds, target = convert_preds_and_target(preds, target)
         if 0 in target.shape and 0 in preds.shape:
             return None
         groups = {} if groups is None else convert_groups(groups, len(target))
 
-        extras = (weights is not None, ids is not None, tuple(groups))
+        extras = (weights is not None, ids is not None, unit is not None, tuple(groups))
         signature = (preds.shape, target.shape, preds.dtype, target.dtype, arrays.device_of(preds), extras, known_axis)
         if self._last_batch is None or self._last_batch[0] != signature:
             self._last_batch = signature, self._infer_layout(preds, target, *extras, known_axis)
@@ -129,6 +131,8 @@ class InputReader:
         if ids is not None:
             ids = convert_ids("ids", ids, len(target))
         batch = _as_rows(layout, preds, target, weights, ids, groups)
+        if unit is not None:
+            batch = batch._replace(units=convert_ids("unit", unit, len(target)))
         if mask is None:
             return batch
 
@@ -143,6 +147,7 @@ class InputReader:
         target: Array,
         has_weights: bool,
         has_ids: bool,
+        has_units: bool,
         groups: tuple[str, ...],
         known_axis: int | None,
     ) -> BatchLayout:
@@ -166,6 +171,7 @@ class InputReader:
             declared_class_names=options.class_names,
             has_weights=has_weights,
             has_ids=has_ids,
+            has_units=has_units,
             groups=groups,
             integer_scores=integer_scores,
         )

@@ -73,6 +73,8 @@ class EvalCallback(Callback):
         weights: Where each sample's weight is, like `target`.
         ids: Where each sample's id is, like `target`. Each id counts once, and names the sample in the report.
         groups: Where the values for slices are, each like `target`, as in `["site"]`. In a dict, the keys name them.
+        unit: Where each sample's patient, slide or video is named, like `target`. Intervals, tests and findings then
+            treat these units as the independent things.
         extract: A function `(outputs, batch)` that returns `(preds, target)`, or a dict as a step would.
         loss: Which loss to take the predictions from, if the step calls several: a position (0 is the first, -1
             the last) or a name such as "cross_entropy".
@@ -128,6 +130,7 @@ class EvalCallback(Callback):
         weights: str | int | None = None,
         ids: str | int | None = None,
         groups: list[str | int] | dict[str, str | int] | str | int | None = None,
+        unit: str | int | None = None,
         extract: Callable[[Any, Any], Any] | None = None,
         loss: int | str | None = None,
         prefix: str = "",
@@ -146,7 +149,9 @@ class EvalCallback(Callback):
             intervals_in_test_only=intervals_in_test_only,
             scores_from_values=scores == "auto",
             extract=extract,
-            lookups=Lookups.create(preds=preds, target=target, mask=mask, weights=weights, ids=ids, groups=groups),
+            lookups=Lookups.create(
+                preds=preds, target=target, mask=mask, weights=weights, ids=ids, unit=unit, groups=groups
+            ),
             loss=loss,
             prefix=prefix,
             prog_bar=[prog_bar] if isinstance(prog_bar, str) else to_plain(prog_bar),

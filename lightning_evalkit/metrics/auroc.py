@@ -27,6 +27,8 @@ class AUROC(RankingMetric):
             scikit-learn. The name is then "auroc_at_fpr_0.1" and so on.
         multi_class: "ovr" ranks each class against the rest. "ovo" averages over all pairs of classes, and the
             name is then "auroc_ovo".
+        interval_method: "delong" gives a binary task DeLong's interval, as pROC does, also where there are too few
+            positives for it to hold. With "auto" it is used only where it holds.
         average: "macro" (the default), "micro", "weighted", or None for one value per class.
         scores: "logits" or "probabilities". By default they are logits if any of them is outside 0 to 1.
         **options: The other options of all metrics, such as `num_classes` and `ignore_index`. `__init__` lists them.
@@ -40,14 +42,28 @@ class AUROC(RankingMetric):
     name = "auroc"
     _arguments = ("max_fpr", "multi_class")
 
+    # Older pickles lack it.
+    interval_method = "auto"
+
     def __init__(
-        self, task: str | None = None, *, max_fpr: float | None = None, multi_class: str = "ovr", **options: Any
+        self,
+        task: str | None = None,
+        *,
+        max_fpr: float | None = None,
+        multi_class: str = "ovr",
+        interval_method: str = "auto",
+        **options: Any,
     ) -> None:
         super().__init__(task, **options)
         if multi_class not in ("ovr", "ovo"):
             raise ValueError(f"multi_class={multi_class!r} is not supported. Use 'ovr' or 'ovo'.")
         if max_fpr is not None and (fraction("max_fpr", max_fpr) == 0 or multi_class == "ovo"):
             raise ValueError(f"max_fpr={max_fpr} must be above 0, and needs multi_class='ovr'.")
+        if interval_method not in ("auto", "delong"):
+            raise ValueError(f"interval_method={interval_method!r} is not supported. Use 'auto' or 'delong'.")
+        if interval_method == "delong" and max_fpr is not None:
+            raise ValueError("DeLong's interval is for the whole area. Leave out max_fpr or interval_method.")
+        self.interval_method = interval_method
         self.max_fpr = max_fpr
         self.multi_class = multi_class
         self.name = "auroc"
@@ -63,7 +79,17 @@ class AUROC(RankingMetric):
         twice_wrong = sum_over_positives(table, table.fp) + sum_over_positives(table, table.fp_above)
         return 1 - twice_wrong / (2 * table.positives * table.negatives)
 
+    def constructor_arguments(self) -> dict[str, Any]:
+        # It is not among `_arguments`, because it does not change the value.
+        chosen = {} if self.interval_method == "auto" else {"interval_method": self.interval_method}
+        return super().constructor_arguments() | chosen
+
     def required_states(self, input_format: InputFormat) -> tuple[State, ...]:
+        if self.interval_method == "delong" and not isinstance(input_format.task, Binary):
+            raise ValueError(
+                f"DeLong's interval is for a binary task, but this one is {input_format.task.name}. Leave out "
+                "interval_method, or set task='binary' if there are two classes."
+            )
         if not self._is_pairwise(input_format):
             return super().required_states(input_format)
         task = input_format.task

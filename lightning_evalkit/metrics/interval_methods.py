@@ -8,28 +8,41 @@ from lightning_evalkit.counts import Counts
 from lightning_evalkit.distributed.result import MergedState
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.tasks import POSITIVE_CLASS, Binary, Multilabel
-from lightning_evalkit.metrics.accuracy import Accuracy, ExactMatch
+from lightning_evalkit.metrics.accuracy import Accuracy, BalancedAccuracy, ExactMatch
 from lightning_evalkit.metrics.auroc import AUROC
 from lightning_evalkit.metrics.base import Metric
-from lightning_evalkit.metrics.precision_recall_f1 import Precision, Recall, Specificity
+from lightning_evalkit.metrics.mcc_and_kappa import MCC, CohenKappa
+from lightning_evalkit.metrics.precision_recall_curve import AveragePrecision
+from lightning_evalkit.metrics.precision_recall_f1 import F1Score, FBetaScore, Jaccard, Precision, Recall, Specificity
+from lightning_evalkit.metrics.probability_metrics import CalibrationError
 from lightning_evalkit.states.base import State
 from lightning_evalkit.states.counts import ClassCounts, ConfusionCounts
 
 WILSON = "wilson"
 DELONG = "delong"
+# For the calibration error: each bin's gap is taken to be normal.
+NORMAL_BINS = "normal bins"
 # The bootstrap can draw the cells of the confusion matrix, or must draw the samples themselves.
 RESAMPLE_COUNTS = "counts"
 RESAMPLE_SAMPLES = "samples"
 
-# The metrics that are a proportion of rows, with their denominator.
+# The metrics that are a proportion of rows, with their denominator. F1 is a function of Jaccard's proportion.
 _DENOMINATORS: dict[type[Metric], Callable[[Counts], np.ndarray]] = {
     Precision: lambda counts: counts.predicted,
     Recall: lambda counts: counts.support,
     Specificity: lambda counts: counts.negatives,
     Accuracy: lambda counts: counts.support,
+    Jaccard: lambda counts: counts.support + counts.fp,
+    F1Score: lambda counts: counts.support + counts.fp,
 }
 # Those whose micro average counts each row once. In the others a row is a negative of several classes.
 _ONE_TRIAL_PER_ROW = (Precision, Recall, Accuracy)
+
+# The percentiles of their replicates miss too often where positives are few, so they get score intervals.
+SKEWED_METRICS: tuple[type[Metric], ...] = (AUROC, AveragePrecision, F1Score, FBetaScore, Jaccard)
+_SHARES = (*SKEWED_METRICS, Accuracy, BalancedAccuracy, ExactMatch, Precision, Recall, Specificity)
+# The lowest value of the metrics that are known to end at 1.
+LOWEST_VALUES: dict[type[Metric], float] = {**dict.fromkeys(_SHARES, 0.0), MCC: -1.0, CohenKappa: -1.0}
 
 
 def interval_method(metric: Metric, input_format: InputFormat, multi_row: bool, available: Collection[State]) -> str:
@@ -39,21 +52,32 @@ def interval_method(metric: Metric, input_format: InputFormat, multi_row: bool, 
         return method
     needs_only_counts = all(type(s) in (ClassCounts, ConfusionCounts) for s in metric.required_states(input_format))
     has_confusion_matrix = isinstance(input_format.task, Binary) or ConfusionCounts() in available
-    cells_are_samples = not multi_row and not input_format.has_weights
+    cells_are_samples = rows_are_independent(input_format, multi_row)
     return RESAMPLE_COUNTS if needs_only_counts and has_confusion_matrix and cells_are_samples else RESAMPLE_SAMPLES
 
 
+def rows_are_independent(input_format: InputFormat, multi_row: bool) -> bool:
+    """And of equal weight, so that counts of rows tell how much is known."""
+    return not (multi_row or input_format.has_weights or input_format.has_units)
+
+
+def is_whole_auroc(metric: Metric) -> bool:
+    return isinstance(metric, AUROC) and metric.max_fpr is None
+
+
 def closed_form(metric: Metric, input_format: InputFormat, multi_row: bool) -> str | None:
-    """WILSON or DELONG where that holds: both need independent samples of equal weight."""
+    """WILSON, DELONG or NORMAL_BINS where that holds: all need independent samples of equal weight."""
     task = input_format.task
-    if input_format.has_weights:
+    if input_format.has_weights or input_format.has_units:
         return None
     if isinstance(metric, ExactMatch):
         return WILSON
     if multi_row:
         return None
     if isinstance(metric, AUROC):
-        return DELONG if isinstance(task, Binary) and metric.max_fpr is None else None
+        return DELONG if isinstance(task, Binary) and is_whole_auroc(metric) else None
+    if isinstance(metric, CalibrationError):
+        return None if isinstance(task, Multilabel) else NORMAL_BINS
     if not isinstance(metric, tuple(_DENOMINATORS)):
         return None
     average = metric.average_for(task)
@@ -64,11 +88,20 @@ def closed_form(metric: Metric, input_format: InputFormat, multi_row: bool) -> s
 def num_trials(metric: Metric, merged: MergedState) -> float:
     """The denominator of a metric whose method is WILSON."""
     input_format = merged.input_format
-    state = merged.states[metric.required_states(input_format)[0]]
     if isinstance(metric, ExactMatch):
-        return float(state[1])
-    denominator = next(function for kind, function in _DENOMINATORS.items() if isinstance(metric, kind))
-    by_class = denominator(state)
+        return float(merged.states[metric.required_states(input_format)[0]][1])
+    by_class = trials_per_class(metric, merged)
+    assert by_class is not None
     if metric.average_for(input_format.task) == POSITIVE_CLASS:
         return float(by_class[-1])
     return float(by_class[input_format.counted_classes()].sum())
+
+
+def trials_per_class(metric: Metric, merged: MergedState) -> np.ndarray | None:
+    """The denominator of each class's value, or None if the metric is no proportion."""
+    denominator = next((function for kind, function in _DENOMINATORS.items() if isinstance(metric, kind)), None)
+    state = metric.required_states(merged.input_format)[0]
+    if denominator is None or not isinstance(state, ClassCounts):
+        return None
+    counts = merged.states[state]
+    return merged.input_format.task.accuracy_terms(counts)[1] if isinstance(metric, Accuracy) else denominator(counts)

@@ -5,7 +5,7 @@ import numpy as np
 from lightning_evalkit.report.curves import GRID, Curve, Reliability
 from lightning_evalkit.report.data import ReportData
 from lightning_evalkit.report.field_types import SchemaError
-from lightning_evalkit.report.records import Confusion, Predictions
+from lightning_evalkit.report.records import Confusion, Predictions, Result
 from lightning_evalkit.report.tasks import TASK_DISPLAYS
 
 # No evaluation makes a larger confusion matrix, and `Report.confusion_matrix` needs memory for every cell.
@@ -27,6 +27,8 @@ def check_consistency(report: ReportData) -> None:
             _require(_are_probabilities(np.asarray(threshold)), "a threshold is not a probability")
     if report.confidence is not None:
         _require(0 <= report.confidence <= 1, "the level of its intervals is not between 0 and 1")
+    for result in report.results.values():
+        _check_result(result, num_classes)
     if report.confusion is not None:
         _check_confusion(report.confusion, num_classes)
     if report.label_confusion is not None:
@@ -41,6 +43,16 @@ def check_consistency(report: ReportData) -> None:
     for slices in report.slices.values():
         for slice_report in slices.values():
             check_consistency(slice_report)
+
+
+def _check_result(result: Result, num_classes: int) -> None:
+    intervals = result.per_class_intervals
+    _require(intervals is None or intervals.shape == (num_classes, 2), "its intervals do not match its class names")
+    types = result.entity_types
+    if types is not None:
+        fits = _are_columns(types.values, types.support) and len(types.values) == len(types.names)
+        has_fitting_intervals = types.intervals is None or types.intervals.shape == (len(types.names), 2)
+        _require(fits and has_fitting_intervals and _are_counts(types.support), "its entity types are incomplete")
 
 
 def _check_confusion(cells: Confusion, num_classes: int) -> None:
@@ -91,8 +103,8 @@ def _check_predictions(predictions: Predictions) -> None:
         fits = sample_rows.ndim == 1 and _are_indices(sample_rows, num_rows + 1) and sample_rows.sum() == num_rows
         _require(fits, "the sizes of its saved samples do not match its targets")
         num_samples = len(sample_rows)
-    for array in (predictions.ids, *predictions.groups.values()):
-        _require(array is None or array.shape == (num_samples,), "its saved ids or groups do not match its samples")
+    for array in (predictions.ids, predictions.units, *predictions.groups.values()):
+        _require(array is None or array.shape == (num_samples,), "its saved ids or groups do not fit its samples")
 
 
 def _require(condition: bool | np.bool_, problem: str) -> None:

@@ -47,6 +47,8 @@ class ReportData(Mapping[str, Any]):
     predictions: Predictions | None = None
     finding_codes: list[str] = field(default_factory=list)
     ids_are_indices: bool = False
+    num_units: int | None = None
+    aggregate: str | None = None
 
     def __post_init__(self) -> None:
         per_class_arrays = [self.support, *(result.per_class for result in self.results.values())]
@@ -60,7 +62,9 @@ class ReportData(Mapping[str, Any]):
             if matrix is not None:
                 return matrix
         result = self._result(name)
-        return result.per_class if result.value is None else result.value
+        if result.value is not None:
+            return result.value
+        return result.per_class if result.entity_types is None else result.entity_types.values
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.results)
@@ -76,6 +80,7 @@ class ReportData(Mapping[str, Any]):
 
         Returns:
             A dict from class name to value. The value is NaN where the metric is not defined for the class.
+            For a metric of entities, the keys are the entity types.
 
         Raises:
             ValueError: If the metric is one number for all classes, as log loss is.
@@ -87,12 +92,8 @@ class ReportData(Mapping[str, Any]):
             >>> evaluator.compute().per_class("recall")
             {'healthy': 1.0, 'ill': 0.5}
         """
-        values = self._result(name).per_class
-        if values is None:
-            raise ValueError(
-                f"{name!r} is one number for all classes and has no per-class values. Use report[{name!r}]."
-            )
-        return dict(zip(self.class_names, values.tolist(), strict=True))
+        names, values, _ = self._by_class(name)
+        return dict(zip(names, values.tolist(), strict=True))
 
     @property
     def confusion_matrix(self) -> np.ndarray | None:
@@ -115,11 +116,12 @@ class ReportData(Mapping[str, Any]):
         matrix[self.confusion.true, self.confusion.predicted] = self.confusion.count
         return matrix
 
-    def interval(self, name: str) -> tuple[float, float]:
+    def interval(self, name: str, class_name: str | int | None = None) -> tuple[float, float]:
         """A metric's confidence interval, at the level that the option `intervals` gave.
 
         Args:
             name: The name of a metric in this report.
+            class_name: For the interval of one class: its name or its index, or an entity type.
 
         Returns:
             The two ends, `(low, high)`.
@@ -135,6 +137,8 @@ class ReportData(Mapping[str, Any]):
             >>> print(f"{low:.2f} to {high:.2f}")
             0.66 to 0.82
         """
+        if class_name is not None:
+            return self._interval_of_class(name, class_name)
         result = self._result(name)
         if result.interval is None:
             reason = result.interval_method or "none was asked for. Pass intervals=0.95"
@@ -191,6 +195,38 @@ class ReportData(Mapping[str, Any]):
                 candidates.append((slice_name, result.value))
         worst = min if self._result(name).higher_is_better else max
         return worst(candidates, key=lambda candidate: candidate[1], default=None)
+
+    def _by_class(self, name: str) -> tuple[list[str], np.ndarray, np.ndarray | None]:
+        """The names, values and intervals of a metric's classes or entity types."""
+        result = self._result(name)
+        if result.entity_types is not None:
+            return result.entity_types.names, result.entity_types.values, result.entity_types.intervals
+        if result.per_class is None:
+            raise ValueError(
+                f"{name!r} is one number for all classes and has no per-class values. Use report[{name!r}]."
+            )
+        return self.class_names, result.per_class, result.per_class_intervals
+
+    def _interval_of_class(self, name: str, class_name: str | int) -> tuple[float, float]:
+        names, _, intervals = self._by_class(name)
+        if isinstance(class_name, str) and class_name in names:
+            index = names.index(class_name)
+        elif isinstance(class_name, int | np.integer) and 0 <= class_name < len(names):
+            index = int(class_name)
+        else:
+            raise KeyError(f"{name!r} has no class {class_name!r}. It has {listed(names, 20)}.")
+        if intervals is not None and not np.isnan(intervals[index]).any():
+            return float(intervals[index, 0]), float(intervals[index, 1])
+        result = self._result(name)
+        if not self.confidence:
+            reason = "none was asked for. Pass intervals=0.95"
+        elif intervals is not None:
+            reason = "too few samples have this class or are predicted as it"
+        elif result.interval is None and result.value is not None:
+            reason = str(result.interval_method)
+        else:
+            reason = "there are too many classes, or the samples took more than max_score_bytes"
+        raise ValueError(f"{name!r} has no interval for {names[index]!r}: {reason}.")
 
     def _result(self, name: str) -> Result:
         if name not in self.results:

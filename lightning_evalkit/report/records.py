@@ -7,6 +7,31 @@ import numpy as np
 
 
 @dataclass(frozen=True, eq=False)
+class EntityResults:
+    """A metric of entities for each type. `report.per_class("entity_f1")` gives the values by name.
+
+    Attributes:
+        names: The types, such as "PER" for the tags "B-PER" and "I-PER".
+        values: The metric's value for each type.
+        support: The number of true entities of each type, or the sum of their weights.
+        intervals: `[types, 2]`: the ends of each type's interval, if intervals were asked for.
+
+    Example:
+        >>> from lightning_evalkit import Evaluator
+        >>> evaluator = Evaluator(["entity_f1"], num_classes=3, class_names=["O", "B-PER", "I-PER"])
+        >>> evaluator.update([[1, 2, 0, 1]], [[1, 2, 0, 0]])
+        >>> types = evaluator.compute().results["entity_f1"].entity_types
+        >>> types.names, types.support.tolist()
+        (['PER'], [1])
+    """
+
+    names: list[str]
+    values: np.ndarray
+    support: np.ndarray
+    intervals: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Result:
     """All that a report knows about one metric. Get it from `report.results[name]`.
 
@@ -17,13 +42,15 @@ class Result:
         higher_is_better: True for a metric such as accuracy, False for one such as log loss.
         average: How the classes were averaged, such as `"macro"`. It is None if the metric needs no average.
         interval: The confidence interval, `(low, high)`, if one was asked for and is possible.
-        interval_method: `"wilson"`, `"delong"`, `"bootstrap"` or `"jackknife"`. If an interval was asked for and
-            is not possible, this is the reason.
+        interval_method: `"wilson"`, `"delong"`, `"newcombe"`, `"normal bins"`, `"bootstrap"` or `"jackknife"`.
+            With units, `"clustered"` comes first. If an interval was asked for and is not possible, this is the reason.
         error_bound: How far `value` can be from the exact value. It is set only if the scores passed
             `max_score_bytes` and were stored as histograms.
         informative: False in a slice that lacks what the metric measures, such as positives for recall.
         recipe: The class name and arguments of a built-in metric. `compare` uses them to compute the metric again
             from a saved report.
+        per_class_intervals: `[classes, 2]`: the ends of each class's interval, which are NaN where it has none.
+        entity_types: For a metric of entities, its value for each type.
 
     Example:
         >>> from lightning_evalkit import Evaluator
@@ -43,6 +70,8 @@ class Result:
     error_bound: float | None = None
     informative: bool = True
     recipe: dict[str, Any] | None = None
+    per_class_intervals: np.ndarray | None = None
+    entity_types: EntityResults | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +141,7 @@ class Predictions:
         sample_rows: The number of rows of each sample. It is None if each sample is one row.
         ids: The id of each sample, if ids were given. Otherwise its index in the dataset, if the loader showed it.
         groups: For each group name, the value of each sample.
+        units: The unit of each sample, if `unit` was given.
 
     Example:
         >>> from lightning_evalkit import Evaluator
@@ -130,3 +160,4 @@ class Predictions:
     sample_rows: np.ndarray | None = None
     ids: np.ndarray | None = None
     groups: dict[str, np.ndarray] = field(default_factory=dict)
+    units: np.ndarray | None = None

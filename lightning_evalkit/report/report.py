@@ -31,6 +31,9 @@ class Report(ReportData):
         num_samples: The number of samples, also of those that are wholly masked or ignored.
         num_rows: The number of predictions that were counted. Each token or pixel is one. Those that are masked,
             or whose target is `ignore_index`, are left out.
+        num_units: The number of units, if `unit` was given and the samples fit in `max_score_bytes`.
+        aggregate: `"mean"` or `"max"` if each unit's probabilities were pooled. The samples, rows, mistakes and
+            predictions of this report are then the units.
         class_names: The names of the classes or labels. A binary task has two: the negative class, then the
             positive class.
         support: How often each class is the true class, or the sum of those samples' weights.

@@ -31,7 +31,7 @@ from lightning_evalkit.report.field_types import (
     Scalar,
     Struct,
 )
-from lightning_evalkit.report.records import Confusion, Mistake, Predictions, Result
+from lightning_evalkit.report.records import Confusion, EntityResults, Mistake, Predictions, Result
 from lightning_evalkit.report.stored_curves import StoredCurves
 from lightning_evalkit.report.tasks import TASK_DISPLAYS
 
@@ -47,6 +47,16 @@ RECIPE = Struct(
     }
 )
 
+ENTITY_RESULTS = Struct(
+    {
+        "names": Field(ListOf(TEXT)),
+        "values": Field(NUMBER_ARRAY),
+        "support": Field(NUMBER_ARRAY),
+        "intervals": Field(Nullable(NUMBER_ARRAY), default=None),
+    },
+    build=EntityResults,
+)
+
 RESULT = Struct(
     {
         "value": Field(Nullable(FLOAT)),
@@ -58,6 +68,8 @@ RESULT = Struct(
         "error_bound": Field(Nullable(FLOAT), default=None),
         "informative": Field(BOOLEAN, default=True),
         "recipe": Field(Nullable(RECIPE), default=None),
+        "per_class_intervals": Field(Nullable(NUMBER_ARRAY), default=None),
+        "entity_types": Field(Nullable(ENTITY_RESULTS), default=None),
     },
     build=Result,
 )
@@ -114,6 +126,7 @@ PREDICTIONS = Struct(
         "sample_rows": Field(Nullable(PACKED_ARRAY), default=None),
         "ids": Field(Nullable(PACKED_ARRAY), default=None),
         "groups": Field(DictOf(PACKED_ARRAY), default={}),
+        "units": Field(Nullable(PACKED_ARRAY), default=None),
     },
     build=Predictions,
 )
@@ -123,6 +136,8 @@ REPORT_FIELDS = {
     "scores": Field(SCORE_TYPE),
     "num_samples": Field(INTEGER),
     "num_rows": Field(INTEGER),
+    "num_units": Field(Nullable(INTEGER), default=None),
+    "aggregate": Field(Nullable(Choice("mean", "max")), default=None),
     "class_names": Field(ListOf(TEXT)),
     "support": Field(NUMBER_ARRAY),
     "results": Field(DictOf(RESULT)),

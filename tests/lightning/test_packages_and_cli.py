@@ -72,6 +72,7 @@ mask: false
 weights: null
 ids: 2
 groups: [1]
+unit: null
 loss: 0
 prefix: head
 prog_bar: [f1]

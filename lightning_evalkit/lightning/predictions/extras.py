@@ -1,4 +1,4 @@
-"""Finds a step's mask, weights, ids and groups: under these keys in its result, or where the user says."""
+"""Finds a step's mask, weights, ids, groups and unit: under these keys in its result, or where the user says."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,7 @@ from lightning_evalkit.lightning.predictions.same_tensors import same_values
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
 
 # Not "mask", which may as well be the target of a segmentation.
-RETURNED_KEYS = ("weights", "ids", "groups")
+RETURNED_KEYS = ("weights", "ids", "groups", "unit")
 
 
 def find(lookups: Lookups, places: Places) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from lightning_evalkit.messages import listed
 
 # As `preds`: take what the step passes to its loss, whatever it returns.
 FROM_LOSS = "loss"
-_EXTRAS = ("mask", "weights", "ids")
+_EXTRAS = ("mask", "weights", "ids", "unit")
 _MAX_LISTED_PATHS = 12
 _NAME_OF_NEGATED_MASK = re.compile("pad|ignore|unknown|missing|invalid", re.IGNORECASE)
 
@@ -29,6 +29,7 @@ class Lookups:
     mask: str | None = None
     weights: str | None = None
     ids: str | None = None
+    unit: str | None = None
     # By the name of the group.
     groups: dict[str, str] = field(default_factory=dict)
     # False for `mask=False`, which says that all rows count, whatever the step does with its loss.
@@ -55,7 +56,7 @@ class Lookups:
     @property
     def paths(self) -> list[str]:
         """All that are looked up in the step's result and in the batch."""
-        paths = [self.target, self.mask, self.weights, self.ids, *self.groups.values()]
+        paths = [self.target, self.mask, self.weights, self.ids, self.unit, *self.groups.values()]
         return [path for path in paths if path is not None]
 
     def in_batch(self, batch: Any) -> dict[str, Any]:
