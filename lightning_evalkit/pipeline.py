@@ -146,6 +146,7 @@ class Pipeline:
         Every rank must call it. `tracker` has followed the loader that the batches came from.
         """
         self.flush()
+        self._prepare_memory_for_sync()
         summaries = ranks.gather(self._summarize(tracker))
         check_ranks_agree(summaries)
 
@@ -166,7 +167,7 @@ class Pipeline:
         if accumulator is None or not coverage.counts_rank(ranks.rank):
             accumulator = self._new_accumulator(counted[0].input_format)
         dataset = describe_dataset(counted, accumulator.plan, options.max_score_bytes)
-        notes = coverage.notes | repeats.notes | self._oversized_group_notes(dataset)
+        notes = repeats.notes_after(coverage.notes) | self._oversized_group_notes(dataset)
         notes |= check_first_rows(counted, accumulator.plan, dataset.score_type, self._config.one_hot_matters)
 
         try:
@@ -218,22 +219,11 @@ class Pipeline:
         """What counts towards `max_score_bytes`."""
         return 0 if self._accumulator is None else self._accumulator.stored_bytes
 
-    @property
-    def may_hold_repeats(self) -> bool:
-        """Whether the sync may have to drop repeated samples from the held batches. This reads their ids."""
-        accumulator = self._accumulator
-        if accumulator is None or not accumulator.held:
-            return False
-        if not accumulator.input_format.has_ids:
-            return self.holds_batches
-        # What the other ranks have is not known before the sync.
-        return (Ranks.connected() and Ranks().size > 1) or accumulator.has_repeated_ids()
-
-    def free_memory(self) -> None:
+    def free_memory(self, excess_bytes: int) -> None:
         """Lower `stored_bytes`. The batch that calls for it can be that of another pipeline with the same budget."""
         assert self._accumulator is not None
         with self._errors_deferred(), np.errstate(all="ignore"):
-            self._accumulator.free_memory(self._invalid)
+            self._accumulator.free_memory(self._invalid, excess_bytes, keep_held=self._sync_needs_held_batches())
 
     def move(self, device: torch.device) -> None:
         self.flush()
@@ -292,6 +282,22 @@ class Pipeline:
             self._group_values |= seen
         self._accumulator = accumulator
         return accumulator
+
+    def _sync_needs_held_batches(self) -> bool:
+        """Whether only the sync can tell which samples are repeats. A rank finds those among its own ids by itself."""
+        assert self._accumulator is not None
+        if self._accumulator.input_format.has_ids:
+            return Ranks.connected() and Ranks().size > 1
+        return self.holds_batches and self._accumulator.holds_all_batches
+
+    def _prepare_memory_for_sync(self) -> None:
+        """Finish what `update` could only begin, as it must not wait for the device."""
+        if self._accumulator is None:
+            return
+        with self._errors_deferred():
+            self._accumulator.held.wait_for_copies()
+            self.memory_budget.enforce(self, self._config.options.max_score_bytes)
+            self._accumulator.prepare_sync(self.memory_budget.bytes_of_others(self))
 
     def _oversized_group_notes(self, dataset: DatasetInfo) -> dict[str, str]:
         if not dataset.oversized_groups:

@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from lightning_evalkit import arrays
-from lightning_evalkit.arrays import Array
 from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.inputs.format import InputFormat
-from lightning_evalkit.inputs.invalid_values import InvalidValueCounts
+from lightning_evalkit.inputs.invalid_values import InvalidValueCounts, LikelyScoreType
 from lightning_evalkit.report import Mistake
+from lightning_evalkit.states.base import Ranking
+from lightning_evalkit.states.held_batches import HeldBatches
 from lightning_evalkit.states.mistakes import find_mistakes, most_confident
 from lightning_evalkit.states.plan import StatePlan
+from lightning_evalkit.states.sample_ids import CountedIds
 from lightning_evalkit.states.score_store import ScoreStore
 from lightning_evalkit.states.slices import MAX_SLICES, SliceKey, distinct_values, groups_in, split_into_slices
 from lightning_evalkit.states.state_set import StateSet
 
 # Wider scores are not held just to say how confident the mistakes were.
 _MAX_COLUMNS_FOR_MISTAKES = 1024
+# Shares of `max_score_bytes`: what is read from the disk at a time even if memory is full, and what the slices'
+# histograms may take on a device.
+_LEAST_SHARE_TO_READ = 1 / 8
+_SHARE_FOR_SLICE_HISTOGRAMS = 1 / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,18 +61,6 @@ class RankStates:
     mistakes: list[Mistake]
 
 
-class SampleIds(NamedTuple):
-    """On any device."""
-
-    ids: Array
-    # False for a sample that is wholly masked or ignored.
-    has_valid_target: Array
-
-    @classmethod
-    def of(cls, batch: Batch) -> SampleIds:
-        return cls(batch.ids, batch.on_device_or_host(Batch.has_valid_target))
-
-
 class Accumulator:
     """A batch goes into the states at once, or is held until the end of the pass.
 
@@ -79,11 +71,10 @@ class Accumulator:
     def __init__(self, input_format: InputFormat, plan: StatePlan, max_score_bytes: int) -> None:
         self.input_format = input_format
         self.plan = plan
-        self.held: list[Batch] = []
-        self.held_bytes = 0
-        # The ids of batches that had to go into the states for lack of memory.
-        self.counted_ids: list[SampleIds] = []
-        self._has_repeated_ids = False
+        self.held = HeldBatches()
+        self.counted_ids = CountedIds()
+        # The memory that is free for the batches on disk. `prepare_sync` sets it.
+        self._room = 0
         self.num_rows = 0
         self.multi_row = False
         self._max_score_bytes = max_score_bytes
@@ -96,14 +87,24 @@ class Accumulator:
         return not self._state_sets
 
     @property
+    def held_bytes(self) -> int:
+        """If the batches on disk have no room in memory, this is more than the limit."""
+        held_bytes = self.held.bytes_in_memory + self.held.bytes_on_disk
+        return held_bytes if self.held.bytes_on_disk <= self._room else max(held_bytes, self._max_score_bytes + 1)
+
+    @property
     def uses_histograms(self) -> bool:
-        return any(store.has_histograms for store in self._score_stores())
+        """Whether there are any, or `finish` needs them for the scores on disk."""
+        ranks_scores = any(isinstance(state, Ranking) for state in self.plan.states)
+        # Each group's slices store the scores once more.
+        bytes_to_come = self.held.score_bytes_on_disk * (1 + len(self.input_format.groups))
+        return self._has_histograms() or (ranks_scores and bytes_to_come > self._room)
 
     @property
     def stored_bytes(self) -> int:
         """What counts towards `max_score_bytes`, and what `free_memory` can free."""
         in_stores = sum(store.nbytes for store in self._score_stores())
-        return in_stores if self.plan.keeps_all_samples else in_stores + self.held_bytes
+        return in_stores if self.plan.keeps_all_samples else in_stores + self.held.bytes_in_memory
 
     def add(self, batch: Batch, invalid: InvalidValueCounts, hold: bool = False) -> None:
         """`invalid` tells whether the scores so far are logits. `hold`: repeats may yet have to be dropped."""
@@ -116,35 +117,40 @@ class Accumulator:
         else:
             self._count(batch, invalid, is_copy=False)
 
-    def has_repeated_ids(self) -> bool:
-        """Whether an id has come twice on this rank. Until one has, this waits for the device."""
-        if not self._has_repeated_ids:
-            parts = [*(counted.ids for counted in self.counted_ids), *(batch.ids for batch in self.held)]
-            ids = arrays.concatenate_ids([arrays.to_numpy(part) for part in parts])
-            self._has_repeated_ids = len(np.unique(ids)) < len(ids)
-        return self._has_repeated_ids
+    def free_memory(self, invalid: InvalidValueCounts, excess_bytes: int, keep_held: bool) -> None:
+        """Take the next step that lowers `stored_bytes`: count the held batches, or turn scores into histograms.
 
-    def free_memory(self, invalid: InvalidValueCounts) -> None:
-        """Take the next step that lowers `stored_bytes`: count the held batches, or turn scores into histograms."""
+        With `keep_held` the sync needs the held batches, so they go to the disk instead, as long as it takes them.
+        A batch on a device may have to wait for a later call.
+        """
         has_scores = any(store.nbytes for store in self._score_stores())
-        if not self.held or self.plan.keeps_all_samples or (has_scores and self.uses_histograms):
-            self._to_histograms(invalid)
+        scores_go_first = has_scores and (self._has_histograms() or excess_bytes > self.held.bytes_in_memory)
+        if scores_go_first or not self.held.bytes_in_memory or self.plan.keeps_all_samples:
+            self._to_histograms(self._state_sets, invalid.likely_score_type(self.input_format))
+            return
+        if keep_held and self.held.write_to_disk():
             return
         most_bytes = max(self.stored_bytes, self._max_score_bytes)
-        self.counted_ids += [SampleIds.of(held) for held in self.held if held.ids is not None]
-        while self.held:
-            self.held_bytes -= self.held[-1].nbytes
-            self._count(self.held.pop(), invalid, is_copy=True)
+        for batch in self.held.pop_for_counting(self.counted_ids):
+            self._count(batch, invalid, is_copy=True)
             # Each group's slices store the scores once more.
             if self.stored_bytes > most_bytes:
-                self._to_histograms(invalid)
+                self._to_histograms(self._state_sets, invalid.likely_score_type(self.input_format))
+
+    def prepare_sync(self, bytes_of_others: int) -> None:
+        """Make room for reading the batches on disk. `bytes_of_others` is what else counts towards the limit."""
+        if self.held.bytes_on_disk:
+            self.held.write_to_disk()
+            self.held.wait_for_copies()
+            self.held.write_to_disk()
+        self._room = max(self._max_score_bytes - bytes_of_others - self.stored_bytes, 0)
 
     def finish(self, batches: Iterable[Batch], dataset: DatasetInfo) -> RankStates:
         """A copy of the states with `batches` added, which are the held ones without repeats."""
         state_sets = {key: states.copy(for_update=bool(self.held)) for key, states in self._state_sets.items()}
         store = self._state_set_in(state_sets, None).score_store
         if store is not None:
-            store.saves_memory = self.stored_bytes + self.held_bytes > self._max_score_bytes
+            store.saves_memory = self.stored_bytes + self.held.bytes_in_memory > self._max_score_bytes
         groups = groups_in(dataset.slice_keys)
         kept = []
         mistakes: list[Mistake] = []
@@ -154,12 +160,14 @@ class Accumulator:
             score_type=dataset.score_type,
             thresholds=self.plan.mistake_thresholds,
         )
+        if self.held.bytes_on_disk and dataset.uses_histograms:
+            batches = self._with_histograms_between(batches, state_sets, dataset.score_type)
         for batch in batches:
             for key, part in split_into_slices(batch, groups):
                 self._state_set_in(state_sets, key).update(part, (dataset.score_type,), is_copy=True)
             if dataset.gathers_samples:
                 kept.append(batch.to(arrays.CPU))
-            if dataset.all_batches_held:
+            if dataset.all_batches_held and not dataset.uses_histograms:
                 mistakes = most_confident(mistakes + batch.on_device_or_host(mistakes_of))
 
         finished = [self._state_set_in(state_sets, key) for key in dataset.slice_keys]
@@ -172,17 +180,10 @@ class Accumulator:
 
     def group_values(self) -> dict[str, set[str]]:
         """The distinct values of each group. This waits for the device."""
-        values = {name: set(counted) for name, counted in self._counted_group_values.items()}
-        for batch in self.held:
-            for name, group in batch.groups.items():
-                values[name] |= distinct_values(arrays.to_numpy(group))
-        return values
+        return {name: counted | self.held.group_values(name) for name, counted in self._counted_group_values.items()}
 
     def move(self, device: torch.device) -> None:
-        self.held = [batch.to(device) for batch in self.held]
-        self.held_bytes = sum(batch.nbytes for batch in self.held)
-        if device.type == "cpu":
-            self.counted_ids = [SampleIds(*map(arrays.to_numpy, counted)) for counted in self.counted_ids]
+        self.held.move(device)
         for states in self._state_sets.values():
             states.move(device)
 
@@ -190,7 +191,6 @@ class Accumulator:
         if batch.predicted is not None and not self._needs_scores():
             batch = replace(batch, scores=None)
         self.held.append(batch.on_device_or_host(Batch.copy))
-        self.held_bytes += self.held[-1].nbytes
 
     def _needs_scores(self) -> bool:
         lists_mistakes = self.input_format.has_ids and self.input_format.score_columns <= _MAX_COLUMNS_FOR_MISTAKES
@@ -202,14 +202,30 @@ class Accumulator:
         for key, part in split_into_slices(batch, groups):
             self._state_set_in(self._state_sets, key).update(part, score_types, is_copy)
 
-    def _to_histograms(self, invalid: InvalidValueCounts) -> None:
-        score_type = invalid.likely_score_type(self.input_format)
-        for key, states in self._state_sets.items():
+    def _has_histograms(self) -> bool:
+        return any(store.has_histograms for store in self._score_stores())
+
+    def _to_histograms(self, state_sets: dict[SliceKey, StateSet], score_type: LikelyScoreType) -> None:
+        # The histograms of hundreds of slices would crowd the model out of its device.
+        bytes_per_slice = int(self._max_score_bytes * _SHARE_FOR_SLICE_HISTOGRAMS) // max(len(state_sets) - 1, 1)
+        for key, states in state_sets.items():
             if states.score_store is not None:
                 states.score_store.to_histogram(score_type)
                 if key is not None:
-                    # The histograms of hundreds of slices would crowd the model out of its device.
-                    states.score_store.move(arrays.CPU)
+                    states.score_store.limit_device_histograms(bytes_per_slice)
+
+    def _with_histograms_between(
+        self, batches: Iterable[Batch], state_sets: dict[SliceKey, StateSet], score_type: str
+    ) -> Iterator[Batch]:
+        """Yields the batches. Whenever those that the caller has added fill the room, they go into histograms."""
+        room = max(self._room, self._max_score_bytes * _LEAST_SHARE_TO_READ)
+        added_bytes = 0
+        for batch in batches:
+            yield batch
+            added_bytes += batch.nbytes * (1 + len(batch.groups))
+            if added_bytes > room:
+                self._to_histograms(state_sets, score_type)
+                added_bytes = 0
 
     def _groups_to_slice(self, batch: Batch) -> set[str]:
         """Those that do not have too many values, with this batch's. The others' slices are freed."""

@@ -11,12 +11,9 @@ class MemoryUser(Protocol):
     frees_memory_first: bool
 
     @property
-    def may_hold_repeats(self) -> bool: ...
-
-    @property
     def stored_bytes(self) -> int: ...
 
-    def free_memory(self) -> None: ...
+    def free_memory(self, excess_bytes: int) -> None: ...
 
 
 class MemoryBudget:
@@ -32,29 +29,31 @@ class MemoryBudget:
 
     def enforce(self, user: MemoryUser, max_bytes: int) -> None:
         """Call this after `user` has grown. While all together take more than `max_bytes`, one of them frees memory."""
-        users = [known for reference in self._users if (known := reference()) is not None]
+        users = self._living_users()
         if user not in users:
             users.append(user)
             self._users = [weakref.ref(known) for known in users]
         # Three steps empty a user: its scores go into histograms, its held batches are counted, and theirs go too.
-        # One that fails frees nothing, so the loop needs this end.
+        # One that fails, or whose copy to the host is still under way, frees nothing, so the loop needs this end.
         for _ in range(3 * len(users)):
             sizes = {known: known.stored_bytes for known in users}
-            if sum(sizes.values()) <= max_bytes:
+            excess_bytes = sum(sizes.values()) - max_bytes
+            if excess_bytes <= 0:
                 return
             chosen = self._choose(sizes, max_bytes)
-            if chosen is None:
-                return
             self._have_freed.add(chosen)
-            chosen.free_memory()
+            chosen.free_memory(excess_bytes)
 
-    def _choose(self, sizes: dict[MemoryUser, int], max_bytes: int) -> MemoryUser | None:
-        """The one that loses least. Repeats that were counted are an error, so others' needs never force that."""
+    def bytes_of_others(self, user: MemoryUser) -> int:
+        return sum(known.stored_bytes for known in self._living_users() if known is not user)
+
+    def _living_users(self) -> list[MemoryUser]:
+        return [known for reference in self._users if (known := reference()) is not None]
+
+    def _choose(self, sizes: dict[MemoryUser, int], max_bytes: int) -> MemoryUser:
+        """The one that loses least."""
 
         def priority(user: MemoryUser) -> tuple[bool, bool, bool, int]:
             return sizes[user] > max_bytes, user.frees_memory_first, user in self._have_freed, sizes[user]
 
-        for user in sorted(sizes, key=priority, reverse=True):
-            if sizes[user] > max_bytes or (sizes[user] and not user.may_hold_repeats):
-                return user
-        return None
+        return max((user for user in sizes if sizes[user]), key=priority)

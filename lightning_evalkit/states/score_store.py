@@ -54,6 +54,9 @@ class ScoreStore(ABC):
     def to_histogram(self, score_type: LikelyScoreType) -> None:
         """Free the memory of the scores so far, and keep only their histograms. It must not wait for the device."""
 
+    def limit_device_histograms(self, max_bytes: int) -> None:  # noqa: B027
+        """Send histograms that take more than this on a device to the host. It must not wait for the device."""
+
     @abstractmethod
     def finalize(self, score_type: str) -> None:
         """Prepare for the two questions, now that the type of the scores is known."""

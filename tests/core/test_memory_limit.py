@@ -33,7 +33,7 @@ def no_buffer(monkeypatch):
 def stored_bytes(pipeline):
     """Measured on the arrays, and not by the pipeline's own count."""
     accumulator = pipeline._accumulator
-    held = sum(batch.scores.nbytes for batch in accumulator.held if batch.scores is not None)
+    held = sum(batch.scores.nbytes for batch in accumulator.held.in_memory() if batch.scores is not None)
     return held + sum(block.negatives.nbytes for store in accumulator._score_stores() for block in store._blocks)
 
 

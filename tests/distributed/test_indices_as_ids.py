@@ -87,10 +87,9 @@ def test_ranks_in_different_orders_count_what_they_read_once():
     assert f"{len(distinct)} of 101 samples" in report.notes["coverage"]
 
 
-def test_past_the_memory_limit_repeats_count_with_a_warning():
-    report, seen = outcome("overlap, little memory", 3)
-    assert report["accuracy"] == exactly(reference(DATA, seen)["accuracy"])
-    assert "104 samples instead of 101" in report.notes["coverage"]
+def test_past_the_memory_limit_repeats_are_dropped():
+    report, _ = outcome("overlap, little memory", 3)
+    assert (report["accuracy"], report.num_samples, report.notes) == (exactly(reference(DATA)["accuracy"]), 101, {})
 
 
 @pytest.mark.parametrize("name", ["own order, little memory", "the same with ids"])

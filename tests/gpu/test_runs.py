@@ -32,7 +32,7 @@ def no_waiting():
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("extras", [(), ("weights", "mask", "ids")])
+@pytest.mark.parametrize("extras", [(), ("weights", "mask", "ids", "groups")])
 def test_updates_never_wait_even_past_the_limit(task, extras):
     batches = make_batches(task, extras, size=300_000, batch=100_000)
     on_device = moved(batches, DEVICE)

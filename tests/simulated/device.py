@@ -39,6 +39,9 @@ class Counters:
         self.is_out_of_memory = lambda size: False
         # No float64, and no `index_add_` of int64, as on MPS before torch 2.9.
         self.acts_as_mps = False
+        # If True, a copy to the host that does not block holds zeros until `catch_up` or the next wait.
+        self.lags = False
+        self.unfinished_copies = []
         self.clear()
 
     def clear(self):
@@ -50,6 +53,17 @@ class Counters:
     def peak_growth(self):
         """The most bytes held since `clear`, beyond those held then."""
         return self._peak - self._start
+
+    def catch_up(self):
+        """The device finishes all its work."""
+        for target, source in self.unfinished_copies:
+            with torch.inference_mode(target.is_inference()):
+                target.copy_(source)
+        self.unfinished_copies = []
+
+    def wait(self):
+        self.waits += 1
+        self.catch_up()
 
     def allocate(self, storage):
         if storage._cdata not in self._storages:
@@ -69,6 +83,21 @@ class Counters:
 
 
 COUNTERS = Counters()
+
+
+class Event:
+    def record(self, stream):
+        self._queue = COUNTERS.unfinished_copies
+
+    def query(self):
+        return not self._queue or self._queue is not COUNTERS.unfinished_copies
+
+    def synchronize(self):
+        COUNTERS.wait()
+
+
+torch.sim.Event = Event
+torch.sim.current_stream = lambda device=None: None
 
 
 class SimTensor(torch.Tensor):
@@ -137,7 +166,8 @@ def _run(func, args, kwargs):
     device = kwargs.get("device")
     to_host = (device is not None and device.type == "cpu") or (name == "copy_" and not isinstance(args[0], SimTensor))
     if name in ("_to_copy", "copy_") and (to_host or not isinstance(tensors[-1], SimTensor)):
-        COUNTERS.waits += not (kwargs.get("non_blocking") or (len(args) > 2 and args[2]))
+        if not (kwargs.get("non_blocking") or (len(args) > 2 and args[2])):
+            COUNTERS.wait()
         COUNTERS.bytes_to_host += tensors[-1].nbytes * to_host
         COUNTERS.bytes_to_device += tensors[-1].nbytes * (not to_host)
     else:
@@ -145,6 +175,9 @@ def _run(func, args, kwargs):
     wrappers = {id(tensor.host): tensor for tensor in tensors if isinstance(tensor, SimTensor)}
     args, kwargs = tree_map(lambda leaf: leaf.host if isinstance(leaf, SimTensor) else leaf, (args, kwargs))
     result = func(*args, **(kwargs if device is None else {**kwargs, "device": torch.device("cpu")}))
+    if to_host and COUNTERS.lags and kwargs.get("non_blocking"):
+        COUNTERS.unfinished_copies.append((result, result.clone()))
+        result.zero_()
 
     def wrap(leaf):
         if not isinstance(leaf, torch.Tensor):
@@ -167,6 +200,7 @@ def _count_kernel(func, name, tensors):
         raise RuntimeError(f"{name} does not have a deterministic implementation")
     if not func.is_view and not name.startswith(FREE):
         COUNTERS.kernels[name] += 1
-    COUNTERS.waits += name in WAITING or (name == "index" and any(index.dtype == torch.bool for index in tensors[1:]))
+    if name in WAITING or (name == "index" and any(index.dtype == torch.bool for index in tensors[1:])):
+        COUNTERS.wait()
     if name == "sum" and tensors[0].dtype == torch.bool:  # torch first copies the mask to int64.
         COUNTERS.borrow(8 * tensors[0].numel())

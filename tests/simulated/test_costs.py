@@ -1,16 +1,18 @@
 """What an evaluation costs on a device: kernels, waits, bytes to the host and memory."""
 
+import copy
 import gc
 
 import pytest
 import torch
 import torch.nn.functional as F
 
-from benchmarks.simulated import ROWS, class_batches, temporary_memory
+from benchmarks.simulated import ROWS, class_batches, share_brought_to_host, temporary_memory
 from lightning_evalkit import EvalCallback, Evaluator, arrays
 from lightning_evalkit.inputs import buffer
+from lightning_evalkit.pipeline import Pipeline
 from lightning_evalkit.states import histograms
-from tests.gpu.cases import make_batches, moved
+from tests.gpu.cases import assert_same_report, evaluate, make_batches, moved
 from tests.lightning.kit import Echo, dataset, exactly, loader, pair, reference, trainer
 from tests.reference import TASKS
 from tests.simulated.device import DEVICE
@@ -36,15 +38,50 @@ def test_the_documented_counts(device, monkeypatch, title, measure, most):
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_nothing_waits_past_the_limit_with_weights_masks_and_ids(device, monkeypatch, task):
+def test_nothing_waits_past_the_limit_with_weights_and_masks(device, monkeypatch, task):
     monkeypatch.setattr(buffer, "BUFFER_SIZE", 2)
-    batches = moved(make_batches(task, ("weights", "mask", "ids")), DEVICE)
+    batches = moved(make_batches(task, ("weights", "mask")), DEVICE)
     evaluator = Evaluator(max_score_bytes=500)
     device.clear()
     for batch in batches:
         evaluator.update(**batch)
     assert device.waits == device.bytes_to_host == 0
     assert evaluator.compute().results["auroc"].error_bound is not None
+
+
+@pytest.mark.parametrize(
+    ("task", "extras"), [("binary", ("ids", "weights")), ("multiclass", ("groups",)), ("multilabel", ("ids", "groups"))]
+)
+@pytest.mark.parametrize("uses_disk", [False, True])
+def test_nothing_waits_past_the_limit_with_ids_and_groups(device, monkeypatch, task, extras, uses_disk):
+    """The device finishes its copies only before every second update, and a copy that is read too early has zeros."""
+    monkeypatch.setattr(buffer, "BUFFER_SIZE", 2)
+    batches = make_batches(task, (*extras, "mask"), batch=40)
+    wanted = evaluate(batches, ["f1", "auroc"], max_score_bytes=500)
+    on_device = moved(batches + batches[:2] if "ids" in extras else batches, DEVICE)
+    monkeypatch.setattr(Pipeline, "_sync_needs_held_batches", lambda self: uses_disk)
+    monkeypatch.setattr(device, "lags", True)
+    evaluator = Evaluator(["f1", "auroc"], max_score_bytes=500)
+    device.clear()
+    sizes = []
+    for index, batch in enumerate(on_device):
+        if index % 2:
+            device.catch_up()
+        evaluator.update(**batch)
+        sizes.append(evaluator._pipeline.stored_bytes)
+    assert device.waits == 0
+    assert max(sizes) <= 500 + 2 * sizes[0]
+    assert_same_report(copy.deepcopy(evaluator).compute(), wanted)
+    assert_same_report(evaluator.compute(), wanted)
+
+
+def test_ids_and_groups_leave_the_scores_on_the_device_past_the_limit(device, monkeypatch):
+    monkeypatch.setattr(histograms, "bins_per_class", lambda num_classes: 64)
+    batches = [
+        (*batch, None, torch.arange(2 * index, 2 * index + 2).to(DEVICE), {"site": torch.arange(2).to(DEVICE)})
+        for index, batch in enumerate(class_batches((2, 19, 32, 64), 6))
+    ]
+    assert share_brought_to_host(device, Evaluator(max_score_bytes=2**19), batches) < 0.1
 
 
 def test_the_kernels_of_a_compute_do_not_grow_with_the_classes(device):

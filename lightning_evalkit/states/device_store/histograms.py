@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from lightning_evalkit import arrays
+from lightning_evalkit.inputs.invalid_values import LikelyScoreType, read_score_type
 from lightning_evalkit.states import histograms as limits
 from lightning_evalkit.states.device_store.tiles import Tile
 from lightning_evalkit.states.histograms import NO_SCORE, Histograms
+from lightning_evalkit.states.host_copy import HostCopy
 
 _ALL_BUT_SIGN = 2**63 - 1
 
@@ -33,6 +35,27 @@ def histograms_to_host(histograms: Histograms) -> Histograms:
     return arrays.with_fallback(
         lambda: _to_host_in_few_bytes(histograms), lambda: Histograms(*map(arrays.to_numpy, histograms))
     )
+
+
+class TravellingHistograms:
+    """Histograms on their way to the host. They take more bytes than `histograms_to_host`, which has to wait."""
+
+    def __init__(self, histograms: Histograms, score_type: LikelyScoreType, highest_count: int | None) -> None:
+        """`highest_count` is the most that a bin can hold, or None if the scores have weights."""
+        weights = histograms.weights
+        if highest_count is not None and highest_count < 2**31:
+            dtype = torch.int16 if highest_count < 2**15 else torch.int32
+            weights = arrays.with_fallback(lambda: histograms.weights.to(dtype), lambda: histograms.weights)
+        self._copy = HostCopy(histograms._asdict() | {"weights": weights, "score_type": score_type})
+
+    def has_arrived(self) -> bool:
+        return self._copy.is_done()
+
+    def result(self) -> tuple[Histograms, str]:
+        """With what their scores were taken for. This waits until they have arrived."""
+        values = self._copy.result()
+        histograms = Histograms(values["edges"], values["weights"].astype(float, copy=False), values["dropped_bits"])
+        return histograms, read_score_type(values["score_type"])
 
 
 def _empty(num_classes: int, num_bins: int, like: Tensor) -> Histograms:

@@ -16,7 +16,7 @@ from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.invalid_values import LikelyScoreType, read_score_type
 from lightning_evalkit.states.cpu_store.store import CpuScoreStore
 from lightning_evalkit.states.device_store.counting import count_negatives, find_positives, narrowest_for_classes
-from lightning_evalkit.states.device_store.histograms import add_tile, histograms_to_host
+from lightning_evalkit.states.device_store.histograms import TravellingHistograms, add_tile, histograms_to_host
 from lightning_evalkit.states.device_store.tiles import Tile, make_tiles
 from lightning_evalkit.states.histograms import Histograms, bins_per_class
 from lightning_evalkit.states.positives import ClassThresholds, Positives
@@ -46,6 +46,8 @@ class DeviceScoreStore(ScoreStore):
         self._batches: list[Batch] = []
         self._device_bytes = 0
         self._histograms: Histograms | None = None
+        self._rows_in_histograms = 0
+        self._travelling: list[TravellingHistograms] = []
         # What the first scores in the histograms were taken for. Later ones can only have proved to be logits.
         self._histogram_score_type: LikelyScoreType = "logits"
         # What the scores can still be. After `finalize` it is one type.
@@ -70,17 +72,28 @@ class DeviceScoreStore(ScoreStore):
 
     @property
     def has_histograms(self) -> bool:
-        return self._histograms is not None or self._host.has_histograms
+        return self._histograms is not None or bool(self._travelling) or self._host.has_histograms
 
     def to_histogram(self, score_type: LikelyScoreType) -> None:
+        self._receive_histograms(wait=False)
         histograms = self._on_device(lambda: self._with_batches_added(score_type))
         if histograms is not None:
             if self._histograms is None:
                 self._histogram_score_type = score_type
             self._histograms = histograms
+            self._rows_in_histograms += sum(batch.num_rows for batch in self._batches)
             self._forget_batches()
-        if self._host.nbytes or self._histograms is None:
+        if self._host.nbytes or not self.has_histograms:
             self._host.to_histogram(score_type)
+
+    def limit_device_histograms(self, max_bytes: int) -> None:
+        if self._histograms is None or sum(part.nbytes for part in self._histograms) <= max_bytes:
+            return
+        highest_count = None if self._format.has_weights else self._rows_in_histograms
+        self._travelling.append(TravellingHistograms(self._histograms, self._histogram_score_type, highest_count))
+        self._histograms = None
+        self._rows_in_histograms = 0
+        self._receive_histograms(wait=False)
 
     def finalize(self, score_type: str) -> None:
         self._score_types = (score_type,)
@@ -116,6 +129,7 @@ class DeviceScoreStore(ScoreStore):
         store = copy.copy(self)
         store._host = self._host.copy()
         store._batches = list(self._batches)
+        store._travelling = list(self._travelling)
         return store
 
     def move(self, device: torch.device) -> None:
@@ -171,11 +185,17 @@ class DeviceScoreStore(ScoreStore):
         self._is_out_of_memory = True
         self._move_to_host()
 
+    def _receive_histograms(self, wait: bool) -> None:
+        while self._travelling and (wait or self._travelling[0].has_arrived()):
+            self._host.add_histograms(*self._travelling.pop(0).result())
+
     def _move_to_host(self) -> None:
         task = self._format.task
+        self._receive_histograms(wait=True)
         if self._histograms is not None:
             self._host.add_histograms(histograms_to_host(self._histograms), read_score_type(self._histogram_score_type))
             self._histograms = None
+            self._rows_in_histograms = 0
         while self._batches:
             rows = self._batches.pop().to(arrays.CPU)
             rows = replace(rows, target=task.cast_labels(rows.target), predicted=task.top_classes(rows.scores))
