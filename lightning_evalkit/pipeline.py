@@ -3,6 +3,8 @@
     update: read -> drop padding -> buffer -> check values -> accumulate
     sync:   exchange summaries -> drop repeated ids -> accumulate what was held -> merge the ranks' states
 
+With `aggregate`, what accumulates and is merged are the totals of each unit. The units then go this way as samples.
+
 Metric modules, `Evaluator` and `EvalCallback` all go this way. No stage calls an earlier one: this file calls each.
 """
 
@@ -29,7 +31,7 @@ from lightning_evalkit.distributed.summary import (
     check_ranks_agree,
     describe_dataset,
 )
-from lightning_evalkit.distributed.sync import abort_sync, sync_states
+from lightning_evalkit.distributed.sync import abort_sync, sync_states, sync_units
 from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.inputs.buffer import BatchBuffer
 from lightning_evalkit.inputs.checks import check_values
@@ -39,14 +41,16 @@ from lightning_evalkit.inputs.invalid_values import NOT_PROBABILITY, InvalidValu
 from lightning_evalkit.inputs.one_hot import OneHotCheck
 from lightning_evalkit.inputs.reader import InputReader, RawBatch
 from lightning_evalkit.inputs.row_sums import first_row_sums
-from lightning_evalkit.messages import describe_error
+from lightning_evalkit.messages import describe_error, listed
 from lightning_evalkit.options import Options
 from lightning_evalkit.progress import progress
 from lightning_evalkit.report import codes
-from lightning_evalkit.states.accumulator import Accumulator, DatasetInfo
+from lightning_evalkit.states.accumulator import Accumulator, DatasetInfo, RankStates
 from lightning_evalkit.states.memory_budget import MemoryBudget
 from lightning_evalkit.states.plan import StatePlan
+from lightning_evalkit.states.pooling_accumulator import PoolingAccumulator, pooled_format
 from lightning_evalkit.states.slices import check_slice_count, distinct_values
+from lightning_evalkit.states.unit_totals import UnitTotals
 
 _SAVED_SCORES_AT_ONCE = 2**20
 
@@ -171,17 +175,21 @@ class Pipeline:
         notes = repeats.notes_after(coverage.notes) | self._oversized_group_notes(dataset)
         notes |= check_first_rows(counted, accumulator.plan, dataset.score_type, self._config.one_hot_matters)
 
+        local: RankStates | UnitTotals | None
         try:
             held = progress(accumulator.held, len(accumulator.held), "Counting samples")
             batches = repeats.drop(held, ranks.rank)
             batches = coverage.drop_repeats(batches, ranks.rank, adds_ids=accumulator.plan.save_predictions)
-            # Each held sample is now there once, and not counted yet. A step that reduces rows to a larger unit,
-            # such as a patient, belongs here.
-            local = accumulator.finish(batches, dataset)
+            if isinstance(accumulator, PoolingAccumulator):
+                local = accumulator.unit_totals(batches, dataset.score_type)
+            else:
+                local = accumulator.finish(batches, dataset)
         except Exception as error:
             abort_sync(ranks, error)
 
-        return sync_states(ranks, local, accumulator.plan, dataset, coverage, notes)
+        if isinstance(local, RankStates):
+            return sync_states(ranks, local, accumulator.plan, dataset, coverage, notes)
+        return self._sync_pooled(sync_units(ranks, local), dataset, notes)
 
     def add_saved(self, batch: Batch, input_format: InputFormat) -> None:
         """Add the saved predictions of a report, which were read and checked before."""
@@ -251,6 +259,25 @@ class Pipeline:
         self.flush()
         return vars(self)
 
+    def _sync_pooled(self, totals: UnitTotals, dataset: DatasetInfo, notes: dict[str, str]) -> SyncResult:
+        """Every rank has all units, and evaluates them by itself."""
+        aggregate = self._config.options.aggregate
+        assert aggregate is not None
+        units = totals.as_samples(dataset.input_format, aggregate, dataset.score_type)
+        input_format = replace(pooled_format(dataset.input_format, dataset.score_type), groups=tuple(units.groups))
+        pipeline = Pipeline(replace(self._config, options=replace(self._config.options, aggregate=None)))
+        pipeline.drops_oversized_groups = self.drops_oversized_groups
+        pipeline.add_saved(units, input_format)
+        synced = pipeline.sync(Ranks.alone())
+        assert synced is not None
+        if totals.mixed_groups:
+            notes[codes.GROUP_WITHIN_UNIT] = (
+                f"There are no slices for {listed(sorted(totals.mixed_groups))}, because some units have samples with "
+                "different values of it. With aggregate, a group needs one value for each unit."
+            )
+        without_slices = [*synced.oversized_groups, *sorted(totals.mixed_groups)]
+        return replace(synced, notes=notes | synced.notes, oversized_groups=without_slices, aggregate=aggregate)
+
     def _read(
         self,
         preds: Any,
@@ -317,7 +344,11 @@ class Pipeline:
         return {codes.TOO_MANY_SLICES: f"{text} Until then there are no slices for it. All other results are complete."}
 
     def _new_accumulator(self, input_format: InputFormat) -> Accumulator:
-        return Accumulator(input_format, self._config.plan_states(input_format), self._config.options.max_score_bytes)
+        options = self._config.options
+        if options.aggregate is None:
+            return Accumulator(input_format, self._config.plan_states(input_format), options.max_score_bytes)
+        self._config.plan_states(pooled_format(input_format))  # What does not fit the metrics raises now.
+        return PoolingAccumulator(input_format, options.aggregate, options.max_score_bytes)
 
     @contextmanager
     def _errors_deferred(self) -> Iterator[None]:

@@ -37,7 +37,8 @@ def find_findings(
     if is_two_class_multiclass(input_format) and with_default_average(metrics):
         sentences[codes.MACRO_OF_TWO_CLASSES] = _macro_of_two_classes(counts, report.class_names)
     # Telling a gap from noise takes the number of independent samples, which weights and flattened tokens hide.
-    if not input_format.has_weights and not synced.flattened:
+    units_are_unknown = input_format.has_units and synced.unit_counts is None
+    if not (input_format.has_weights or synced.flattened or units_are_unknown):
         sentences[codes.POOR_CALIBRATION] = _poor_calibration(task, report)
         sentences[codes.WEAK_SLICE] = _weak_slices(synced, counts_state)
     return [(code, text) for code, texts in sentences.items() for text in texts]
@@ -84,7 +85,7 @@ def _poor_calibration(task: Task, report: Report) -> Iterator[str]:
         return
     shares = bins.count / bins.count.sum()
     gaps = np.abs(bins.predicted - bins.observed)
-    independent_counts = bins.count * min(1, report.num_samples / bins.count.sum())
+    independent_counts = bins.count * min(1, (report.num_units or report.num_samples) / bins.count.sum())
     noise = np.sqrt(bins.predicted * (1 - bins.predicted) / independent_counts)
     # A calibrated model's gap averages 0.8 of the noise, with a spread of 0.6 in each bin.
     weighted_noise = shares * noise
@@ -114,17 +115,20 @@ class _Rate(NamedTuple):
     right: float
     trials: float
     num_samples: int
+    num_rows: int
 
     @property
     def value(self) -> float:
         return self.right / self.trials
 
-    def interval(self, level: float) -> tuple[float, float]:
-        # The rows of one sample are not independent.
-        return wilson_interval(self.value, min(self.trials, self.num_samples), level)
+    def interval(self, level: float, num_units: int | None) -> tuple[float, float]:
+        # The rows of one sample are not independent, and neither are the samples of one unit.
+        if num_units is None:
+            return wilson_interval(self.value, min(self.trials, self.num_samples), level)
+        return wilson_interval(self.value, num_units * min(self.trials / self.num_rows, 1), level)
 
     def without(self, part: "_Rate") -> "_Rate":
-        return _Rate(self.right - part.right, self.trials - part.trials, self.num_samples - part.num_samples)
+        return _Rate(*(whole - own for whole, own in zip(self, part, strict=True)))
 
 
 def _rates(merged: MergedState, counts_state: ClassCounts) -> dict[str, _Rate]:
@@ -136,7 +140,8 @@ def _rates(merged: MergedState, counts_state: ClassCounts) -> dict[str, _Rate]:
         terms["pooled recall"] = (counts.tp, counts.support)
     elif isinstance(task, Binary):
         terms["recall"] = (counts.tp[1], counts.support[1])
-    return {name: _Rate(right.sum(), trials.sum(), merged.num_samples) for name, (right, trials) in terms.items()}
+    sizes = merged.num_samples, merged.num_rows
+    return {name: _Rate(right.sum(), trials.sum(), *sizes) for name, (right, trials) in terms.items()}
 
 
 def _weak_slices(synced: SyncResult, counts_state: ClassCounts) -> Iterator[str]:
@@ -148,12 +153,13 @@ def _weak_slices(synced: SyncResult, counts_state: ClassCounts) -> Iterator[str]
     largest_gaps: dict[str, float] = {}
     sentences: dict[str, str] = {}
     for (group, value), merged in synced.slices.items():
+        units_here, units_elsewhere = synced.unit_counts[group, value] if synced.unit_counts else (None, None)
         for name, here in _rates(merged, counts_state).items():
             elsewhere = overall[name].without(here)
             if not (here.trials and elsewhere.trials):
                 continue
             gap = elsewhere.value - here.value
-            is_clear = here.interval(level)[1] < elsewhere.interval(level)[0]
+            is_clear = here.interval(level, units_here)[1] < elsewhere.interval(level, units_elsewhere)[0]
             if is_clear and gap > largest_gaps.get(group, _MIN_SLICE_GAP):
                 largest_gaps[group] = gap
                 sentences[group] = (

@@ -60,7 +60,8 @@ def states_from_predictions(
         task=first.task,
         ignore_index=first.ignore_index,
         threshold=first.threshold,
-        **{name: getattr(run_options, name) for name in RUN_OPTIONS},
+        # Saved units are pooled already.
+        **{name: getattr(run_options, name) for name in RUN_OPTIONS if name != "aggregate"},
     )
     collection = MetricCollection(metrics, options)
     # One part of a dataset can look like probabilities where another shows that they are logits.
@@ -71,7 +72,7 @@ def states_from_predictions(
     assert synced is not None
     flattened = any(report.flattened for report in reports)
     ids_are_indices = all(report.ids_are_indices for report in reports)
-    return collection, replace(synced, flattened=flattened, ids_are_indices=ids_are_indices)
+    return collection, replace(synced, flattened=flattened, ids_are_indices=ids_are_indices, aggregate=first.aggregate)
 
 
 def report_from_predictions(reports: Sequence[Report], metrics: Metrics, run_options: Options) -> Report:

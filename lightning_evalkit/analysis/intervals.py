@@ -171,7 +171,7 @@ class _IntervalEstimator:
     def _reason_for_none(self, result: Result) -> str | None:
         if (result.value is not None and not np.isfinite(result.value)) or not self._merged.num_rows:
             return "the metric itself is undefined or infinite"
-        if self._synced.flattened and not self._merged.input_format.has_units:
+        if self._synced.flattened:
             return (
                 "its rows are flattened tokens or pixels, which are not independent. Pass them as (B, T, C) and (B, T)"
             )

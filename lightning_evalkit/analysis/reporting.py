@@ -31,6 +31,7 @@ from lightning_evalkit.metrics.value import MetricValue, histogram_note, undefin
 from lightning_evalkit.pipeline import Pipeline
 from lightning_evalkit.progress import progress_bars
 from lightning_evalkit.report import Confusion, Predictions, Reliability, Report, Result, codes
+from lightning_evalkit.report.records import EntityResults
 from lightning_evalkit.states.base import Ranking
 from lightning_evalkit.states.counts import ClassCounts, ConfusionCounts
 from lightning_evalkit.states.probability_sums import CalibrationBins
@@ -92,6 +93,10 @@ def build_report(collection: MetricCollection, synced: SyncResult) -> Report:
         report.slices.setdefault(group, {})[value] = _basic_report(merged, metrics, slice_values, counts_state)
     for group in synced.oversized_groups:
         report.slices[group] = {}  # Its worst slice is then NaN, and not a missing key.
+    for key in synced.parts():
+        part = report if key is None else report.slices[key[0]][key[1]]
+        part.num_units = synced.units_in(key)
+        part.aggregate = synced.aggregate
     mark_uninformative(report, synced, metrics)
 
     report.flattened = synced.flattened
@@ -145,13 +150,17 @@ def _basic_report(
 
 
 def _to_result(value: MetricValue, metric: Metric) -> Result:
+    entity_types = None
+    if value.entity_types is not None and value.per_class is not None:
+        entity_types = EntityResults(value.entity_types.names, value.per_class, value.entity_types.support)
     return Result(
         value=None if value.value is None else float(value.value),
-        per_class=value.per_class,
+        per_class=value.per_class if entity_types is None else None,
         higher_is_better=metric.higher_is_better,
         average=value.average,
         error_bound=value.largest_error_bound,
         recipe=to_recipe(metric),
+        entity_types=entity_types,
     )
 
 

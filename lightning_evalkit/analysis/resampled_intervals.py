@@ -26,6 +26,10 @@ from lightning_evalkit.metrics.ranking_metric import RankingMetric
 from lightning_evalkit.report import Result
 from lightning_evalkit.states.base import Ranking
 
+# A bootstrap of few units often lacks the worst ones. Its variance is raised by up to a third, and by a sixth at
+# this many degrees of freedom.
+_UNITS_SKEW = 100
+
 
 def class_sizes(metric: Metric, merged: MergedState, clusters: ClusterCounts) -> np.ndarray:
     """For each class, the number of clusters that its value rests on."""
@@ -131,6 +135,8 @@ class ResampledIntervals:
             bounds = np.array(auroc_interval(value, variance, positives, negatives, size.degrees, level))
         else:
             span = 1 - lowest
+            if self._merged.input_format.has_units:
+                variance = variance * (1 + _UNITS_SKEW / (_UNITS_SKEW + size.degrees) / 3)
             if isinstance(metric, AveragePrecision):
                 score = average_precision_interval(value, variance, skew, size, level)
             else:

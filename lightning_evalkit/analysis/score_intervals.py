@@ -19,7 +19,7 @@ Bounds = tuple[np.ndarray, np.ndarray]
 _SHARE_MISTAKES = 1
 _AUROC_MISTAKES = 3
 # ...and it falls to nothing where the mistakes are spread like this many of equal size.
-_ENOUGH_MISTAKES = 25
+_ENOUGH_MISTAKES = 100
 # How much a variance that comes from a few high-scoring negatives extends average precision's interval downwards.
 _AP_SKEW = 1.5
 

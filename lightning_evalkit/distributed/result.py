@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lightning_evalkit.distributed.ranks import Ranks
+from lightning_evalkit.distributed.unit_counts import UnitCount
 from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.report import Mistake
@@ -58,7 +59,7 @@ class SyncResult:
     whole: MergedState
     # By group name and value. Slices in which nothing counts are left out.
     slices: dict[tuple[str, str], MergedState]
-    # The groups that have too many values for slices.
+    # The groups that get no slices: they have too many values, or several within a pooled unit.
     oversized_groups: list[str]
     # Every sample of every rank, if the predictions are saved or a metric needs them all.
     samples: Batch | None
@@ -69,13 +70,23 @@ class SyncResult:
     mistakes: list[Mistake]
     # Whether any sample has several rows.
     multi_row: bool
-    # Whether what arrived as samples were really their tokens or pixels.
+    # Whether what arrived as samples were really their tokens or pixels, with no unit to tell which belong together.
     flattened: bool
     uses_histograms: bool
     # Warnings about the data, by their code.
     notes: dict[str, str]
     # Whether the samples' ids are the sampler's indices, and not the user's.
     ids_are_indices: bool = False
+    # If the samples have units, and all were held until the sync.
+    unit_counts: dict[SliceKey, UnitCount] | None = None
+    # "mean" or "max" if the samples of these states are pooled units.
+    aggregate: str | None = None
+
+    def units_in(self, key: SliceKey) -> int | None:
+        """None without units, or if they were not kept."""
+        if self.aggregate:
+            return self.parts()[key].num_samples
+        return None if self.unit_counts is None else self.unit_counts[key].inside
 
     def parts(self) -> dict[SliceKey, MergedState]:
         """The whole dataset, then each slice."""

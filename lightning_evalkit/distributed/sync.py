@@ -14,7 +14,9 @@ import numpy as np
 from lightning_evalkit.distributed.coverage import CoverageResult
 from lightning_evalkit.distributed.ranks import Ranks, raise_on_all_ranks
 from lightning_evalkit.distributed.result import MergedState, SyncResult
+from lightning_evalkit.distributed.unit_counts import count_units
 from lightning_evalkit.inputs.batch import Batch
+from lightning_evalkit.inputs.units import SampleUnits
 from lightning_evalkit.messages import describe_error
 from lightning_evalkit.report import Mistake
 from lightning_evalkit.states.accumulator import DatasetInfo, RankStates
@@ -25,6 +27,7 @@ from lightning_evalkit.states.rank_tables import RankTableBuilder
 from lightning_evalkit.states.score_store import RankPositives
 from lightning_evalkit.states.slices import SliceKey, groups_in, split_into_slices
 from lightning_evalkit.states.state_set import StateSet
+from lightning_evalkit.states.unit_totals import UnitTotals
 
 
 class _SlicePayload(NamedTuple):
@@ -41,6 +44,9 @@ class _Payload:
     slices: list[_SlicePayload] = field(default_factory=list)
     samples: Batch | None = None
     mistakes: list[Mistake] = field(default_factory=list)
+    units: list[SampleUnits] = field(default_factory=list)
+    # With `aggregate`, these travel instead of all the above.
+    unit_totals: UnitTotals | None = None
 
 
 def sync_states(
@@ -58,7 +64,7 @@ def sync_states(
         sent_samples = Batch.concatenate(local.samples) if plan.keeps_all_samples and local.samples else None
     except Exception as error:
         abort_sync(ranks, error)
-    payloads = _gather(ranks, _Payload(None, slice_payloads, sent_samples, local.mistakes))
+    payloads = _gather(ranks, _Payload(None, slice_payloads, sent_samples, local.mistakes, local.units))
     for index, merger in enumerate(mergers):
         is_whole = index == 0
         merger.receive([payload.slices[index] for payload in payloads], plan.curve_grid if is_whole else None)
@@ -69,6 +75,7 @@ def sync_states(
     samples = _in_dataset_order([payload.samples for payload in payloads], coverage.interleaved)
     if samples is not None:
         _add_all_predictions(merged, samples, plan)
+    units = [part for payload in payloads for part in payload.units]
     return SyncResult(
         whole=merged[None],
         slices={key: part for key, part in merged.items() if key is not None and not part.is_empty},
@@ -78,11 +85,19 @@ def sync_states(
         ranks=ranks,
         mistakes=most_confident(mistake for payload in payloads for mistake in payload.mistakes),
         multi_row=dataset.multi_row,
-        flattened=coverage.flattened,
+        flattened=coverage.flattened and not dataset.input_format.has_units,
         ids_are_indices=coverage.ids is not None,
         uses_histograms=dataset.uses_histograms,
         notes=notes,
+        unit_counts=count_units(units, groups_in(merged)) if units else None,
     )
+
+
+def sync_units(ranks: Ranks, local: UnitTotals | None) -> UnitTotals:
+    """What takes the place of `sync_states` with `aggregate`. `local` is None on a rank without samples."""
+    payloads = _gather(ranks, _Payload(unit_totals=local))
+    parts = [payload.unit_totals for payload in payloads if payload.unit_totals is not None]
+    return parts[0] if len(parts) == 1 else UnitTotals.merge(parts)
 
 
 def abort_sync(ranks: Ranks, error: Exception) -> NoReturn:

@@ -1,9 +1,18 @@
 """Numbers the units. A unit, such as a patient, has any number of samples and is named by an integer or a string."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 # Integers that span at most this many times their number are looked up in a table instead of being sorted.
 _MAX_SPAN_PER_VALUE = 8
+
+
+class SampleUnits(NamedTuple):
+    """One value for each sample, on the host."""
+
+    units: np.ndarray
+    groups: dict[str, np.ndarray]
 
 
 def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,6 +12,7 @@ from lightning_evalkit import arrays
 from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.invalid_values import InvalidValueCounts, LikelyScoreType
+from lightning_evalkit.inputs.units import SampleUnits
 from lightning_evalkit.report import Mistake
 from lightning_evalkit.states.base import Ranking
 from lightning_evalkit.states.held_batches import HeldBatches
@@ -59,13 +60,15 @@ class RankStates:
     # Its samples, if `DatasetInfo.gathers_samples`.
     samples: list[Batch]
     mistakes: list[Mistake]
+    # If the samples have units, and `DatasetInfo.all_batches_held`.
+    units: list[SampleUnits]
 
 
 class Accumulator:
     """A batch goes into the states at once, or is held until the end of the pass.
 
-    It is held where a repeated id may yet have to be dropped, where it has groups, or where the samples themselves
-    are needed.
+    It is held where a repeated id may yet have to be dropped, where it has groups or units, or where the samples
+    themselves are needed.
     """
 
     def __init__(self, input_format: InputFormat, plan: StatePlan, max_score_bytes: int) -> None:
@@ -110,9 +113,8 @@ class Accumulator:
         """`invalid` tells whether the scores so far are logits. `hold`: repeats may yet have to be dropped."""
         self.num_rows += batch.num_rows
         self.multi_row |= batch.sample_rows is not None
-        samples_are_needed = self.holds_all_batches and self.plan.needs_samples(self.multi_row)
         may_have_repeats = self.input_format.has_ids or (hold and self.holds_all_batches)
-        if may_have_repeats or self.input_format.groups or samples_are_needed:
+        if may_have_repeats or self._needs_whole_batches():
             self._hold(batch)
         else:
             self._count(batch, invalid, is_copy=False)
@@ -153,6 +155,7 @@ class Accumulator:
             store.saves_memory = self.stored_bytes + self.held.bytes_in_memory > self._max_score_bytes
         groups = groups_in(dataset.slice_keys)
         kept = []
+        units = []
         mistakes: list[Mistake] = []
         mistakes_of = partial(
             find_mistakes,
@@ -167,6 +170,9 @@ class Accumulator:
                 self._state_set_in(state_sets, key).update(part, (dataset.score_type,), is_copy=True)
             if dataset.gathers_samples:
                 kept.append(batch.to(arrays.CPU))
+            if dataset.all_batches_held and batch.units is not None:
+                group_values = {name: arrays.to_numpy(batch.groups[name]) for name in groups}
+                units.append(SampleUnits(arrays.to_numpy(batch.units), group_values))
             if dataset.all_batches_held and not dataset.uses_histograms:
                 mistakes = most_confident(mistakes + batch.on_device_or_host(mistakes_of))
 
@@ -176,7 +182,7 @@ class Accumulator:
                 if dataset.uses_histograms:
                     states.score_store.to_histogram(dataset.score_type)
                 states.score_store.finalize(dataset.score_type)
-        return RankStates(finished, kept, mistakes)
+        return RankStates(finished, kept, mistakes, units)
 
     def group_values(self) -> dict[str, set[str]]:
         """The distinct values of each group. This waits for the device."""
@@ -186,6 +192,10 @@ class Accumulator:
         self.held.move(device)
         for states in self._state_sets.values():
             states.move(device)
+
+    def _needs_whole_batches(self) -> bool:
+        needs_samples = self.input_format.has_units or self.plan.needs_samples(self.multi_row)
+        return bool(self.input_format.groups) or (needs_samples and self.holds_all_batches)
 
     def _hold(self, batch: Batch) -> None:
         if batch.predicted is not None and not self._needs_scores():
