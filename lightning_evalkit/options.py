@@ -16,6 +16,8 @@ from lightning_evalkit.messages import listed
 
 # Stands for `average` left out. None cannot, because it asks for per-class values.
 DEFAULT = "default"
+# The `average` that scores each sample by itself.
+SAMPLES = "samples"
 MAX_SCORE_BYTES = 2**30
 # Stands for `ignore_index=float("nan")`. NaN itself is not equal to NaN, so options could not be compared.
 IGNORE_NAN = "nan"
@@ -195,7 +197,7 @@ def _threshold(name: str, value: Any) -> float | tuple[float, ...] | None:
 
 
 def _average(name: str, value: Any) -> str | None:
-    _one_of(name, value, (DEFAULT, "micro", "macro", "weighted", "binary", "none", None))
+    _one_of(name, value, (DEFAULT, "micro", "macro", "weighted", "binary", SAMPLES, "none", None))
     return None if value == "none" else value
 
 
@@ -272,7 +274,21 @@ def _tuning_goal(name: str, value: Any) -> str | None:
 
 
 def _labels(name: str, value: Any) -> tuple[int | str, ...] | None:
-    return None if value is None else tuple(value)
+    if value is None:
+        return None
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    is_sequence = np.iterable(value) and not isinstance(value, str | bytes | dict | set | frozenset)
+    items = [item.item() if getattr(item, "shape", None) == () else item for item in value] if is_sequence else []
+    is_class = [isinstance(item, str) or (type(item) is int and item >= 0) for item in items]
+    if not items or not all(is_class):
+        raise ValueError(
+            f"{name}={value!r:.200} must be a list of classes, by index or by name, such as [1, 2] or ['cat', 'dog']."
+        )
+    repeated = [item for item, count in Counter(items).items() if count > 1]
+    if repeated:
+        raise ValueError(f"{name} repeats {listed(repeated)}. List each class once.")
+    return tuple(items)
 
 
 def _temperature(name: str, value: Any) -> float | None:

@@ -30,7 +30,7 @@ class Accuracy(CountMetric):
             classes the predicted one comes first, and then, as in scikit-learn, those with a higher index.
         threshold: The probability from which a score is positive. The default is 0.5.
         average: Left out, all rows count alike. "macro", "weighted" or None give the accuracy of each class. The
-            `average` of an `Evaluator` or `EvalCallback` does not apply to this metric.
+            `average` and `labels` of an `Evaluator` or `EvalCallback` do not apply to this metric.
         **options: The other options of all metrics, such as `num_classes` and `ignore_index`. `__init__` lists them.
 
     Example:
@@ -53,6 +53,7 @@ class Accuracy(CountMetric):
             self._check_top_k(self.options.task or "multiclass", self.options.num_classes or self.top_k)
 
     def required_states(self, input_format: InputFormat) -> tuple[State, ...]:
+        self._check_labels(input_format.task)
         if self.top_k == 1:
             return super().required_states(input_format)
         self._check_top_k(input_format.task.name, input_format.task.num_classes)
@@ -83,7 +84,14 @@ class Accuracy(CountMetric):
 
     def with_defaults(self, defaults: Options, tuned_thresholds: Thresholds | None = None) -> Metric:
         # Someone who asks for a macro F1 still means the plain accuracy.
-        return super().with_defaults(replace(defaults, average=DEFAULT), tuned_thresholds)
+        return super().with_defaults(replace(defaults, average=DEFAULT, labels=None), tuned_thresholds)
+
+    def _check_labels(self, task: Task) -> None:
+        if self.options.labels and self.average_for(task) == "micro" and not isinstance(task, Multilabel):
+            raise ValueError(
+                f"{self.name} counts all rows alike, so labels has no classes to choose from. For the share of right "
+                "rows in some classes, use Recall(labels=..., average='micro')."
+            )
 
     def _check_top_k(self, task: str, num_classes: int) -> None:
         start = f"top_k={self.top_k} needs a multiclass task with at least {self.top_k} classes, but"

@@ -14,15 +14,17 @@ from torch import Tensor
 
 from lightning_evalkit import arrays
 from lightning_evalkit.distributed.ranks import Ranks
-from lightning_evalkit.distributed.result import NO_SAMPLES, MergedState
+from lightning_evalkit.distributed.result import NO_SAMPLES, MergedState, SyncResult
 from lightning_evalkit.inputs.format import InputFormat
-from lightning_evalkit.inputs.tasks import POSITIVE_CLASS, Task
+from lightning_evalkit.inputs.tasks import POSITIVE_CLASS, Binary, Task
 from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.internals.movable_module import MovableModule
 from lightning_evalkit.internals.torchmetrics_protocol import LoggableModule, register_with_torchmetrics
 from lightning_evalkit.messages import warn
+from lightning_evalkit.metrics.averaging import NO_SAMPLES_AVERAGE
+from lightning_evalkit.metrics.labels import label_indices
 from lightning_evalkit.metrics.value import MetricValue, histogram_note, undefined_notes
-from lightning_evalkit.options import DEFAULT, MAX_SCORE_BYTES, SCORING_OPTIONS, Options
+from lightning_evalkit.options import DEFAULT, MAX_SCORE_BYTES, SAMPLES, SCORING_OPTIONS, Options
 from lightning_evalkit.pipeline import Pipeline, PipelineConfig
 from lightning_evalkit.report import codes
 from lightning_evalkit.states.base import State
@@ -72,6 +74,7 @@ class Metric(MovableModule, LoggableModule):
         num_labels: int | None = None,
         threshold: float | Sequence[float] | None = None,
         average: str | None = DEFAULT,
+        labels: Sequence[int | str] | None = None,
         ignore_index: float | None = None,
         zero_division: float | str = "warn",
         scores: str = "auto",
@@ -87,8 +90,11 @@ class Metric(MovableModule, LoggableModule):
             num_labels: The number of labels. Setting it makes the task multilabel.
             threshold: The probability from which a binary or multilabel score is positive, also for logits. One
                 number, or one per label. The default is 0.5.
-            average: "macro", "micro" or "weighted"; "binary" for the second of two classes; None or "none" for one
-                value per class. By default it is "binary" for a binary task, and otherwise "macro".
+            average: "macro", "micro" or "weighted"; "binary" for the second of two classes; "samples" for the
+                mean over samples; None or "none" for one value per class. By default it is "binary" for a binary
+                task without `labels`, and otherwise "macro".
+            labels: The classes that an average covers, by index or name, as in scikit-learn. All rows still count.
+                With `average=None`, `compute` returns the values of these classes, in this order.
             ignore_index: Targets with this value do not count. It is a whole number, or float("nan").
             zero_division: The value of 0/0: 0, 1 or float("nan"). With "warn" it is 0, with a warning.
             scores: "logits" or "probabilities". With "auto" they are logits if any of them is outside 0 to 1.
@@ -164,13 +170,15 @@ class Metric(MovableModule, LoggableModule):
             if synced is None:
                 raise ValueError(NO_SAMPLES)
             synced.whole.check_not_empty()
-            values = {self.name: self._standalone().metric.from_merged(synced.whole)}
+            metric = self._standalone().metric
+            check_whole_samples({self.name: metric}, synced)
+            values = {self.name: metric.from_merged(synced.whole)}
         notes = synced.notes | undefined_notes(values, synced.whole.input_format)
         for text in notes.values():
             warn(text)
         if synced.uses_histograms:
             warn(histogram_note(values, self.options.max_score_bytes))
-        return _to_tensor(values[self.name], pipeline.device)
+        return _to_tensor(metric._returned(values[self.name], synced.whole.input_format), pipeline.device)
 
     def forward(self, preds: Any, target: Any, weights: Any = None, *, mask: Any = None) -> Tensor:
         """Add a batch, and return its own value on this rank. Unlike `update`, this waits for the device.
@@ -192,13 +200,13 @@ class Metric(MovableModule, LoggableModule):
         if torch.compiler.is_compiling():
             return torch.compiler.disable(self.forward)(preds, target, weights, mask=mask)
         batch_pipeline = self._own_pipeline().for_one_batch()
-        value = MetricValue(np.array(math.nan))
+        value = np.array(math.nan)
         try:
             batch_pipeline.update(preds, target, weights, mask=mask)
             with np.errstate(all="ignore"):
                 synced = batch_pipeline.sync(Ranks.alone())
                 if synced is not None:
-                    value = self._standalone().metric.from_merged(synced.whole)
+                    value = self._standalone().metric._value_of_batch(synced)
         except ValueError as error:
             self._own_pipeline().raise_or_defer(error, Ranks())
             warn(f"{error} This batch's value is NaN, and compute() will raise on all ranks.")
@@ -283,7 +291,31 @@ class Metric(MovableModule, LoggableModule):
         return self._standalone_use
 
     def _plan_states(self, input_format: InputFormat) -> StatePlan:
+        if self.options.labels and not self.averages_classes(input_format.task):
+            raise ValueError(
+                f"{self.name} is no average over the classes of a {input_format.task.name} task, so labels has no "
+                "effect on it. Remove labels. To leave out rows, give a mask."
+            )
         return StatePlan(shared_states({self.name: self}, input_format))
+
+    def _returned(self, result: MetricValue, input_format: InputFormat) -> np.ndarray:
+        """What `compute` returns of the result."""
+        if result.value is not None:
+            return result.value
+        per_class = np.asarray(result.per_class)
+        listed_classes = self.listed_classes(input_format)
+        return per_class if listed_classes is None else per_class[..., list(listed_classes)]
+
+    def _value_of_batch(self, synced: SyncResult) -> np.ndarray:
+        input_format = synced.whole.input_format
+        value = self._returned(self.from_merged(synced.whole), input_format)
+        try:
+            check_whole_samples({self.name: self}, synced)
+        except ValueError as error:
+            # No error, as one batch of a valid dataset can have sentences of a single word.
+            warn(f"{error} This batch's value is NaN.")
+            return np.full_like(value, math.nan)
+        return value
 
     # For the rest of the package
 
@@ -320,7 +352,77 @@ class Metric(MovableModule, LoggableModule):
         """The `average` option, with its default filled in."""
         if self.options.average == "binary":
             return POSITIVE_CLASS
-        return task.default_average if self.options.average == DEFAULT else self.options.average
+        return self.default_average(task) if self.options.average == DEFAULT else self.options.average
+
+    def default_average(self, task: Task) -> str:
+        return "macro" if self.options.labels else task.default_average
+
+    def averages_classes(self, task: Task) -> bool:
+        """Whether it has a value for each class, so that `average` and `labels` apply."""
+        return False
+
+    def per_class_names(self, input_format: InputFormat) -> list[str]:
+        """What the entries of `MetricValue.per_class` are called."""
+        return input_format.class_names()
+
+    def listed_classes(self, input_format: InputFormat) -> tuple[int, ...] | None:
+        """The `labels` option, as indices into `MetricValue.per_class`. Raises if it does not fit the data."""
+        if self.options.labels is None:
+            return None
+        return label_indices(self.options.labels, tuple(input_format.class_names()), input_format.ignored_class)
+
+    def covered_classes(self, input_format: InputFormat) -> np.ndarray:
+        """A mask of the entries of `MetricValue.per_class` that the average covers, whether or not they occur."""
+        task = input_format.task
+        average = self.average_for(task)
+        listed_classes = self.listed_classes(input_format)
+        scores_positives = average == SAMPLES and isinstance(task, Binary) and listed_classes is None
+        if average == POSITIVE_CLASS or scores_positives:
+            if listed_classes is not None and 1 not in listed_classes:
+                raise ValueError(
+                    f"{self.name} is of the positive class {input_format.class_names()[1]!r} here, but labels leaves "
+                    "that class out. Add it, or set labels only on the metrics that average over classes."
+                )
+            return np.array([False, True])
+        if listed_classes is None:
+            return input_format.counted_classes()
+        covered = np.zeros(task.num_classes, bool)
+        covered[list(listed_classes)] = True
+        return covered
+
+    def with_options(self, **changes: Any) -> Metric:
+        """A copy without data and with these options changed, such as `labels=None`. They are not checked."""
+        metric = self.with_defaults(Options())
+        metric.options = replace(self.options, **changes)
+        return metric
+
+    @property
+    def is_mean_over_samples(self) -> bool:
+        """Whether each sample has a score of its own. `sample_means` then gives the variance of their mean."""
+        return False
+
+    def needs_whole_samples(self, task: Task) -> bool:
+        """Whether it has a meaning only if each sample comes with its tokens or pixels."""
+        return False
+
+
+def check_whole_samples(metrics: Mapping[str, Metric], synced: SyncResult) -> None:
+    """Raise if a metric of images or sequences got single pixels or tokens. Only a whole pass can show that."""
+    if synced.multi_row and not synced.flattened:
+        return
+    input_format = synced.whole.input_format
+    names = [name for name, metric in metrics.items() if metric.needs_whole_samples(input_format.task)]
+    if not names:
+        return
+    cause = "each sample has a single row"
+    if synced.flattened:
+        cause = "the loader's samples were flattened, cut into pieces or moved off the first axis"
+    advice = "Pass (N, C, H, W) and (N, H, W) for images, or (B, T, C) and (B, T) for tokens, without flattening them."
+    if input_format.task.uses_threshold:
+        advice = "Pass both as (N, H, W) or (N, pixels), with task='binary', or as (N, labels, H, W)."
+    raise ValueError(
+        f"Cannot compute {' or '.join(names)}, which must see each image or sequence whole: {cause}. {advice}"
+    )
 
 
 def supported_metrics(
@@ -332,6 +434,8 @@ def supported_metrics(
     for name, metric in metrics.items():
         reasons = [state.unsupported_reason(input_format) for state in metric.required_states(input_format)]
         reason = next(filter(None, reasons), None)
+        if _lacks_samples_average(metric, input_format.task):
+            reason = NO_SAMPLES_AVERAGE
         if reason is None:
             supported[name] = metric
         else:
@@ -345,12 +449,18 @@ def supported_metrics(
     return supported, notes
 
 
+def _lacks_samples_average(metric: Metric, task: Task) -> bool:
+    return metric.average_for(task) == SAMPLES and metric.averages_classes(task) and not metric.is_mean_over_samples
+
+
 def shared_states(metrics: Mapping[str, Metric], input_format: InputFormat) -> tuple[State, ...]:
     """The states that the supported metrics need, each once."""
     task = input_format.task
     states: list[State] = [SampleCounts()]
     for metric in supported_metrics(metrics, input_format)[0].values():
         metric.options.check_against(task.name, task.num_classes)
+        if metric.averages_classes(task):
+            metric.covered_classes(input_format)  # Raises now if `labels` does not fit.
         states += metric.required_states(input_format)
     return tuple(dict.fromkeys(states))
 
@@ -379,9 +489,9 @@ def _from_first_release(state: dict[str, Any]) -> dict[str, Any]:
     return state
 
 
-def _to_tensor(result: MetricValue, device: torch.device | None) -> Tensor:
+def _to_tensor(value: np.ndarray, device: torch.device | None) -> Tensor:
     device = device or arrays.CPU
-    tensor = torch.from_numpy(np.array(result.per_class if result.value is None else result.value))
+    tensor = torch.from_numpy(np.array(value))
     if tensor.is_floating_point() and not arrays.has_float64(device):
         tensor = tensor.float()
     return arrays.with_fallback(lambda: tensor.to(device), lambda: tensor)

@@ -1,14 +1,15 @@
 """The bases of metrics that come from true and false positives and negatives."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from lightning_evalkit.counts import Counts
 from lightning_evalkit.inputs.format import InputFormat
-from lightning_evalkit.inputs.tasks import POSITIVE_CLASS, Multilabel
-from lightning_evalkit.metrics.averaging import average_classes, fill_zero_division
+from lightning_evalkit.inputs.tasks import Multilabel, Task
+from lightning_evalkit.metrics.averaging import average_counts, fill_zero_division
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.value import MetricValue, Undefined
 from lightning_evalkit.report import codes
@@ -58,27 +59,21 @@ class CountMetric(Metric):
         counts = states[0]
         return self._averaged(self.formula, input_format, counts, input_format.task.present_classes(counts))
 
+    def averages_classes(self, task: Task) -> bool:
+        return True
+
     def _averaged(
         self, formula: Callable[[Counts], np.ndarray], input_format: InputFormat, counts: Counts, present: np.ndarray
     ) -> MetricValue:
-        """`formula` for each class, and its average over those that are `present` and not ignored."""
-        average = self.average_for(input_format.task)
-        not_ignored = input_format.counted_classes()
-        included = present & not_ignored
-        per_class, warn_about = fill_zero_division(formula(counts), self.options.zero_division)
-        per_class = np.where(not_ignored, per_class, np.nan)
-
-        value = None
-        if average is None:
-            warn_about = warn_about & not_ignored
-        elif average == "micro":
-            of_all_classes = formula(counts.summed(included))[..., 0]
-            value, warn_about = fill_zero_division(of_all_classes, self.options.zero_division)
-        else:
-            value = average_classes(per_class, average, counts.support, included)
-            in_average = np.array([False, True]) if average == POSITIVE_CLASS else included
-            warn_about = warn_about & in_average
-        return MetricValue(value, per_class, average, Undefined(codes.ZERO_DIVISION, warn_about))
+        """`formula` for each class, and its average over the covered classes that are `present`."""
+        task = input_format.task
+        covered = self.covered_classes(input_format)
+        # As in scikit-learn, a listed class counts even if it never occurs.
+        counts_absent_classes = self.options.labels is not None and not isinstance(task, Multilabel)
+        included = covered if counts_absent_classes else covered & present
+        result = average_counts(formula, counts, self.average_for(task), self.options.zero_division, covered, included)
+        assert result.per_class is not None
+        return replace(result, per_class=np.where(input_format.counted_classes(), result.per_class, np.nan))
 
 
 class AllClassesMetric(CountMetric):
@@ -92,6 +87,9 @@ class AllClassesMetric(CountMetric):
         if not isinstance(task, Multilabel):
             return self._single_value(self.formula(counts))
         return self._averaged(self._formula_by_label, input_format, counts, task.present_classes(counts))
+
+    def averages_classes(self, task: Task) -> bool:
+        return isinstance(task, Multilabel)
 
     def _formula_by_label(self, counts: Counts) -> np.ndarray:
         return self.formula(counts.as_binary_tasks())

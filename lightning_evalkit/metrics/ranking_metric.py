@@ -42,6 +42,11 @@ class RankingMetric(Metric):
                 f"{self.name} with average='micro' pools all classes, so it cannot leave out ignore_index="
                 f"{input_format.ignored_class}. Use average='macro' or 'weighted'."
             )
+        if not self.covered_classes(input_format).all():
+            raise ValueError(
+                f"{self.name} with average='micro' pools all classes, so labels cannot leave any out. Use "
+                "average='macro' or 'weighted'."
+            )
         return (Ranking(), Ranking("pooled"))
 
     def from_states(self, input_format: InputFormat, *states: Any) -> MetricValue:
@@ -49,6 +54,7 @@ class RankingMetric(Metric):
         classes = self._class_values(states[0])
         values, (code, warn_about, _) = self._handle_undefined(input_format.task, classes)
         per_class = values
+        included = ~np.isnan(values)
         if isinstance(input_format.task, Binary):
             per_class = np.concatenate([np.full_like(values, np.nan), values], -1)
             warn_about = np.concatenate([np.zeros_like(warn_about), warn_about], -1)
@@ -56,15 +62,15 @@ class RankingMetric(Metric):
             classes = self._class_values(states[1])
             values, (code, warn_about, _) = self._handle_undefined(input_format.task, classes)
             warn_about = warn_about[..., 0]
-        elif average == POSITIVE_CLASS:
-            warn_about = warn_about & np.array([False, True])
+            included = ~np.isnan(values)
         else:
-            warn_about = warn_about & input_format.counted_classes()
+            covered = self.covered_classes(input_format)
+            warn_about = warn_about & covered
+            included = included & covered
 
         undefined = Undefined(code, warn_about)
         if average is None:
             return MetricValue(None, per_class, None, undefined, classes.error_bounds)
-        included = ~np.isnan(values)
         value = average_classes(values, average, classes.positives, included)
         error_bound = None
         if classes.error_bounds is not None:
@@ -73,6 +79,9 @@ class RankingMetric(Metric):
 
     def average_for(self, task: Task) -> str | None:
         return POSITIVE_CLASS if isinstance(task, Binary) else super().average_for(task)
+
+    def averages_classes(self, task: Task) -> bool:
+        return True
 
     def _error_bound(self, table: RankTable) -> np.ndarray | None:
         """With histograms, how far `formula` can be from the exact value, if that is known."""

@@ -7,18 +7,23 @@ from lightning_evalkit.inputs.tasks import Binary, Multiclass
 from lightning_evalkit.metrics.accuracy import Accuracy
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.count_metric import AllClassesMetric, CountMetric
+from lightning_evalkit.metrics.dice import Dice
 from lightning_evalkit.options import DEFAULT
 
 
 def with_default_average(metrics: Mapping[str, Metric]) -> list[str]:
-    """The names of the count metrics that have a value for each class, and whose `average` was left out."""
+    """The names of the count metrics that have a value for each class, and whose average was not chosen."""
     return [
         name
         for name, metric in metrics.items()
         if isinstance(metric, CountMetric)
         and not isinstance(metric, Accuracy | AllClassesMetric)
-        and metric.options.average == DEFAULT
+        and _leaves_average_open(metric)
     ]
+
+
+def _leaves_average_open(metric: Metric) -> bool:
+    return metric.options.average == DEFAULT and metric.options.labels is None
 
 
 def is_two_class_multiclass(input_format: InputFormat) -> bool:
@@ -32,6 +37,7 @@ def describe_two_class_average(input_format: InputFormat, metrics: Mapping[str, 
     `metrics` are those of a `MetricCollection`. It is None for other inputs, and if the user has chosen the average.
     """
     names = with_default_average(metrics)
+    names += [name for name, metric in metrics.items() if isinstance(metric, Dice) and _leaves_average_open(metric)]
     if not names:
         return None
     subject = f"{names[0]} is" if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]} are"

@@ -34,6 +34,8 @@ class Undefined(NamedTuple):
 
 
 class EntityTypes(NamedTuple):
+    """What the values of an entity metric are of."""
+
     names: list[str]
     # `[..., types]`: the true entities of each type.
     support: np.ndarray
@@ -66,9 +68,10 @@ def undefined_notes(values: Mapping[str, MetricValue], input_format: InputFormat
         code, where, detail = value.undefined
         subject = name if detail is None else f"{name} ({detail})"
         if where.ndim:
-            class_names = input_format.class_names()
+            noun = "entity type" if value.entity_types else input_format.task.class_noun
+            class_names = value.entity_types.names if value.entity_types else input_format.class_names()
             affected = [class_names[index] for index in np.flatnonzero(where).tolist()]
-            subject += f" of {input_format.task.class_noun} {listed(affected)}"
+            subject += f" of {noun} {listed(affected)}"
         subjects.setdefault(code, []).append(subject)
     return {code: _EXPLANATIONS[code].format(" and ".join(names)) for code, names in subjects.items()}
 

@@ -11,6 +11,7 @@ from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.states.base import SumState
+from lightning_evalkit.states.by_sample import sum_by_sample, weights_by_sample
 
 MAX_CONFUSION_CLASSES = 4096
 
@@ -117,23 +118,10 @@ class ExactMatchCounts(SumState):
 
     def update(self, total: Array, batch: Batch, input_format: InputFormat, score_type: str) -> None:
         predicted = input_format.task.predict(batch, self.thresholds, score_type)
-        valid = arrays.library(batch.target).ones_like(batch.target, dtype=bool) if batch.valid is None else batch.valid
-        wrong = arrays.any_in_row((predicted != batch.target) & valid)
-        counted = arrays.any_in_row(valid)
-        weights = counted if batch.weights is None else counted * batch.weights
-        if batch.sample_rows is not None:
-            num_wrong, num_counted, weight_sums = self._sum_by_sample(batch, input_format, wrong, counted, weights)
-            wrong = num_wrong > 0
-            # A sample weighs the mean of its rows.
-            weights = num_counted > 0 if batch.weights is None else weight_sums / num_counted.clip(1)
-        total[:1] += (weights * ~wrong).sum()
+        is_wrong = predicted != batch.target
+        if batch.valid is not None:
+            is_wrong = is_wrong & batch.valid
+        is_right = sum_by_sample(arrays.any_in_row(is_wrong), batch) == 0
+        weights = weights_by_sample(batch)
+        total[:1] += (weights * is_right).sum()
         total[1:] += weights.sum()
-
-    def _sum_by_sample(self, batch: Batch, input_format: InputFormat, *row_values: Array) -> list[Array]:
-        sample_of_row = arrays.to_device_of(batch.sample_of_row(), batch.target)
-        sums = []
-        for values in row_values:
-            by_sample = arrays.zeros((batch.num_samples,), self.dtype(input_format), batch.target)
-            arrays.index_add(by_sample, sample_of_row, values)
-            sums.append(by_sample)
-        return sums
