@@ -185,10 +185,12 @@ class SampleBootstrap:
         self, metric: Metric, tables: Iterator[RankTable], pooled: Iterator[RankTable] | None = None
     ) -> np.ndarray:
         """A ranking metric's average, without the values of all replicates and classes in memory at once."""
+        covered = metric.covered_classes(self._format)
+        task = self._format.task
+        metric = metric.with_options(labels=None, average=metric.average_for(task))
         if pooled is not None:
             # A micro average needs no class's own value.
             return np.asarray(metric.from_states(self._with_classes(1), islice(tables, 1), pooled).value)
-        task = self._format.task
         is_weighted = metric.average_for(task) == "weighted"
         positives: list[np.ndarray] = []
 
@@ -203,7 +205,9 @@ class SampleBootstrap:
         for start in range(0, task.num_classes, _CLASSES_AT_ONCE):
             size = min(_CLASSES_AT_ONCE, task.num_classes - start)
             values = np.asarray(metric.from_states(self._with_classes(size), tile(size)).per_class)
-            weights = ~np.isnan(values) * (np.transpose(positives) if is_weighted else 1)
+            weights = (~np.isnan(values) & covered[start : start + size]) * (
+                np.transpose(positives) if is_weighted else 1
+            )
             sums += np.nansum(values * weights, 1)
             total_weights += weights.sum(1)
         return sums / total_weights

@@ -7,12 +7,13 @@ import numpy as np
 
 from lightning_evalkit.analysis import statistics
 from lightning_evalkit.analysis.delong import delong_variance
-from lightning_evalkit.analysis.score_intervals import auroc_interval
+from lightning_evalkit.analysis.score_intervals import Size, auroc_interval, share_interval
 from lightning_evalkit.distributed.result import MergedState
 from lightning_evalkit.metrics.auroc import AUROC
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.interval_methods import is_whole_auroc, trials_per_class
 from lightning_evalkit.metrics.precision_recall_f1 import F1Score
+from lightning_evalkit.metrics.sample_means import SampleMean
 from lightning_evalkit.states.base import Ranking
 from lightning_evalkit.states.rank_tables import RankTable
 
@@ -27,6 +28,13 @@ def proportion_bounds(metric: Metric, value: Any, trials: Any, level: float) -> 
     proportion = value / (2 - value) if is_f1 else value
     bounds = np.stack(statistics.wilson_interval(np.where(trials > 0, proportion, np.nan), trials, level), -1)
     return 2 * bounds / (1 + bounds) if is_f1 else bounds
+
+
+def mean_bounds(mean: SampleMean, level: float) -> np.ndarray:
+    """`[..., 2]`, which is NaN without two samples that have a score."""
+    size = Size(mean.effective_samples, mean.effective_samples - 1)
+    bounds = np.stack(share_interval(mean.mean, mean.variance, size, level), -1)
+    return np.where(np.isnan(mean.variance)[..., None], np.nan, bounds)
 
 
 def auroc_bounds(

@@ -236,7 +236,7 @@ def _paired_test(name: str, first: _Model, second: _Model, difference: float, le
     method = closed_form(metric, replace(first.input_format, has_units=False), multi_row)
     if method == DELONG or (has_units and is_whole_auroc(metric) and isinstance(first.input_format.task, Binary)):
         test = _delong_test(first, second, difference, level)
-    elif method == WILSON and isinstance(metric, Accuracy) and not metric.options.labels:
+    elif method == WILSON and isinstance(metric, Accuracy) and metric.options.labels is None:
         test = _mcnemar_test(name, first, second, level)
     else:
         test = _bootstrap_test(name, first, second, difference, level)

@@ -16,7 +16,13 @@ from lightning_evalkit.analysis.bootstrap import (
     resample_counts,
 )
 from lightning_evalkit.analysis.calibration_interval import CalibrationInterval
-from lightning_evalkit.analysis.closed_form_intervals import auroc_bounds, class_bounds, proportion_bounds, wants_delong
+from lightning_evalkit.analysis.closed_form_intervals import (
+    auroc_bounds,
+    class_bounds,
+    mean_bounds,
+    proportion_bounds,
+    wants_delong,
+)
 from lightning_evalkit.analysis.clusters import ClusterCounts
 from lightning_evalkit.analysis.delong import clustered_variance, placement_of_rows
 from lightning_evalkit.analysis.interval_inputs import IntervalInputs, SliceInputs
@@ -37,6 +43,7 @@ from lightning_evalkit.metrics.interval_methods import (
     DELONG,
     NORMAL_BINS,
     RESAMPLE_COUNTS,
+    SCORE,
     WILSON,
     interval_method,
     is_whole_auroc,
@@ -44,6 +51,7 @@ from lightning_evalkit.metrics.interval_methods import (
     rows_are_independent,
 )
 from lightning_evalkit.metrics.probability_metrics import CalibrationError
+from lightning_evalkit.metrics.sample_means import sample_means
 from lightning_evalkit.progress import progress
 from lightning_evalkit.report import Report, Result
 from lightning_evalkit.states.base import Ranking
@@ -147,6 +155,8 @@ class _IntervalEstimator:
                 found[name] = self._wilson(metric, result)
             elif method == DELONG:
                 found[name] = self._auroc_of_rows(metric, result)
+            elif method == SCORE:
+                found[name] = self._mean_of_samples(metric)
             elif method == NORMAL_BINS:
                 found[name] = self._calibration(metric, result, None)
             elif method == RESAMPLE_COUNTS and matrix_has_jackknife(metric, merged):
@@ -193,6 +203,14 @@ class _IntervalEstimator:
         if not trials:
             return Interval(None, "the metric itself is 0/0")
         return Interval(proportion_bounds(metric, result.value, trials, self._level), WILSON)
+
+    def _mean_of_samples(self, metric: Metric) -> Interval:
+        overall, of_classes = sample_means(metric, self._merged)
+        per_class = None if of_classes is None else mean_bounds(of_classes, self._level)
+        bounds = mean_bounds(overall, self._level)
+        if np.isnan(bounds).any():
+            return Interval(None, "fewer than two samples have a score", per_class)
+        return Interval(bounds, SCORE, per_class)
 
     def _auroc_of_rows(self, metric: Metric, result: Result) -> Interval:
         tables = self._merged.states[Ranking()]

@@ -30,7 +30,7 @@ def uses_jackknife(metric: Metric, input_format: InputFormat) -> bool:
     if input_format.task.num_classes <= MAX_BOOTSTRAP_CLASSES or input_format.has_units:
         return False
     if type(metric) is AUROC:
-        return metric.max_fpr is None and metric.multi_class == "ovr"
+        return metric.max_fpr is None and metric.multi_class == "ovr" and metric.options.labels is None
     states = metric.required_states(input_format)
     return isinstance(metric, CountMetric) and len(states) == 1 and isinstance(states[0], ClassCounts)
 

@@ -21,7 +21,7 @@ from lightning_evalkit.distributed.result import MergedState, SyncResult
 from lightning_evalkit.inputs.invalid_values import UnusableScoresError
 from lightning_evalkit.inputs.tasks import Multilabel
 from lightning_evalkit.inputs.thresholds import Thresholds
-from lightning_evalkit.metrics.base import Metric, supported_metrics
+from lightning_evalkit.metrics.base import Metric, check_whole_samples, supported_metrics
 from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.metrics.confusion_matrix import ConfusionMatrix, confusion_from_counts
 from lightning_evalkit.metrics.registry import to_recipe
@@ -75,6 +75,7 @@ def build_report(collection: MetricCollection, synced: SyncResult) -> Report:
     whole.check_not_empty()
     options = collection.options
     metrics, unsupported_notes = single_value_metrics(collection, whole)
+    check_whole_samples(metrics, synced)
     counts_state = report_counts(whole.input_format, collection.report_thresholds)
     # The last collective. It comes first, so that no rank can fail before it and leave the others waiting.
     interval_inputs = gather_interval_inputs(synced, metrics) if options.intervals else None

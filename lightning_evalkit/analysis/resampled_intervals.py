@@ -51,7 +51,11 @@ def overall_size(metric: Metric, merged: MergedState, clusters: ClusterCounts) -
     task = merged.input_format.task
     average = metric.average_for(task)
     sizes = class_sizes(metric, merged, clusters).astype(float)
-    if isinstance(task, Binary) and (average == POSITIVE_CLASS or isinstance(metric, AllClassesMetric)):
+    if metric.is_mean_over_samples:
+        return Size(clusters.total, clusters.total - 1)
+    if isinstance(metric, CountMetric | RankingMetric):
+        sizes = sizes[metric.covered_classes(merged.input_format)]
+    elif isinstance(task, Binary):
         sizes = sizes[-1:]
     sizes = sizes[sizes > 0]
     if not len(sizes) or (isinstance(metric, Accuracy) and average == "micro"):

@@ -66,6 +66,18 @@ HEADER = Struct(
     }
 )
 
+# The low ends of the intervals of all classes, and then their high ends.
+CLASS_INTERVALS = Nullable(PairOf(ListOf(SCORE)))
+
+ENTITY_TYPES = Struct(
+    {
+        "names": Field(ListOf(TEXT)),
+        "values": Field(ListOf(SCORE)),
+        "support": Field(NUMBERS),
+        "intervals": Field(CLASS_INTERVALS, default=None),
+    }
+)
+
 RESULT = Struct(
     {
         "name": Field(TEXT),
@@ -74,6 +86,8 @@ RESULT = Struct(
         "interval_method": Field(Nullable(TEXT), default=None),
         "error_bound": Field(SCORE, default=None),
         "per_class": Field(Nullable(ListOf(SCORE)), default=None),
+        "class_intervals": Field(CLASS_INTERVALS, default=None),
+        "entity_types": Field(Nullable(ENTITY_TYPES), default=None),
     }
 )
 
@@ -118,6 +132,7 @@ SLICE = Struct(
     {
         "name": Field(TEXT),
         "samples": Field(INTEGER),
+        "units": Field(Nullable(INTEGER), default=None),
         # For each of the header's metrics, `[value]` or `[value, low, high]`.
         "metrics": Field(ListOf(ListOf(SCORE))),
     }
@@ -143,6 +158,9 @@ CONTENT = Struct(
         "task": Field(TASK),
         "scores": Field(SCORE_TYPE),
         "rows": Field(INTEGER),
+        "units": Field(Nullable(INTEGER), default=None),
+        # "mean" or "max" if the samples are pooled units.
+        "aggregate": Field(Nullable(TEXT), default=None),
         "classes": Field(ListOf(TEXT)),
         "support": Field(NUMBERS),
         "confidence": Field(Nullable(NUMBER), default=None),

@@ -11,6 +11,8 @@ from lightning_evalkit.inputs.tasks import POSITIVE_CLASS, Binary, Multilabel
 from lightning_evalkit.metrics.accuracy import Accuracy, BalancedAccuracy, ExactMatch
 from lightning_evalkit.metrics.auroc import AUROC
 from lightning_evalkit.metrics.base import Metric
+from lightning_evalkit.metrics.dice import Dice
+from lightning_evalkit.metrics.entities import EntityF1, EntityPrecision, EntityRecall
 from lightning_evalkit.metrics.mcc_and_kappa import MCC, CohenKappa
 from lightning_evalkit.metrics.precision_recall_curve import AveragePrecision
 from lightning_evalkit.metrics.precision_recall_f1 import F1Score, FBetaScore, Jaccard, Precision, Recall, Specificity
@@ -22,6 +24,8 @@ WILSON = "wilson"
 DELONG = "delong"
 # For the calibration error: each bin's gap is taken to be normal.
 NORMAL_BINS = "normal bins"
+# For a mean of the samples' own scores, such as Dice: a score interval from their variance.
+SCORE = "score"
 # The bootstrap can draw the cells of the confusion matrix, or must draw the samples themselves.
 RESAMPLE_COUNTS = "counts"
 RESAMPLE_SAMPLES = "samples"
@@ -39,7 +43,10 @@ _DENOMINATORS: dict[type[Metric], Callable[[Counts], np.ndarray]] = {
 _ONE_TRIAL_PER_ROW = (Precision, Recall, Accuracy)
 
 # The percentiles of their replicates miss too often where positives are few, so they get score intervals.
-SKEWED_METRICS: tuple[type[Metric], ...] = (AUROC, AveragePrecision, F1Score, FBetaScore, Jaccard)
+SKEWED_METRICS: tuple[type[Metric], ...] = (
+    *(AUROC, AveragePrecision, F1Score, FBetaScore, Jaccard),
+    *(Dice, EntityF1, EntityPrecision, EntityRecall),
+)
 _SHARES = (*SKEWED_METRICS, Accuracy, BalancedAccuracy, ExactMatch, Precision, Recall, Specificity)
 # The lowest value of the metrics that are known to end at 1.
 LOWEST_VALUES: dict[type[Metric], float] = {**dict.fromkeys(_SHARES, 0.0), MCC: -1.0, CohenKappa: -1.0}
@@ -66,8 +73,10 @@ def is_whole_auroc(metric: Metric) -> bool:
 
 
 def closed_form(metric: Metric, input_format: InputFormat, multi_row: bool) -> str | None:
-    """WILSON, DELONG or NORMAL_BINS where that holds: all need independent samples of equal weight."""
+    """A method that needs no resampling, where one holds. All need independent samples."""
     task = input_format.task
+    if metric.is_mean_over_samples and not input_format.has_units:
+        return SCORE
     if input_format.has_weights or input_format.has_units:
         return None
     if isinstance(metric, ExactMatch):
@@ -94,7 +103,7 @@ def num_trials(metric: Metric, merged: MergedState) -> float:
     assert by_class is not None
     if metric.average_for(input_format.task) == POSITIVE_CLASS:
         return float(by_class[-1])
-    return float(by_class[input_format.counted_classes()].sum())
+    return float(by_class[metric.covered_classes(input_format)].sum())
 
 
 def trials_per_class(metric: Metric, merged: MergedState) -> np.ndarray | None:

@@ -25,6 +25,14 @@ def _rows(report: ReportData, group: str | None, slice_name: str | None) -> Iter
         if result.value is not None:
             low, high = result.interval or (math.nan, math.nan)
             yield metric, None, group, slice_name, result.value, low, high, report.num_samples
-        if result.per_class is not None:
-            for class_name, value, support in zip(report.class_names, result.per_class, report.support, strict=True):
-                yield metric, class_name, group, slice_name, value, math.nan, math.nan, support
+        types = result.entity_types
+        if types is not None:
+            by_class = types.names, types.values, types.intervals, types.support
+        elif result.per_class is not None:
+            by_class = report.class_names, result.per_class, result.per_class_intervals, report.support
+        else:
+            continue
+        names, values, intervals, support = by_class
+        for index, class_name in enumerate(names):
+            low, high = (math.nan, math.nan) if intervals is None else intervals[index]
+            yield metric, class_name, group, slice_name, values[index], low, high, support[index]

@@ -5,9 +5,11 @@ files need. With `detailed=False`, it is the short form that a printed report sh
 """
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
+from lightning_evalkit.messages import counted
 from lightning_evalkit.report.data import ReportData, metric_drop, per_class_values, scalar_results
 from lightning_evalkit.report.records import Result
 from lightning_evalkit.report.shown_classes import (
@@ -36,6 +38,7 @@ def summary_tables(report: ReportData) -> list[Table]:
     tables = [metric_table(report, detailed=False)]
     if per_class_values(report):
         tables.append(class_table(report, MAX_LISTED_CLASSES, detailed=False))
+    tables.append(entity_table(report, detailed=False))
     tables += [slice_table(report, group, detailed=False) for group in report.slices]
     tables.append(mistake_table(report, _PRINTED_MISTAKES))
     return _with_rows(tables)
@@ -46,6 +49,7 @@ def detailed_tables(report: ReportData, max_rows: int) -> list[Table]:
     tables = [
         metric_table(report, detailed=True),
         class_table(report, max_rows, detailed=True),
+        entity_table(report, detailed=True),
         confusion_table(report, max_rows),
         *(slice_table(report, group, detailed=True) for group in report.slices),
         mistake_table(report, len(report.mistakes)),
@@ -63,6 +67,14 @@ def _with_rows(tables: list[Table]) -> list[Table]:
     return [table for table in tables if table.num_rows]
 
 
+def describe_samples(report: ReportData) -> str:
+    """As in `1,200 samples of 150 units`."""
+    if report.aggregate:
+        return f"{counted(report.num_samples, 'unit')} (the {report.aggregate} of their samples)"
+    samples = counted(report.num_samples, "sample")
+    return samples if report.num_units is None else f"{samples} of {counted(report.num_units, 'unit')}"
+
+
 def metric_table(report: ReportData, *, detailed: bool) -> Table:
     """One row for each metric that is one number."""
     results_by_name = scalar_results(report)
@@ -74,7 +86,7 @@ def metric_table(report: ReportData, *, detailed: bool) -> Table:
         Column("average", [result.average for result in results]),
     ]
     if detailed:
-        title = f"Metrics on {report.num_samples:,} samples"
+        title = f"Metrics on {describe_samples(report)}"
         if report.confidence:
             title += f", with {level} intervals"
         columns += _interval_end_columns(results, prefix="")
@@ -83,6 +95,7 @@ def metric_table(report: ReportData, *, detailed: bool) -> Table:
     else:
         title = ""
         columns.append(Column(f"{level} interval", [result.interval for result in results], format_interval))
+        columns.append(Column("method", [result.interval and result.interval_method for result in results]))
         footnotes = _reasons_for_missing_intervals(results_by_name)
     columns.append(Column("error at most", [result.error_bound for result in results], format_error_bound))
     return Table("metric_table", title, columns, footnotes=footnotes).without_empty_columns()
@@ -93,6 +106,13 @@ def _interval_end_columns(results: Iterable[Result | None], prefix: str) -> list
     lows = [None if interval is None else interval[0] for interval in intervals]
     highs = [None if interval is None else interval[1] for interval in intervals]
     return [Column(f"{prefix}low", lows, format_score), Column(f"{prefix}high", highs, format_score)]
+
+
+def _class_interval_columns(metric: str, intervals: np.ndarray | None, shown: Any = slice(None)) -> list[Column]:
+    if intervals is None:
+        return []
+    lows, highs = intervals[shown].T.tolist()
+    return [Column(f"{metric} low", lows, format_score), Column(f"{metric} high", highs, format_score)]
 
 
 def _reasons_for_missing_intervals(results: dict[str, Result]) -> list[str]:
@@ -110,6 +130,8 @@ def class_table(report: ReportData, max_rows: int, *, detailed: bool) -> Table:
     columns = [Column(class_word, [report.class_names[index] for index in shown])]
     for metric, values in per_class_values(report).items():
         columns.append(Column(metric, values[shown].tolist(), format_score))
+        if detailed:
+            columns += _class_interval_columns(metric, report.results[metric].per_class_intervals, shown)
     if detailed and report.label_confusion is not None:
         counts = report.label_confusion[shown].reshape(-1, 4)
         for position, name in enumerate(("tn", "fp", "fn", "tp")):
@@ -124,6 +146,21 @@ def class_table(report: ReportData, max_rows: int, *, detailed: bool) -> Table:
     else:
         title = ""
     return Table("class_table", title, columns)
+
+
+def entity_table(report: ReportData, *, detailed: bool) -> Table:
+    """One row for each type of entity."""
+    by_metric = {name: result.entity_types for name, result in report.results.items() if result.entity_types}
+    columns = []
+    if by_metric:
+        first = next(iter(by_metric.values()))
+        columns.append(Column("entity type", first.names))
+        for metric, types in by_metric.items():
+            columns.append(Column(metric, types.values.tolist(), format_score))
+            if detailed:
+                columns += _class_interval_columns(metric, types.intervals)
+        columns.append(Column("entities", first.support.tolist(), format_count))
+    return Table("entity_table", "By entity type" if detailed else "", columns)
 
 
 def confusion_table(report: ReportData, max_rows: int) -> Table:
@@ -143,6 +180,8 @@ def slice_table(report: ReportData, group: str, *, detailed: bool) -> Table:
     """One row for each slice of a group."""
     slices = report.slices[group]
     columns = [Column("slice" if detailed else group, list(slices)), _sample_column(slices.values())]
+    if not report.aggregate:
+        columns.append(Column("units", [part.num_units for part in slices.values()], format_count))
     for metric in scalar_results(report):
         columns.append(_metric_column(slices.values(), metric, detailed))
         if detailed:
@@ -168,7 +207,9 @@ def condition_table(reports: Mapping[str, ReportData], *, detailed: bool) -> Tab
 
 
 def _sample_column(reports: Iterable[ReportData]) -> Column:
-    return Column("samples", [report.num_samples for report in reports], format_count)
+    reports = list(reports)
+    title = "units" if any(report.aggregate for report in reports) else "samples"
+    return Column(title, [report.num_samples for report in reports], format_count)
 
 
 def _metric_column(reports: Iterable[ReportData], metric: str, detailed: bool) -> Column:

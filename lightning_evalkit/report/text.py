@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from lightning_evalkit.messages import counted
 from lightning_evalkit.report.data import ReportData
 from lightning_evalkit.report.table_model import Table
-from lightning_evalkit.report.tables import summary_tables
+from lightning_evalkit.report.tables import describe_samples, summary_tables
 from lightning_evalkit.report.tasks import TASK_DISPLAYS
 
 
@@ -23,7 +23,7 @@ def report_text(report: ReportData) -> str:
 
 def _heading(report: ReportData) -> str:
     display = TASK_DISPLAYS[report.task]
-    facts = [report.task, counted(report.num_samples, "sample")]
+    facts = [report.task, describe_samples(report)]
     if report.num_rows != report.num_samples:
         facts.append(counted(report.num_rows, "counted row"))
     if not display.has_positive_class:

@@ -16,7 +16,8 @@ def scalars(report: Report, *, per_class: bool = False) -> dict[str, float]:
             values[key_part(name)] = float(result.value)
             for group in report.slices:
                 values[worst_slice_key(group, name)] = _worst_slice_value(report, group, name)
-        if result.per_class is not None and (per_class or result.value is None):
+        has_classes = result.per_class is not None or result.entity_types is not None
+        if has_classes and (per_class or result.value is None):
             for class_name, value in report.per_class(name).items():
                 values[per_class_key(name, class_name)] = float(value)
     if isinstance(report.tuned_threshold, int | float):

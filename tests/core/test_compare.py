@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 from statsmodels.stats.contingency_tables import mcnemar
+from statsmodels.stats.multitest import multipletests
 
 from lightning_evalkit import Evaluator, Report, compare
 from lightning_evalkit.cli import main
@@ -124,3 +125,20 @@ def test_the_shell_command_on_an_ascii_terminal(tmp_path):
     command = [sys.executable, "-m", "lightning_evalkit", "show", tmp_path / "a.json"]
     shown = subprocess.run(command, env={**os.environ, "PYTHONIOENCODING": "ascii"}, capture_output=True, check=True)
     assert rb"\u732b" in shown.stdout
+
+
+def test_holm_corrects_the_p_values_and_nothing_else():
+    rng = np.random.default_rng(0)
+    target = rng.integers(2, size=200)
+    reports = []
+    for distance in (1, 1.6):
+        evaluator = Evaluator(save_predictions=True)
+        evaluator.update(rng.normal(size=200) + distance * (target - 0.5), target)
+        reports.append(evaluator.compute())
+    plain, corrected = compare(*reports), compare(*reports, correction="holm")
+    expected = multipletests([change.p_value for change in plain.values()], method="holm")[1]
+    assert [change.p_value for change in corrected.values()] == pytest.approx(expected)
+    assert [change.interval for change in corrected.values()] == [change.interval for change in plain.values()]
+    assert "Holm" in str(corrected)
+    with pytest.raises(ValueError, match="'holm' or None"):
+        compare(*reports, correction="bonferroni")

@@ -10,7 +10,7 @@ import numpy as np
 from lightning_evalkit.report import codes
 from lightning_evalkit.report.curves import Reliability
 from lightning_evalkit.report.data import ReportData, scalar_results
-from lightning_evalkit.report.records import Confusion, Mistake, Result
+from lightning_evalkit.report.records import Confusion, EntityResults, Mistake, Result
 from lightning_evalkit.report.shown_classes import weakest_classes
 from lightning_evalkit.report.tasks import TASK_DISPLAYS
 from lightning_evalkit.report.view.curve_points import OperatingPoint, curve_points
@@ -53,6 +53,8 @@ def view_content(report: ReportData, detail: float = 1) -> dict[str, Any]:
         "task": report.task,
         "scores": report.scores,
         "rows": int(report.num_rows),
+        "units": report.num_units,
+        "aggregate": report.aggregate,
         "classes": list(report.class_names),
         "support": json_counts(report.support),
         "confidence": json_number(report.confidence),
@@ -79,6 +81,21 @@ def _result(name: str, result: Result) -> dict[str, Any]:
         "interval_method": result.interval_method,
         "error_bound": json_number(result.error_bound),
         "per_class": None if result.per_class is None else json_scores(result.per_class),
+        "class_intervals": _intervals(result.per_class_intervals),
+        "entity_types": None if result.entity_types is None else _entity_types(result.entity_types),
+    }
+
+
+def _intervals(intervals: np.ndarray | None) -> list[Any] | None:
+    return None if intervals is None else [json_scores(ends) for ends in intervals.T]
+
+
+def _entity_types(types: EntityResults) -> dict[str, Any]:
+    return {
+        "names": list(types.names),
+        "values": json_scores(types.values),
+        "support": json_counts(types.support),
+        "intervals": _intervals(types.intervals),
     }
 
 
@@ -169,7 +186,8 @@ def _slices(report: ReportData, group: str) -> dict[str, Any]:
     rows = []
     for slice_name, slice_report in report.slices[group].items():
         metrics = [_value_and_interval(slice_report.results.get(name)) for name in metric_names]
-        rows.append({"name": slice_name, "samples": int(slice_report.num_samples), "metrics": metrics})
+        sizes = {"samples": int(slice_report.num_samples), "units": slice_report.num_units}
+        rows.append({"name": slice_name, **sizes, "metrics": metrics})
     return {"group": group, "rows": rows}
 
 

@@ -1,4 +1,4 @@
-// The tables of classes, slices, conditions and mistakes.
+// The tables of classes, entity types, slices, conditions and mistakes.
 
 import { shownClass } from "./content.js";
 import { h } from "./dom.js";
@@ -18,6 +18,31 @@ function tableCard(title, remark, { panels }, render) {
 const barred = (value) =>
   value >= 0 && value <= 1 ? h("span.bar", { style: `--level: ${value}` }, score(value)) : score(value);
 
+// A metric's value for each class or entity type, above its interval if it has one.
+function metricColumn({ name, higher }, values, intervals) {
+  const value = (index) => numeric(values[index]);
+  const cell = (index) => {
+    const interval = intervals?.map((ends) => ends[index]);
+    const shown = (higher ? barred : score)(value(index));
+    return interval && interval[0] !== null ? [shown, h("small", {}, span(interval))] : shown;
+  };
+  return { title: name, value, cell };
+}
+
+export function entities(view) {
+  return tableCard("Entity types", null, view, ({ content }) => {
+    const results = [...content.results.values()].filter((result) => result.entity_types);
+    if (!results.length) return false;
+    const { names, support } = results[0].entity_types;
+    const heads = [
+      textColumn("entity type", (index) => names[index]),
+      ...results.map((r) => metricColumn(r, r.entity_types.values, r.entity_types.intervals)),
+      numberColumn("entities", (index) => support[index], amount),
+    ];
+    return table(view, "entity types", heads, [...names.keys()]);
+  });
+}
+
 export function classes(view) {
   const chosen = shownClass(view);
   const title = view.panels[0].content.task === "multilabel" ? "Labels" : "Classes";
@@ -31,7 +56,7 @@ export function classes(view) {
         (index) => classes[index],
         (index) => pick(classes[index]),
       ),
-      ...byClass.map((r) => numberColumn(r.name, (index) => r.per_class[index], r.higher ? barred : score)),
+      ...byClass.map((r) => metricColumn(r, r.per_class, r.class_intervals)),
       numberColumn("support", (index) => support[index], amount),
     ];
     const rank = byClass.find((result) => result.name === "f1") ?? byClass[0];
@@ -44,7 +69,7 @@ export function classes(view) {
 export function slices(view) {
   return tableCard("Slices", "The worst value of each metric is marked.", view, ({ entry, content }) => {
     const metrics = entry.metrics.map(({ value, interval }) => [value, ...(interval ?? [])]);
-    const footer = { name: "all samples", samples: entry.samples, metrics };
+    const footer = { name: "all samples", samples: entry.samples, units: content.units, metrics };
     const group = ({ group, rows }) => {
       const column = ({ name, higher }, index) => {
         const value = (row) => numeric(row.metrics[index][0]);
@@ -58,8 +83,9 @@ export function slices(view) {
       };
       const heads = [
         textColumn(group, (row) => row.name),
-        numberColumn("samples", (row) => row.samples, amount),
-      ];
+        !content.aggregate && numberColumn("samples", (row) => row.samples, amount),
+        content.units && numberColumn("units", (row) => row.units, amount),
+      ].filter(Boolean);
       return table(view, `slices by ${group}`, [...heads, ...entry.metrics.map(column)], rows, { footer });
     };
     return content.slices.length > 0 && content.slices.map(group);

@@ -6,13 +6,16 @@ import { runName } from "./widgets.js";
 
 function facts({ entry, content }) {
   const { task, classes, rows, noun, scores, threshold, tuned_threshold } = content;
+  const { units, aggregate } = content;
   const level = (title, value) =>
     value !== null &&
     `${title} ${Array.isArray(value) ? "per label" : probability(Number(value.toPrecision(6)))}`;
   return [
     task,
     task !== "binary" && counted(classes.length, ...noun),
-    counted(entry.samples, "sample"),
+    aggregate
+      ? `${counted(entry.samples, "unit")} (the ${aggregate} of their samples)`
+      : counted(entry.samples, "sample") + (units ? ` of ${counted(units, "unit")}` : ""),
     rows !== entry.samples && counted(rows, "counted row"),
     `read as ${scores}`,
     level("threshold", threshold),

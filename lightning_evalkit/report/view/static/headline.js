@@ -5,7 +5,7 @@ import { numeric, score, span } from "./format.js";
 import { metricOf } from "./timeline.js";
 import { columns, hint, swatch } from "./widgets.js";
 
-const METHODS = { wilson: "Wilson", delong: "DeLong" };
+const METHODS = { wilson: "Wilson", delong: "DeLong", newcombe: "Newcombe" };
 
 // The value and its interval on a scale that the runs of a tile share, so that overlaps show.
 function strip({ value, interval }, style, [low, high]) {
@@ -36,7 +36,7 @@ function tile(name, panels) {
     .filter(Number.isFinite);
   const several = panels.length > 1;
   const row = ({ run, style, metric, result, content }) => {
-    const method = METHODS[result.interval_method] ?? result.interval_method;
+    const method = result.interval_method?.replace(/\w+$/, (word) => METHODS[word] ?? word);
     const level = `${Number((content.confidence * 100).toPrecision(6))}%`;
     return h(
       "div.reading",

@@ -1,6 +1,6 @@
 // Lays out the sections, and redraws those whose inputs changed.
 
-import { classes, conditions, mistakes, slices } from "./breakdowns.js";
+import { classes, conditions, entities, mistakes, slices } from "./breakdowns.js";
 import { confusion, isLarge } from "./confusion.js";
 import { curves } from "./curves.js";
 import { h, morph } from "./dom.js";
@@ -8,7 +8,7 @@ import { heading, notices } from "./heading.js";
 import { findings, headline } from "./headline.js";
 
 const BARE = { notices, heading };
-const OF_PANELS = { headline, findings, curves, confusion, classes, conditions, slices, mistakes };
+const OF_PANELS = { headline, findings, entities, curves, confusion, classes, conditions, slices, mistakes };
 
 // Returns a function that draws `render(view)` into `node`, unless nothing that it read last time has changed.
 export function section(node, render) {
