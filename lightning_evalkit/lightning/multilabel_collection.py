@@ -1,6 +1,5 @@
 """A second evaluation of a pass whose scores may be binary tokens or several labels: that of the labels."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,17 +7,16 @@ from lightning_evalkit.distributed.coverage import CoverageResult, Tracker
 from lightning_evalkit.lightning.predictions.axes.label_matrix import as_multilabel
 from lightning_evalkit.lightning.predictions.axes.task_choice import TaskEvidence
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
-from lightning_evalkit.metrics.collection import MetricCollection
+from lightning_evalkit.lightning.second_collection import NewCollection, SecondCollection
 
 
-class MultilabelCollection:
+class MultilabelCollection(SecondCollection):
     """It takes the place of the binary evaluation if `choose_task` says so."""
 
     def __init__(self) -> None:
-        self.collection: MetricCollection | None = None
+        super().__init__()
         # Whether it was given the scores behind the step's predicted labels.
         self._uses_scores = False
-        self._has_failed = False
 
     def update(
         self,
@@ -26,28 +24,16 @@ class MultilabelCollection:
         scores: StepPredictions | None,
         keep: list[int] | None,
         holds_batches: bool,
-        new_collection: Callable[[Mapping[str, Any]], MetricCollection],
+        new_collection: NewCollection,
     ) -> StepPredictions | None:
         """Returns what was added, if anything. `scores` are those behind the step's labels."""
-        if self._has_failed or not step.is_label_matrix:
+        if self._has_given_up or not step.is_label_matrix:
             return None
         if scores is not None and scores.is_label_matrix:
             self._uses_scores = True
             step = scores
         step = as_multilabel(step)
-        try:
-            if self.collection is None:
-                self.collection = new_collection(step.inferred_options)
-                self.collection.pipeline.holds_batches = holds_batches
-            self.collection.pipeline.update(step.preds, step.target, keep=keep, **step.extras)
-        except ValueError:  # The user's options may fit a binary task only.
-            self.give_up()
-            return None
-        return step
-
-    def give_up(self) -> None:
-        self._has_failed = True
-        self.collection = None
+        return step if self._add(step, keep, holds_batches, new_collection) else None
 
     def complete(self, evidence: TaskEvidence) -> TaskEvidence:
         """A copy of what the batches have shown, with how this evaluation went."""

@@ -27,6 +27,11 @@ class StepPredictions(NamedTuple):
     # Whether these are the cells of a matrix, in the shape `(N, 1, L, 1)`, which may be tokens or labels.
     is_label_matrix: bool = False
 
+    @property
+    def uncopied_target(self) -> Tensor:
+        """The step's own tensor, whether or not `target` is a copy of it."""
+        return self.target if self.original_target is None else self.original_target
+
 
 class LossInputs(NamedTuple):
     """What a step passed to one loss function or loss module."""
@@ -34,8 +39,6 @@ class LossInputs(NamedTuple):
     # For messages. It prints as `cross_entropy(scores (8, 3), target (8,))`.
     call: object
     step: StepPredictions
-    # The step's tensor, of which `step.target` is a copy.
-    original_target: Tensor
     # Whether the loss normalizes over the classes on `class_axis`. Otherwise each score stands for itself.
     class_axis: int | None = None
     # Whether the step may mask this loss in any batch, also if it did not in this one.

@@ -69,7 +69,7 @@ class MetricCalls:
         for name, step in self.candidates().items():
             class_axis = 1 if step.preds.ndim > step.target.ndim else None
             call = _describe(name, self._metrics[name], step)
-            calls.append(LossInputs(call, step, self._updates[name][0].originals[1], class_axis))
+            calls.append(LossInputs(call, step, class_axis))
         return calls
 
     def take(self, check_values: bool) -> StepPredictions | None:

@@ -50,7 +50,7 @@ def meaning_of_cells(
 
     if not layout.masks:
         # Flattening gives a view. Selecting or a cast gives a copy.
-        target = step.target if step.original_target is None else step.original_target
+        target = step.uncopied_target
         is_view = target.device == labels.device and target.data_ptr() == labels.data_ptr()
         if has_token_ids or has_embeddings or (is_view and len(labels) > 1):
             return Cells.TOKENS, True

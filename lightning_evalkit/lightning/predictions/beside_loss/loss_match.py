@@ -144,7 +144,7 @@ def relation_of(step: StepPredictions, loss: LossInputs, batch: Any) -> Relation
     if same_values(target, labels):
         # The first batch of sorted data can be of one class in each of two heads.
         is_varied = bool((labels != labels.flatten()[0]).any())
-        if is_varied or shares_memory(target, loss.original_target) or is_source_of(loss, step.preds):
+        if is_varied or shares_memory(target, loss.step.uncopied_target) or is_source_of(loss, step.preds):
             return Relation.SAME
         num_copies = sum(same_values(tensor, target) for tensor in tensors_in(batch))
         return Relation.SAME if num_copies == 1 else None

@@ -80,7 +80,7 @@ class ReturnedMasks:
         loss = losses[position]
         self._place = (len(losses), position, relation)
         # `y[known]` is a copy even where all labels are known, and a BCE can get a weight in any batch.
-        is_copy = not shares_memory(step.target, loss.original_target)
+        is_copy = not shares_memory(step.target, loss.step.uncopied_target)
         self._may_be_masked |= loss.may_be_masked or is_copy or loss.class_axis is None
         return loss
 

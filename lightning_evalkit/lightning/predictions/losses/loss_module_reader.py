@@ -112,7 +112,7 @@ class LossModuleReader:
         step = StepPredictions(
             call.scores, target, options, description, warning, extras, original_target=call.original_target
         )
-        return LossInputs(str(call), step, call.original_target, class_axis, call.uses is not None, warning)
+        return LossInputs(str(call), step, class_axis, call.uses is not None, warning)
 
     def _read_mask(
         self, call: LossModuleCall, target: Tensor, batch: Any, check_values: bool

@@ -121,7 +121,7 @@ class LossCapture:
             if "mask" in step.extras:
                 self._description += " What the step masks in that loss does not count."
         warning = self._position_warning(recording) or loss.mask_warning or score_check.warning(call.name)
-        return step._replace(description=self._description, warning=warning, original_target=loss.original_target)
+        return step._replace(description=self._description, warning=warning)
 
     def take_all(self, batch: Any) -> list[LossInputs]:
         """What the last step passed to each loss that can be read."""
@@ -160,10 +160,10 @@ class LossCapture:
             inferred = {"scores": score_type, **options_of_independent_scores(call.scores.shape)}
         mask, mask_warning = self._read_mask(recording, positions, batch, check_values)
         extras = {} if mask is None else {"mask": mask.reshape(target.shape)}
+        original_target = recording.calls[positions[0]].target
         return LossInputs(
             call=as_called,
-            step=StepPredictions(call.scores, target, inferred, extras=extras),
-            original_target=recording.calls[positions[0]].target,
+            step=StepPredictions(call.scores, target, inferred, extras=extras, original_target=original_target),
             class_axis=1 if call.name in SOFTMAX_LOSSES else None,
             may_be_masked=self._looks_for_mask and call.uses is not None,
             mask_warning=mask_warning,
