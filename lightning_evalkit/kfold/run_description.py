@@ -36,6 +36,9 @@ _IGNORED_ARGUMENTS = {
 }
 _MAX_DEPTH = 6
 _MAX_VALUE_CHARACTERS = 10_000
+_HASH_PREFIX = "sha256:"
+# All that manifests of version 1 say of a list from Hydra.
+_LIST_WITHOUT_ITEMS = {"class": "ListConfig"}
 
 
 def describe_settings(arguments: Arguments, folds: Folds) -> dict[str, Any]:
@@ -76,6 +79,23 @@ def hash_long_values(description: dict[str, Any]) -> dict[str, Any]:
         text = json.dumps(value, sort_keys=True)
         result[name] = _hash(text) if len(text) > _MAX_VALUE_CHARACTERS else value
     return result
+
+
+def changed_names(stored: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:
+    """The names whose values differ between a manifest's description and that of this call."""
+    return [name for name in {**stored, **current} if not _is_same(stored.get(name), current.get(name))]
+
+
+def _is_same(stored: Any, current: Any) -> bool:
+    if stored == current:
+        return True
+    if stored == _LIST_WITHOUT_ITEMS:
+        return isinstance(current, list) or str(current).startswith(_HASH_PREFIX)
+    if isinstance(stored, dict) and isinstance(current, dict):
+        return stored.keys() == current.keys() and not changed_names(stored, current)
+    if isinstance(stored, list) and isinstance(current, list):
+        return len(stored) == len(current) and all(map(_is_same, stored, current))
+    return False
 
 
 def _relevant_arguments(prefix: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -145,4 +165,4 @@ def _stored_arguments(instance: Any) -> dict[str, Any]:
 
 def _hash(value: Any) -> str:
     digest = hashlib.sha256(json.dumps(value).encode()).hexdigest()
-    return f"sha256:{digest[:16]}"
+    return f"{_HASH_PREFIX}{digest[:16]}"

@@ -278,7 +278,10 @@ def assert_right(module, callback):
         trainer(callback).validate(module(), module.data(), verbose=False)
     report = callback.reports["val"]
     task, *values = module.expected()
-    assert (report.task, report.num_samples, warnings) == (task, N, [])
+    assert (report.task, report.num_samples) == (task, N)
+    # Selected labels look just like selected binary tokens.
+    wanted_warnings = [True] if module is SelectsTheKnownLabels else []
+    assert ['set task="multilabel"' in warning for warning in warnings] == wanted_warnings
     assert [report["f1"], report["auroc"]] == exactly(values)
 
 

@@ -180,9 +180,9 @@ def test_rows_that_the_batch_does_not_show_stay_flattened():
 def test_an_order_that_was_guessed_wrong_gives_a_warning():
     data = sentences(size=8)
     data["labels"] = data["labels"].clamp(min=0) * (torch.arange(8) >= 4)[:, None]
-    _, warnings = run(TOKEN_STEPS["time first"][0], data)
+    _, warnings = run(TOKEN_STEPS["time first"][0], data, mask=False)
     assert "counted for another sample" in warnings[0]
-    assert run(TOKEN_STEPS["view"][0], data)[1] == []
+    assert run(TOKEN_STEPS["view"][0], data, mask=False)[1] == []
 
 
 class Operations(TorchDispatchMode):
@@ -238,6 +238,12 @@ def assert_multilabel(report, known):
     assert (report.task, report.num_samples, report["auroc"]) == ("multilabel", 30, exactly(np.mean(areas)))
 
 
+def assert_asks_for_the_task(warnings):
+    (warning,) = warnings
+    assert 'set task="multilabel"' in warning
+    assert 'set task="binary"' in warning
+
+
 # What marks an unknown label, and how the step finds the known ones.
 UNKNOWN = {
     "a mask": (0, lambda batch: batch["known"]),
@@ -256,7 +262,7 @@ def test_selected_labels_are_multilabel(name, form, batch_size, complete):
     data = {"x": FEATURES, "y": TRUTH.masked_fill(~known, filler), **({"known": known} if name == "a mask" else {})}
     report, warnings = run(lambda b: form(logits_of(b)[known_of(b)], b["y"][known_of(b)]), data, batch_size)
     assert_multilabel(report, known)
-    assert warnings == []
+    assert_asks_for_the_task(warnings)
 
 
 def test_integer_labels_that_are_all_known_at_first():
@@ -266,7 +272,7 @@ def test_integer_labels_that_are_all_known_at_first():
     known = KNOWN | (torch.arange(30) < 8)[:, None]
     report, warnings = run(step, {"x": FEATURES, "y": TRUTH.long().masked_fill(~known, -1)}, 8)
     assert_multilabel(report, known)
-    assert warnings == []
+    assert_asks_for_the_task(warnings)
 
 
 @pytest.mark.parametrize("target", [lambda y: y.view(-1).float(), lambda y: y.float().view(-1).clamp(0, 1)])
@@ -377,7 +383,95 @@ def test_binary_tokens_stay_binary(name, inputs):
     report, warnings = run(BINARY_STEPS[name], data)
     counted = data["labels"] >= (0 if name == "masked" else -100)
     wanted = metrics.roc_auc_score(data["labels"][counted].clamp(min=0), data["logits"][counted])
-    assert (report.task, report["auroc"], report.num_samples, warnings) == ("binary", exactly(wanted), 7, [])
+    assert (report.task, report["auroc"], report.num_samples) == ("binary", exactly(wanted), 7)
+    # With neither tokens nor padding, these could be twelve labels that are all known.
+    assert len(warnings) == ((inputs, name) == ("the scores", "flattened"))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "filler", "task"),
+    [
+        (FEATURES, -1, "multilabel"),
+        (FEATURES[:, :4], -1, "multilabel"),
+        (FEATURES[:, :4], -100, "binary"),
+        (FEATURES[:, None, :4], -1, "binary"),
+    ],
+)
+def test_short_tokens_with_gaps_may_be_labels_and_the_task_settles_it(inputs, filler, task):
+    def step(batch):
+        return known_loss({**batch, "x": batch["x"].flatten(1)})
+
+    data = {"x": inputs, "y": TRUTH.masked_fill(~KNOWN, filler)}
+    report, warnings = run(step, data, 8)
+    assert report.task == task
+    assert_asks_for_the_task(warnings)
+    report, warnings = run(step, data, 8, task="binary")
+    wanted = metrics.roc_auc_score(TRUTH[KNOWN], logits_of({"x": FEATURES})[KNOWN])
+    assert (report["auroc"], warnings) == (exactly(wanted), [])
+    report, warnings = run(step, data, 8, task="multilabel")
+    assert_multilabel(report, KNOWN)
+    assert warnings == []
+
+
+@pytest.mark.parametrize("inputs", [FEATURES, FEATURES[:, :4]])
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32])
+@pytest.mark.parametrize("has_mask", [False, True])
+def test_a_selection_that_leaves_out_nothing_asks_for_the_task(inputs, dtype, has_mask):
+    everything = torch.ones_like(KNOWN)
+    data = {"x": inputs, "y": TRUTH.to(dtype), **({"known": everything} if has_mask else {})}
+    report, warnings = run(known_loss, data, 8)
+    assert_asks_for_the_task(warnings)
+    if has_mask and dtype == torch.float32:
+        assert_multilabel(report, everything)
+    else:
+        assert report["auroc"] == exactly(metrics.roc_auc_score(TRUTH.flatten(), logits_of(data).flatten()))
+
+
+def test_predicted_labels_of_a_selection_that_leaves_out_nothing_ask_for_the_task():
+    data = {"x": FEATURES, "y": TRUTH}
+    _, warnings = run(lambda b: (logits_of(b)[b["y"] >= 0] > 0, b["y"][b["y"] >= 0]), data, 8, metrics=["f1"])
+    assert_asks_for_the_task(warnings)
+
+
+def time_first(items):
+    batch = torch.utils.data.default_collate(items)
+    return {name: batch[name].transpose(0, 1).contiguous() for name in ("logits", "labels")}
+
+
+def transposed(batch):
+    return batch["logits"].transpose(0, 1), batch["labels"].T
+
+
+@pytest.mark.parametrize(
+    ("step", "collate", "warns"),
+    [
+        (TOKEN_STEPS["view"][0], time_first, True),
+        (whole, time_first, True),
+        (transposed, None, True),
+        (TOKEN_STEPS["view"][0], None, False),
+        (TOKEN_STEPS["time first"][0], None, False),
+        (whole, None, False),
+    ],
+)
+def test_square_batches_that_may_be_time_first_warn_of_their_intervals(step, collate, warns):
+    data = sentences(size=12, width=6)
+    data["labels"] = torch.randint(3, (12, 6), generator=random())
+    batches = DataLoader(items_of({name: data[name] for name in ("logits", "labels")}), 6, collate_fn=collate)
+    report, warnings = run(step, batches, intervals=0.9)
+    assert ["may be time" in warning for warning in warnings] == ([True] if warns else [])
+    if warns:
+        assert run(step, batches)[1] == []
+    else:
+        assert report.interval("accuracy") == run(whole, data, intervals=0.9)[0].interval("accuracy")
+
+
+@pytest.mark.parametrize("step", [TOKEN_STEPS["view"][0], whole])
+@pytest.mark.parametrize("shown_by", ["padding", "a smaller batch"])
+def test_square_batches_that_show_their_samples_first_get_no_warning(step, shown_by):
+    data = sentences(size=12 if shown_by == "padding" else 13, width=6)
+    data["labels"] = data["labels"].clamp(min=-100 if shown_by == "padding" else 0)
+    batches = DataLoader(items_of(data), 6, collate_fn=lambda items: torch.utils.data.default_collate(items))
+    assert run(step, batches, intervals=0.9, ignore_index=-100, mask=False)[1] == []
 
 
 @pytest.mark.parametrize("classes", [1, 2])
@@ -415,7 +509,7 @@ def test_known_labels_of_the_nodes_of_graphs():
 
     report, warnings = run(known_loss, DataLoader(graphs, 3, collate_fn=collate))
     assert_multilabel(report, KNOWN)
-    assert warnings == []
+    assert_asks_for_the_task(warnings)
     # With as many graphs as labels, the nodes could be time steps.
     assert 'task="multilabel"' in run(known_loss, DataLoader(graphs, 4, collate_fn=collate))[1][0]
 

@@ -31,6 +31,13 @@ def nearly_same_values(first: Tensor, second: Tensor) -> bool:
     return torch.allclose(value_sample(first), value_sample(second), rtol=0.01, atol=1e-5)
 
 
+def is_transposed_from(target: Tensor, sources: list[Tensor]) -> bool:
+    """Whether `target` holds one of these with its first two axes swapped, and none as it is."""
+    if any(same_values(source, target) for source in sources):
+        return False
+    return any(source.ndim > 1 and same_values(source.transpose(0, 1), target) for source in sources)
+
+
 def shares_memory(first: Tensor, second: Tensor) -> bool:
     return first.device == second.device and first.data_ptr() == second.data_ptr()
 

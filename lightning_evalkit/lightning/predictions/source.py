@@ -9,6 +9,7 @@ from lightning_evalkit.internals.tensors import on_host
 from lightning_evalkit.lightning.callback_options import CallbackOptions
 from lightning_evalkit.lightning.predictions import extras, named_values, returned
 from lightning_evalkit.lightning.predictions.axes.restore_batch_dim import BatchDimRestorer
+from lightning_evalkit.lightning.predictions.axes.square_batches import SquareBatchCheck, may_get_time_first_batches
 from lightning_evalkit.lightning.predictions.axes.task_choice import TaskEvidence
 from lightning_evalkit.lightning.predictions.beside_loss.returned_and_loss import LossComparison
 from lightning_evalkit.lightning.predictions.beside_loss.scores_behind_labels import ScoresBehindLabels
@@ -16,6 +17,7 @@ from lightning_evalkit.lightning.predictions.lookups import Places, look_up
 from lightning_evalkit.lightning.predictions.same_tensors import is_reading_step
 from lightning_evalkit.lightning.predictions.source_chooser import FROM_A_LOSS, Origin, SourceChooser
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
+from lightning_evalkit.lightning.predictions.unused_masks import UnusedMaskCheck
 from lightning_evalkit.messages import listed
 
 
@@ -32,6 +34,13 @@ class PredictionSource:
         self._comparison = LossComparison(given, self._lookups.looks_for_mask)
         self._batch_dim = BatchDimRestorer(given)
         self._batch_dim_of_scores = BatchDimRestorer(given)
+        self._square_batches = SquareBatchCheck(given)
+        # Whether it matters which axis has the samples.
+        of_stage = options.for_stage(stage, {})
+        self._uses_samples = bool(of_stage.intervals or of_stage.save_predictions)
+        self._unused_masks = UnusedMaskCheck(given, stage)
+        if not self._lookups.looks_for_mask:
+            self._unused_masks.switch_off()
         self._values_before_step: dict[str, Any] = {}
         self._has_checked_returned_mask = False
         # Whether a fit has checked this loader's set-up, in its sanity check or at the first step.
@@ -53,7 +62,10 @@ class PredictionSource:
     @property
     def shape_warning(self) -> str | None:
         """For the end of a pass, because a later batch may show what an earlier one left open."""
-        return self._batch_dim.warning
+        warning = self._batch_dim.warning
+        if warning is None and self._uses_samples:
+            warning = self._square_batches.warning(self._batch_dim.has_guessed_the_axis)
+        return " ".join(filter(None, [self._unused_masks.warning(), warning])) or None
 
     @property
     def task_evidence(self) -> TaskEvidence:
@@ -70,9 +82,12 @@ class PredictionSource:
         self._batch_dim_of_scores.begin_pass(stream_batch_size)
         self._comparison.begin_pass()
         self._watcher.begin_pass()
+        self._unused_masks.begin_pass()
 
     def before_step(self, module: nn.Module, batch: Any) -> None:
         """Start to watch the step for what may hold its predictions."""
+        if not self._chooser.num_steps:
+            self._square_batches.batch_may_be_time_first = may_get_time_first_batches(module)
         self._values_before_step = self._lookups.in_batch(batch)
         self._watcher.start(module, self._chooser.what_to_watch(self._comparison.needs_losses))
 
@@ -90,6 +105,7 @@ class PredictionSource:
             if step is not None:
                 step, _ = self._comparison.read(step, [], batch, is_chosen=False)
                 self._add_warning(step.warning)
+                self._keep_for_the_end(step, outputs, batch, {})
                 return self._batch_dim.restore(step, batch, num_samples), None
         try:
             return with_fallback(
@@ -125,12 +141,17 @@ class PredictionSource:
             step, scores = self._comparison.read(step, losses, batch, is_chosen)
         if is_first_step:
             chooser.stay_with(origin)
+        # Only torch's losses are known to hide no mask.
+        has_seen_the_mask = self._watcher.torch_losses.count() and self._comparison.has_seen_the_mask
+        if origin is Origin.TORCH_LOSS or has_seen_the_mask or "mask" in step.extras:
+            self._unused_masks.switch_off()
 
         has_extras = not self._names_nothing or not (outputs is None or isinstance(outputs, Tensor))
         user_extras = extras.find(self._lookups, places) if has_extras else {}
         if not self._has_checked_returned_mask:
             self._check_returned_mask(step, places)
         self._add_warning(step.warning)
+        self._keep_for_the_end(step, result, batch, user_extras)
         step = extras.restore_with(self._batch_dim, step, user_extras, batch, num_samples)
         if scores is not None:
             restored = extras.restore_with(self._batch_dim_of_scores, scores.step, user_extras, batch, num_samples)
@@ -147,6 +168,14 @@ class PredictionSource:
         self._watcher.move_to_host()
         self._values_before_step = on_host(self._values_before_step)
         return self._read(on_host(outputs), on_host(batch), num_samples)
+
+    def _keep_for_the_end(self, step: StepPredictions, result: Any, batch: Any, user_extras: dict[str, Any]) -> None:
+        """Show the step to the checks that warn at the end of the pass."""
+        if self._unused_masks.is_on:
+            self._unused_masks.update(step, result, batch, user_extras.get("weights"))
+        self._uses_samples |= bool(user_extras)
+        if self._uses_samples and self._square_batches.is_on:
+            self._square_batches.update(step, batch)
 
     def _check_returned_mask(self, step: StepPredictions, places: Places) -> None:
         mask = extras.returned_mask(self._lookups, places)
@@ -166,6 +195,8 @@ class PredictionSource:
     def _add_warning(self, text: str | None) -> None:
         if text:
             self.warnings.setdefault(text[:40], text)
+            if "mask=False" in text:  # One warning about masks is enough.
+                self._unused_masks.switch_off()
 
 
 def _describe_source(

@@ -76,7 +76,7 @@ class LabelMatrixRestorer:
             # The rows may also be the nodes of as many graphs as there are labels.
             cells, is_clear = Cells.TOKENS, layout.mask_axes < 2 or looks_like_padding(layout.mask(shape, tensors).T)
         if evidence.cells is Cells.TOKENS and cells is not Cells.TOKENS:
-            cells, is_clear = Cells.TOKENS, is_clear and cells is Cells.EITHER
+            cells, is_clear = Cells.TOKENS, is_clear and cells is not Cells.LABELS
         evidence.path, evidence.shape, evidence.cells, evidence.is_clear = layout.path, shape, cells, is_clear
         self._is_decided = bool(layout.masks) and cells is not Cells.EITHER
 

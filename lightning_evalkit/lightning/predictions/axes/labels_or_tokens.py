@@ -22,6 +22,8 @@ class Cells(Enum):
     TOKENS = auto()
     # Nothing is missing but the ends of rows. Another batch may show more.
     EITHER = auto()
+    # Nothing is missing, but the step seems to select its labels with a mask of the batch.
+    ALL_KNOWN = auto()
 
 
 def meaning_of_cells(
@@ -29,14 +31,15 @@ def meaning_of_cells(
 ) -> tuple[Cells, bool]:
     """For a vector of predictions whose target `layout` makes from a matrix.
 
-    Also returns whether the cells can be read as a binary task without asking the user.
+    Also returns whether that is clear enough not to ask the user.
     """
     labels = tensors[layout.path]
     num_columns = labels.shape[1]
     if given.keys() & {"task", "num_labels"}:
         return (Cells.LABELS, False) if given.get("task", "multilabel") == "multilabel" else (Cells.TOKENS, True)
     num_classes = given.get("num_classes") or len(given.get("class_names") or ()) or None
-    are_classes = not step.preds.is_floating_point() and (num_classes or not layout.masks)
+    may_be_labels = layout.masks or (len(labels) > 1 and _is_zero_or_one(labels))
+    are_classes = not step.preds.is_floating_point() and (num_classes or not may_be_labels)
     if are_classes or num_classes not in (None, num_columns) or "num_classes" in step.inferred_options:
         return Cells.TOKENS, True
 
@@ -45,30 +48,38 @@ def meaning_of_cells(
     has_embeddings = any(tensor.ndim in (3, 5) and tensor.shape[1] == num_columns for tensor in inputs)
     # A signal `(N, L)` or `(N, channels, L)` may have a label for each step, or as many values as there are labels.
     signals = [tensor for tensor in inputs if tensor.ndim in (2, 3) and tensor.shape[-1] == num_columns]
-    may_have_signal = any(tensor.is_floating_point() and not _is_zero_or_one(tensor) for tensor in signals)
-    has_long_signal = may_have_signal and num_columns > _FEW_COLUMNS
+    signals = [tensor for tensor in signals if tensor.is_floating_point() and not _is_zero_or_one(tensor)]
+    is_long = num_columns > _FEW_COLUMNS
 
     if not layout.masks:
         # Flattening gives a view. Selecting or a cast gives a copy.
         target = step.uncopied_target
         is_view = target.device == labels.device and target.data_ptr() == labels.data_ptr()
-        if has_token_ids or has_embeddings or (is_view and len(labels) > 1):
+        may_select = _has_mask_of_ones(labels, tensors)
+        is_cast = target.dtype != labels.dtype
+        if has_token_ids or (is_view and len(labels) > 1):
             return Cells.TOKENS, True
+        if has_embeddings:
+            return Cells.TOKENS, is_long or is_view or not may_select
         if len(labels) == 1:  # This is what `squeeze()` makes of one sample's labels.
-            return Cells.LABELS, False
-        if has_long_signal:
-            return Cells.TOKENS, True
-        return Cells.EITHER, may_have_signal and target.dtype != labels.dtype
+            return Cells.LABELS, is_view or is_cast
+        if signals and is_long:
+            return Cells.TOKENS, is_cast and not may_select
+        has_channels = any(tensor.ndim == 3 for tensor in signals)
+        is_selected = may_select and not is_cast and _is_zero_or_one(labels) and not has_channels
+        return Cells.ALL_KNOWN if is_selected else Cells.EITHER, False
     selected = layout.mask(labels.shape, tensors).reshape(len(labels), -1).expand(labels.shape)
     is_padded = looks_like_padding(selected)
     if has_token_ids:
         return Cells.TOKENS, is_padded or not bool(labels.isnan().any())
     if has_embeddings:
-        return Cells.TOKENS, is_padded or num_columns > _FEW_COLUMNS or _ignores(labels)
-    if has_long_signal:
+        return Cells.TOKENS, is_padded or is_long or _ignores(labels)
+    if signals and is_long:
         return Cells.TOKENS, is_padded
     if is_padded:
-        return Cells.EITHER, may_have_signal and is_surely_padding(selected)
+        return Cells.EITHER, bool(signals) and is_surely_padding(selected)
+    if signals and (_ignores(labels) or any(tensor.ndim == 3 for tensor in signals)):
+        return Cells.TOKENS, False
     return Cells.LABELS, False
 
 
@@ -101,6 +112,10 @@ def _has_input_for_each_cell(path: str, tensors: Tensors) -> bool:
         if shape == cells and (_holds_token_ids(tensor) or (len(cells) > 1 and not _is_zero_or_one(tensor))):
             return True
     return not cells
+
+
+def _has_mask_of_ones(labels: Tensor, tensors: Tensors) -> bool:
+    return any(other is not labels and other.shape == labels.shape and (other == 1).all() for other in tensors.values())
 
 
 def _holds_token_ids(tensor: Tensor) -> bool:

@@ -39,6 +39,11 @@ class BatchDimRestorer:
         """Whether a vector of scores holds tokens or labels."""
         return self._unflattener.task_evidence
 
+    @property
+    def has_guessed_the_axis(self) -> bool:
+        """Whether flattened tokens came from square labels only, whose first axis was taken for the samples."""
+        return self._unflattener.has_guessed_the_axis
+
     def begin_pass(self, stream_batch_size: int | None) -> None:
         self._unflattener.begin_pass(stream_batch_size)
 

@@ -13,9 +13,9 @@ from lightning_evalkit.messages import counted
 
 _SAY_WHERE = 'name the whole tensors: EvalCallback(preds="<submodule>", target={key}, mask="<key>")'
 _VECTOR = "The step's scores are a vector, and its target seems to be taken from batch[{key}] of shape {shape}. "
-READ_AS_LABELS = (
-    f"{_VECTOR}They are read as a multilabel task. If each score is a separate prediction, as for a token, set "
-    'task="binary".'
+_READ_AS_LABELS = (
+    f'{_VECTOR}They are read as a multilabel task. If that is right, set task="multilabel". If each score is a '
+    'separate prediction, as for a token, set task="binary".'
 )
 _READ_AS_TOKENS = (
     f'{_VECTOR}They are read as one binary task, as for tokens. If that is right, set task="binary". If each column '
@@ -31,7 +31,7 @@ _BATCHES_LEFT_OUT = (
 )
 _MASK_UNCLEAR = (
     f"{_VECTOR}The batches leave it open which mask selects that target, so some scores may count for another label. "
-    f"To be sure, {_SAY_WHERE}."
+    f'To be sure, {_SAY_WHERE}. If they are the scores of tokens, set task="binary".'
 )
 
 
@@ -71,7 +71,7 @@ class TaskChoice(NamedTuple):
 
 
 def choose_task(ranks: Sequence[TaskEvidence], allows_scores: bool) -> TaskChoice:
-    """Multilabel, if some rank has seen unknown labels and none has seen tokens. In doubt, binary with a warning."""
+    """Multilabel, if some rank has seen unknown labels and none has seen tokens. Any doubt gives a warning."""
     with_matrix = [rank for rank in ranks if rank.path is not None]
     if not with_matrix:
         return TaskChoice()
@@ -81,6 +81,7 @@ def choose_task(ranks: Sequence[TaskEvidence], allows_scores: bool) -> TaskChoic
     formats = {rank.input_format for rank in ranks if rank.restored_batches}
     with_tokens = [rank for rank in ranks if rank.cells is Cells.TOKENS]
     has_labels = any(rank.cells is Cells.LABELS for rank in ranks)
+    has_labels |= all(rank.cells is Cells.ALL_KNOWN for rank in with_matrix)
     is_usable = len(formats) == 1 and None not in formats and 2 * left_out <= batches
     is_usable &= allows_scores or not any(rank.uses_scores for rank in ranks)
     is_multilabel = has_labels and is_usable and not with_tokens
@@ -91,6 +92,8 @@ def choose_task(ranks: Sequence[TaskEvidence], allows_scores: bool) -> TaskChoic
             warning = first.message(_BATCHES_LEFT_OUT, f"{left_out:,} of {counted(batches, 'batch')}")
         elif any(rank.mask_is_unclear or rank.has_guessed_mask for rank in ranks):
             warning = first.message(_MASK_UNCLEAR)
+        elif not first.is_declared and not all(rank.is_clear for rank in with_matrix):
+            warning = first.message(_READ_AS_LABELS)
     elif left_out and not with_tokens and (has_labels or any(rank.has_hidden_mask for rank in ranks)):
         warning = first.message(_NOT_RESTORED)
     elif has_labels or not all(rank.is_clear for rank in with_tokens or with_matrix):

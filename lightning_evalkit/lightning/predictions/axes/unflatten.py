@@ -13,7 +13,6 @@ from lightning_evalkit.batches.row_layouts import RowLayout, RowLayoutFinder, Te
 from lightning_evalkit.lightning.predictions.axes.label_matrix import LabelMatrixRestorer
 from lightning_evalkit.lightning.predictions.axes.labels_or_tokens import Cells
 from lightning_evalkit.lightning.predictions.axes.rows_by_sample import group_rows, has_ids_for_rows
-from lightning_evalkit.lightning.predictions.axes.task_choice import READ_AS_LABELS
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
 
 _MAX_FAILED_SEARCHES = 4
@@ -46,6 +45,7 @@ class Unflattener:
         self._is_first_batch = True
         self._is_off = False
         self._has_restored = False
+        self._has_square_labels = False
         self._failed_searches = 0
         self.task_evidence = self._labels.evidence
         self._stream_batch_size: int | None = None
@@ -56,6 +56,12 @@ class Unflattener:
     @property
     def warning(self) -> str | None:
         return _WRONG_GUESS if self._finder.has_guessed_wrong else self._axis_warning
+
+    @property
+    def has_guessed_the_axis(self) -> bool:
+        """Whether the labels of all batches were square, and their first axis was taken for the samples."""
+        are_labels = self.task_evidence.is_declared or self.task_evidence.cells is Cells.LABELS
+        return self._has_square_labels and self._finder.is_time_first is None and not are_labels
 
     def begin_pass(self, stream_batch_size: int | None) -> None:
         """`stream_batch_size` is that of a loader over an `IterableDataset`."""
@@ -101,11 +107,15 @@ class Unflattener:
         layouts = self._finder.update(target, tensors, trusts_shapes=True, allows_masks=not is_large)
         has_row_ids = not has_row_each and has_ids_for_rows(step)
         num_samples = num_samples or self._count_samples(layouts, tensors, batch)
+        if layouts and num_samples and num_samples > 1:
+            self._has_square_labels |= _is_square(tensors[layouts[0].path], num_samples)
         if step.preds.ndim == 1:
             matrix = self._labels.restore(step, layouts, tensors, None if has_row_ids else num_samples)
             if matrix is not None:
                 self._has_restored = True
-                return self._with_description(matrix)
+                if self.task_evidence.cells is Cells.LABELS:
+                    self._axis_warning = None
+                return matrix
 
         is_masked = bool(layouts and layouts[0].masks)
         if (is_large and not layouts) or (is_masked and tensors[layouts[0].path].numel() > _MAX_MASKED_ROWS):
@@ -118,15 +128,6 @@ class Unflattener:
         self._failed_searches += restored is None
         self._is_off = has_row_ids or (self._failed_searches >= _MAX_FAILED_SEARCHES and not self._has_restored)
         return restored or step
-
-    def _with_description(self, step: StepPredictions) -> StepPredictions:
-        evidence = self.task_evidence
-        if evidence.cells is Cells.LABELS:
-            self._axis_warning = None
-        if not self._is_first_batch or evidence.cells is not Cells.LABELS or evidence.is_declared:
-            return step
-        sentences = [step.description, evidence.message(READ_AS_LABELS)]
-        return step._replace(description=" ".join(filter(None, sentences)))
 
     def _count_samples(self, layouts: list[RowLayout], tensors: Tensors, batch: Any) -> int | None:
         """Without a sampler: the size of the labels on their axis of samples."""
@@ -187,6 +188,10 @@ class Unflattener:
         positions = None if is_in_order else torch.arange(num_samples, device=target.device)
         samples = None if positions is None else layout.samples_along(axis, positions, target, tensors)
         return group_rows(step, layout, tensors, num_samples, samples)
+
+
+def _is_square(labels: Tensor, num_samples: int) -> bool:
+    return labels.shape[:2] == (num_samples, num_samples) and labels.numel() == num_samples**2
 
 
 def _num_columns(rows: Tensor) -> int:

@@ -51,6 +51,11 @@ class LossComparison:
         may_be_masked = self._masks is not None and self._masks.needs_losses
         return self._match is None or may_be_masked or self._takes_scores or self._crosscheck.is_due
 
+    @property
+    def has_seen_the_mask(self) -> bool:
+        """Whether a call with the step's target has shown its mask, or that it has none."""
+        return self._masks is not None and self._masks.has_found_the_loss
+
     def begin_pass(self) -> None:
         self._crosscheck.begin_pass()
 

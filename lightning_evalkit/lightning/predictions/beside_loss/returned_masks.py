@@ -46,6 +46,11 @@ class ReturnedMasks:
             return self._may_be_masked
         return self._num_steps < _LAST_STEP_SEARCHED and (self._calls_a_loss or is_reading_step(self._num_steps + 1))
 
+    @property
+    def has_found_the_loss(self) -> bool:
+        """Whether a loss or a metric has shown what the step does with its target."""
+        return self._place is not None
+
     def apply(self, step: StepPredictions, losses: list[LossInputs], batch: Any) -> StepPredictions:
         """`step` with the mask, or with a warning where that could not be seen."""
         is_watched = self.needs_losses

@@ -107,12 +107,17 @@ def _warning_of_both_uses(call: LossCall, terms: set[Term], factors: dict[int, F
 def unseen_mask_warning(cause: str, batch: Any = None, mask: Tensor | None = None) -> str:
     """`mask` is what may be a mask. If the batch holds it, the warning has its key."""
     paths = [path for path, tensor in named_tensors(batch) if mask is not None and same_values(tensor != 0, mask != 0)]
-    if paths:
-        fix = f"add {mask_option(paths[0])} to EvalCallback"
+    return f"{cause} {unseen_mask_advice(mask_option(paths[0]) if paths else None)}"
+
+
+def unseen_mask_advice(option: str | None) -> str:
+    """`option` names the mask, if the batch holds it."""
+    if option is not None:
+        fix = f"add {option} to EvalCallback"
     else:
         fix = 'return it from the step as {"known": mask}, and add mask="known" to EvalCallback'
     return (
-        f"{cause} The metrics count all values. If a mask says which labels are known, {fix}. A mask is true where a "
+        f"The metrics count all values. If a mask says which labels are known, {fix}. A mask is true where a "
         'label counts, and "~" before its name negates it. If all should count, add mask=False.'
     )
 
