@@ -49,4 +49,4 @@ def test_all_ranks_read_the_same_task(name):
         report = rank[name][0]
         assert (report.task, report.num_samples, report["auroc"]) == (task, SIZE, exactly(wanted))
     warnings = launched()[0][name][1]
-    assert ['task="multilabel"' in warning for warning in warnings] == ([True] if task == "binary" else [])
+    assert ['task="multilabel"' in warning for warning in warnings] == [True]
