@@ -229,7 +229,8 @@ class _IntervalEstimator:
         if wants_delong(metric):
             bounds = np.array(statistics.normal_interval(auroc, found.variance, self._level))
         else:
-            bounds = np.array(auroc_interval(auroc, *found, found.degrees, self._level))
+            one_row_each = self._merged.num_rows <= self._clusters.total
+            bounds = np.array(auroc_interval(auroc, *found, found.degrees, self._level, one_row_each=one_row_each))
         return Interval(bounds, DELONG if wants_delong(metric) else NEWCOMBE, np.array([[np.nan, np.nan], bounds]))
 
     def _calibration(self, metric: Metric, result: Result, bootstrap: SampleBootstrap | None) -> Interval:

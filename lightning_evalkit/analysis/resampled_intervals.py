@@ -136,7 +136,9 @@ class ResampledIntervals:
             percentiles = np.array(statistics.bootstrap_interval(value, replicates, level))
 
         if is_whole_auroc(metric):
-            bounds = np.array(auroc_interval(value, variance, positives, negatives, size.degrees, level))
+            one_row_each = self._merged.num_rows <= self._clusters.total
+            sizes = positives, negatives, size.degrees
+            bounds = np.array(auroc_interval(value, variance, *sizes, level, one_row_each=one_row_each))
         else:
             span = 1 - lowest
             if self._merged.input_format.has_units:

@@ -14,12 +14,22 @@ from lightning_evalkit.states.rank_tables import RankTable
 
 Bounds = tuple[np.ndarray, np.ndarray]
 
-# A variance that comes from a few mistakes is often far too low, as the worst ones have not occurred yet. So it is
-# at least a share of the model's. That share is one half where this many clusters' worth is wrong...
-_SHARE_MISTAKES = 1
-_AUROC_MISTAKES = 3
-# ...and it falls to nothing where the mistakes are spread like this many of equal size.
-_ENOUGH_MISTAKES = 100
+
+class _Floor(NamedTuple):
+    """A variance that comes from a few mistakes is often far too low, as the worst ones have not occurred yet.
+
+    So it is at least a share of the model's. The numbers are the lowest that gave 93% in simulations.
+    """
+
+    # The share is one half where this many clusters' worth is wrong.
+    half_at: float
+    # It falls to nothing where the mistakes are spread like this many of equal size.
+    none_at: float
+
+
+_SHARE_FLOOR = _Floor(1, 25)
+_AUROC_FLOOR_OF_ROWS = _Floor(8, 100)
+_AUROC_FLOOR_OF_CLUSTERS = _Floor(3, 25)
 # How much a variance that comes from a few high-scoring negatives extends average precision's interval downwards.
 _AP_SKEW = 1.5
 
@@ -35,12 +45,14 @@ class Size(NamedTuple):
 def share_interval(value: Any, variance: Any, size: Size, level: float) -> Bounds:
     """With the shape of a proportion."""
     num_wrong = size.clusters * np.minimum(value, 1 - value)
-    least_scale = _least_scale(value, variance, num_wrong, _SHARE_MISTAKES)
+    least_scale = _least_scale(value, variance, num_wrong, _SHARE_FLOOR)
     quantile = student_t(level, size.degrees)
     return _invert(value, variance, lambda true: true * (1 - true) / size.clusters, least_scale, quantile)
 
 
-def auroc_interval(auroc: Any, variance: Any, positives: Any, negatives: Any, degrees: Any, level: float) -> Bounds:
+def auroc_interval(
+    auroc: Any, variance: Any, positives: Any, negatives: Any, degrees: Any, level: float, *, one_row_each: bool = True
+) -> Bounds:
     """With the shape that Newcombe (2006) gave Hanley and McNeil's variance."""
 
     def model(true: np.ndarray) -> np.ndarray:
@@ -48,7 +60,8 @@ def auroc_interval(auroc: Any, variance: Any, positives: Any, negatives: Any, de
         return true * (1 - true) * (1 + ((positives + negatives) / 2 - 1) * pair_terms) / (positives * negatives)
 
     num_wrong = np.minimum(positives, negatives) * np.minimum(auroc, 1 - auroc)
-    least_scale = _least_scale(auroc, variance, num_wrong, _AUROC_MISTAKES)
+    floor = _AUROC_FLOOR_OF_ROWS if one_row_each else _AUROC_FLOOR_OF_CLUSTERS
+    least_scale = _least_scale(auroc, variance, num_wrong, floor)
     return _invert(auroc, variance, model, least_scale, student_t(level, degrees))
 
 
@@ -59,7 +72,7 @@ def average_precision_interval(value: Any, variance: Any, of_negatives: Any, siz
         return true * (1 - true) / size.clusters
 
     # A missed positive costs its share of the value, so a low value needs little room for it.
-    least_scale = value * _least_scale(value, variance, size.clusters * (1 - value), _SHARE_MISTAKES)
+    least_scale = value * _least_scale(value, variance, size.clusters * (1 - value), _SHARE_FLOOR)
     quantile = student_t(level, size.degrees)
     low, high = _invert(value, variance, model, least_scale, quantile)
     skew = np.nan_to_num(np.sqrt(of_negatives) / (1 - value) * np.minimum(1, of_negatives / variance), posinf=0)
@@ -76,9 +89,9 @@ def variance_from_negatives(table: RankTable) -> float:
     return float(np.maximum(new_negatives @ loss**2 - (new_negatives @ loss) ** 2 / table.negatives, 0))
 
 
-def _least_scale(value: Any, variance: Any, num_wrong: Any, half_at: float) -> np.ndarray:
+def _least_scale(value: Any, variance: Any, num_wrong: Any, floor: _Floor) -> np.ndarray:
     equal_mistakes = np.where(variance > 1e-24, np.minimum(value, 1 - value) ** 2 / np.maximum(variance, 1e-24), 0)
-    return half_at / (half_at + num_wrong) * np.clip(1 - equal_mistakes / _ENOUGH_MISTAKES, 0, 1)
+    return floor.half_at / (floor.half_at + num_wrong) * np.clip(1 - equal_mistakes / floor.none_at, 0, 1)
 
 
 def _invert(

@@ -7,6 +7,7 @@ from os import PathLike, fspath
 from typing import Any
 
 from lightning_evalkit.kfold.manifest import Manifest, read_manifest, write_manifest
+from lightning_evalkit.kfold.run_description import changed_names
 from lightning_evalkit.kfold.validation import ValidationRule
 from lightning_evalkit.report import Report
 
@@ -81,7 +82,8 @@ class RunFolder:
             return False
         if manifest is None:
             return True
-        return manifest.settings == self.settings and len(self.load_finished_folds()) < self.settings["k"]
+        is_same_run = not changed_names(manifest.settings, self.settings)
+        return is_same_run and len(self.load_finished_folds()) < self.settings["k"]
 
     def _required_manifest(self) -> Manifest:
         manifest = read_manifest(self._manifest_path)
@@ -93,7 +95,7 @@ class RunFolder:
         return manifest
 
     def _check_unchanged(self, stored: dict[str, Any], current: dict[str, Any]) -> None:
-        changed = [name for name in stored | current if stored.get(name) != current.get(name)]
+        changed = changed_names(stored, current)
         if not changed:
             return
         changes = []

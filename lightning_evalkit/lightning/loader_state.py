@@ -146,8 +146,8 @@ class LoaderState:
     def status(self) -> LoaderStatus:
         """At the end of the pass."""
         warnings = dict(self.source.warnings)
-        if self.source.shape_warning is not None:
-            warnings["shapes"] = self.source.shape_warning
+        if self.source.warning_at_end is not None:
+            warnings["shapes"] = self.source.warning_at_end
         if self._scores.labels_differ():
             warnings["labels"] = DIFFERENT_LABELS
         collection = self._best_collection(allows_scores=True)

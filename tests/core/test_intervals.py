@@ -142,7 +142,7 @@ def test_a_flawless_result_on_few_samples_is_not_certain(task):
         (2 * wilson_low / (1 + wilson_low) if task == "binary" else wilson_low, 1)
     )
     low, high = report.interval("auroc")
-    assert 0.6 < low < 0.8 and high == 1
+    assert 0.5 < low < 0.8 and high == 1
 
 
 def test_delong_by_name_is_delongs_also_where_it_does_not_hold():

@@ -64,7 +64,7 @@ def test_pooled_values(task, aggregate, logits, either_path, monkeypatch):
 
 def test_two_logits_and_rows_of_a_sample_are_pooled():
     data = Patients("multiclass", classes=2, sizes=4)
-    evaluator = Evaluator(["auroc"], task="binary", aggregate="mean")
+    evaluator = Evaluator(["auroc"], task="binary", aggregate="mean", class_dim=1)
     order = np.argsort(data.unit, kind="stable")
     by_pairs = order.reshape(-1, 2)
     evaluator.update(data.preds[by_pairs].transpose(0, 2, 1), data.target[by_pairs], unit=data.unit[by_pairs[:, 0]])
@@ -147,7 +147,7 @@ def test_a_repeated_id_is_pooled_once(max_score_bytes):
 
 def test_slices_and_mistakes_are_of_units():
     data = Patients("binary", named=True)
-    site = np.char.str_len(data.unit) % 2 + np.char.endswith(data.unit, "1")
+    site = np.array([int(name[-1]) % 3 for name in data.unit])
     evaluator = Evaluator(NAMES, aggregate="mean", intervals=0.95)
     evaluator.update(data.preds, data.target, unit=data.unit, groups={"site": site, "view": np.arange(len(data)) % 2})
     with pytest.warns(EvalWarning, match="no slices for 'view'"):

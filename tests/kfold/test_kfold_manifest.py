@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from omegaconf import OmegaConf
 from sklearn.metrics import brier_score_loss, log_loss
 
 from lightning_evalkit import AUROC, FBetaScore, FunctionMetric
@@ -43,6 +44,21 @@ def test_a_stored_run_with_metric_modules_is_found_and_resumes_only_with_the_sam
     result = run(factory, metrics=metric_modules())
     assert Path(result.log_dir) == folder
     assert len(factory.models) == 2
+    assert_exact(result.pooled)
+
+
+def test_a_run_of_version_1_that_was_given_hydra_lists_is_found_and_resumes():
+    folder = Path("lightning_logs/cross_validation_0")
+    config = OmegaConf.create({"metrics": ["f1", "auroc"], "class_names": ["well", "ill"]})
+    crash(1, **config)
+    manifest = json.loads((STORED / "manifest-v1.json").read_text())
+    manifest["settings"] |= {name: {"class": "ListConfig"} for name in config}
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(ValueError, match="class_names was"):
+        run(log_dir=folder, metrics=config.metrics)
+    factory = Factory()
+    result = run(factory, **config)
+    assert (Path(result.log_dir), len(factory.models)) == (folder, 2)
     assert_exact(result.pooled)
 
 

@@ -60,7 +60,7 @@ class PredictionSource:
         return self._comparison.shows_logits
 
     @property
-    def shape_warning(self) -> str | None:
+    def warning_at_end(self) -> str | None:
         """For the end of a pass, because a later batch may show what an earlier one left open."""
         warning = self._batch_dim.warning
         if warning is None and self._uses_samples:
