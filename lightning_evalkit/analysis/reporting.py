@@ -23,7 +23,7 @@ from lightning_evalkit.distributed.result import MergedState, SyncResult
 from lightning_evalkit.inputs.invalid_values import UnusableScoresError
 from lightning_evalkit.inputs.tasks import Multilabel
 from lightning_evalkit.inputs.thresholds import Thresholds
-from lightning_evalkit.metrics.base import Metric, supported_metrics
+from lightning_evalkit.metrics.base import Metric, check_whole_samples, supported_metrics
 from lightning_evalkit.metrics.calibration_line import CalibrationLineMetric
 from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.metrics.confusion_matrix import ConfusionMatrix, confusion_from_counts
@@ -35,6 +35,7 @@ from lightning_evalkit.pipeline import Pipeline
 from lightning_evalkit.progress import progress_bars
 from lightning_evalkit.report import Confusion, Predictions, Reliability, Report, Result, codes
 from lightning_evalkit.report.curves import decision_curve
+from lightning_evalkit.report.records import EntityResults
 from lightning_evalkit.states.base import Ranking
 from lightning_evalkit.states.counts import ClassCounts, ConfusionCounts
 from lightning_evalkit.states.probability_sums import CalibrationBins
@@ -101,6 +102,7 @@ def build_report(collection: MetricCollection, synced: SyncResult) -> Report:
     whole.check_not_empty()
     options = collection.options
     metrics, unsupported_notes = single_value_metrics(collection, whole)
+    check_whole_samples(metrics, synced)
     counts_state = report_counts(whole.input_format, collection.report_thresholds)
     # The last collective. It comes first, so that no rank can fail before it and leave the others waiting.
     interval_inputs = gather_interval_inputs(synced, metrics) if options.intervals else None
@@ -122,6 +124,10 @@ def build_report(collection: MetricCollection, synced: SyncResult) -> Report:
         report.slices.setdefault(group, {})[value] = _basic_report(merged, metrics, slice_values, counts_state)
     for group in synced.oversized_groups:
         report.slices[group] = {}  # Its worst slice is then NaN, and not a missing key.
+    for key in synced.parts():
+        part = report if key is None else report.slices[key[0]][key[1]]
+        part.num_units = synced.units_in(key)
+        part.aggregate = synced.aggregate
     mark_uninformative(report, synced, metrics)
 
     report.flattened = synced.flattened
@@ -175,13 +181,17 @@ def _basic_report(
 
 
 def _to_result(value: MetricValue, metric: Metric) -> Result:
+    entity_types = None
+    if value.entity_types is not None and value.per_class is not None:
+        entity_types = EntityResults(value.entity_types.names, value.per_class, value.entity_types.support)
     return Result(
         value=None if value.value is None else float(value.value),
-        per_class=value.per_class,
+        per_class=value.per_class if entity_types is None else None,
         higher_is_better=metric.higher_is_better,
         average=value.average,
         error_bound=value.largest_error_bound,
         recipe=to_recipe(metric),
+        entity_types=entity_types,
         best_value=metric.best_value if isinstance(metric, CalibrationLineMetric) else None,
     )
 

@@ -1,6 +1,6 @@
 // Lays out the sections, and redraws those whose inputs changed.
 
-import { classes, conditions, mistakes, slices } from "./breakdowns.js";
+import { classes, conditions, entities, mistakes, slices } from "./breakdowns.js";
 import { calibration } from "./calibration.js";
 import { confusion, isLarge } from "./confusion.js";
 import { curves } from "./curves.js";
@@ -13,6 +13,7 @@ const BARE = { notices, heading };
 const OF_PANELS = {
   headline,
   findings,
+  entities,
   curves,
   confusion,
   classes,
