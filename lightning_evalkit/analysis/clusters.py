@@ -59,7 +59,7 @@ class ClusterCounts:
         if samples.weights is not None:
             has_weight = samples.weights > 0
             counted = counted & (has_weight if counted.ndim == 1 else has_weight[:, None])
-        total = np.count_nonzero(np.bincount(cluster[arrays.any_in_row(counted)]))
+        total = int(np.count_nonzero(np.bincount(cluster[arrays.any_in_row(counted)])))
 
         def distinct_pairs(rows: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             pairs = _distinct(cluster[rows] * task.num_classes + classes, num_clusters * task.num_classes)

@@ -114,8 +114,8 @@ def _bins_from_curves(task: Task, report: Report) -> Reliability | None:
 class _Rate(NamedTuple):
     right: float
     trials: float
-    num_samples: int
-    num_rows: int
+    num_samples: float
+    num_rows: float
 
     @property
     def value(self) -> float:

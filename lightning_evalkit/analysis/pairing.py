@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from lightning_evalkit import arrays
-from lightning_evalkit.analysis.clusters import with_numbered_units
 from lightning_evalkit.analysis.from_predictions import saved_samples
 from lightning_evalkit.inputs.batch import Batch
+from lightning_evalkit.inputs.units import factorize
 from lightning_evalkit.messages import listed
 from lightning_evalkit.report import Report
 
@@ -18,7 +18,7 @@ _ADVICE = "Evaluate both models on the same data, with ids if the order can diff
 def pair_samples(a: Report, b: Report) -> tuple[Batch, Batch]:
     """If only one report has units, the other's samples get them too."""
     first, second = _in_one_order(a, b)
-    units = [with_numbered_units(samples).units for samples in (first, second) if samples.units is not None]
+    units = [factorize(samples.units)[1] for samples in (first, second) if samples.units is not None]
     if not units:
         return first, second
     # Other names are no problem, as long as the same samples belong together.

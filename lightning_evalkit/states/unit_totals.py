@@ -72,6 +72,7 @@ class UnitTotals:
             return values if batch.sample_rows is None else np.repeat(values, batch.sample_rows)
 
         groups = {name: for_rows(values) for name, values in batch.groups.items()}
+        assert batch.units is not None
         return cls(for_rows(batch.units), groups, sums, maxima)
 
     @staticmethod
