@@ -188,7 +188,9 @@ class Pipeline:
             abort_sync(ranks, error)
 
         if isinstance(local, RankStates):
-            return sync_states(ranks, local, accumulator.plan, dataset, coverage, notes)
+            dataset = replace(dataset, score_type=local.score_type)
+            synced = sync_states(ranks, local, accumulator.plan, dataset, coverage, notes)
+            return replace(synced, calibrator=local.calibrator)
         return self._sync_pooled(sync_units(ranks, local), dataset, notes)
 
     def add_saved(self, batch: Batch, input_format: InputFormat) -> None:

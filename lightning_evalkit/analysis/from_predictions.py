@@ -20,6 +20,9 @@ from lightning_evalkit.options import RUN_OPTIONS, Options
 from lightning_evalkit.progress import progress_bars
 from lightning_evalkit.report import Report
 
+# Saved units are pooled already, and saved scores have the temperature that their report applied.
+_DONE_BEFORE_SAVING = ("aggregate", "calibrate", "temperature")
+
 
 def saved_samples(report: Report, title: str = "The report") -> Batch:
     """`title` is what an error calls the report."""
@@ -60,11 +63,9 @@ def states_from_predictions(
         task=first.task,
         ignore_index=first.ignore_index,
         threshold=first.threshold,
-        # Saved units are pooled already.
-        **{name: getattr(run_options, name) for name in RUN_OPTIONS if name != "aggregate"},
+        **{name: getattr(run_options, name) for name in RUN_OPTIONS if name not in _DONE_BEFORE_SAVING},
     )
-    # Saved predictions have their temperature already, if their report applied one.
-    collection = MetricCollection(metrics, replace(options, calibrate=None, temperature=None))
+    collection = MetricCollection(metrics, options)
     # One part of a dataset can look like probabilities where another shows that they are logits.
     score_type = "logits" if any(report.scores == "logits" for report in reports) else first.scores
     for report, batch in zip(reports, samples, strict=True):

@@ -31,6 +31,9 @@ class CalibrationLineMetric(Metric):
     def average_for(self, task: Task) -> str | None:
         return POSITIVE_CLASS if isinstance(task, Binary) else super().average_for(task)
 
+    def averages_classes(self, task: Task) -> bool:
+        return True
+
     def from_states(self, input_format: InputFormat, *states: Any) -> MetricValue:
         moments = states[0]
         average = self.average_for(input_format.task)
@@ -40,13 +43,11 @@ class CalibrationLineMetric(Metric):
             per_class = np.stack([np.full_like(value, np.nan), value], -1)
             return MetricValue(value, per_class, average, _reason_to_warn(np.isnan(value), is_approximate[..., 0]))
 
-        included = input_format.counted_classes()
-        per_class = np.where(included, per_class, np.nan)
+        per_class = np.where(input_format.counted_classes(), per_class, np.nan)
+        included = self.covered_classes(input_format)
         if average == "micro":
             value, is_approximate = self.fit(moments[..., included, :, :, :].sum(-4))
             return MetricValue(value, per_class, average, _reason_to_warn(np.isnan(value), is_approximate))
-        if average == POSITIVE_CLASS:
-            included = np.array([False, True])
         undefined = _reason_to_warn(np.isnan(per_class) & included, is_approximate & included)
         if average is None:
             return MetricValue(None, per_class, None, undefined)

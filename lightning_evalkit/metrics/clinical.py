@@ -106,7 +106,8 @@ class NetBenefit(CountMetric):
         if result.average == "micro":
             # The counts of labels with different thresholds cannot be added.
             rows = states[0].total
-            return replace(result, value=average_classes(result.per_class, "weighted", rows, rows > 0))
+            included = self.covered_classes(input_format) & (rows > 0)
+            return replace(result, value=average_classes(result.per_class, "weighted", rows, included))
         return result
 
     def average_for(self, task: Task) -> str | None:

@@ -15,6 +15,7 @@ from lightning_evalkit.inputs.invalid_values import InvalidValueCounts, LikelySc
 from lightning_evalkit.inputs.units import SampleUnits
 from lightning_evalkit.report import Mistake
 from lightning_evalkit.states.base import Ranking
+from lightning_evalkit.states.calibrator import Calibrator
 from lightning_evalkit.states.held_batches import HeldBatches
 from lightning_evalkit.states.mistakes import find_mistakes, most_confident
 from lightning_evalkit.states.plan import StatePlan
@@ -62,6 +63,9 @@ class RankStates:
     mistakes: list[Mistake]
     # If the samples have units, and `DatasetInfo.all_batches_held`.
     units: list[SampleUnits]
+    # What the states have seen, which is logits if a temperature was applied.
+    score_type: str
+    calibrator: Calibrator | None
 
 
 class Accumulator:
@@ -82,6 +86,7 @@ class Accumulator:
         self.multi_row = False
         self._max_score_bytes = max_score_bytes
         self._state_sets: dict[SliceKey, StateSet] = {}
+        self._calibrator = Calibrator(input_format, plan, max_score_bytes) if plan.calibration_states else None
         # Of the batches in the states. A group's set stops growing once it is too large for slices.
         self._counted_group_values: dict[str, set[str]] = {name: set() for name in input_format.groups}
 
@@ -113,6 +118,7 @@ class Accumulator:
         """`invalid` tells whether the scores so far are logits. `hold`: repeats may yet have to be dropped."""
         self.num_rows += batch.num_rows
         self.multi_row |= batch.sample_rows is not None
+        hold |= self._calibrator is not None and self._calibrator.must_wait(invalid)
         may_have_repeats = self.input_format.has_ids or (hold and self.holds_all_batches)
         if may_have_repeats or self._needs_whole_batches():
             self._hold(batch)
@@ -128,7 +134,7 @@ class Accumulator:
         has_scores = any(store.nbytes for store in self._score_stores())
         scores_go_first = has_scores and (self._has_histograms() or excess_bytes > self.held.bytes_in_memory)
         if scores_go_first or not self.held.bytes_in_memory or self.plan.keeps_all_samples:
-            self._to_histograms(self._state_sets, invalid.likely_score_type(self.input_format))
+            self._to_histograms(self._state_sets, self._likely_score_type(invalid))
             return
         if keep_held and self.held.write_to_disk():
             return
@@ -137,7 +143,7 @@ class Accumulator:
             self._count(batch, invalid, is_copy=True)
             # Each group's slices store the scores once more.
             if self.stored_bytes > most_bytes:
-                self._to_histograms(self._state_sets, invalid.likely_score_type(self.input_format))
+                self._to_histograms(self._state_sets, self._likely_score_type(invalid))
 
     def prepare_sync(self, bytes_of_others: int) -> None:
         """Make room for reading the batches on disk. `bytes_of_others` is what else counts towards the limit."""
@@ -149,6 +155,12 @@ class Accumulator:
 
     def finish(self, batches: Iterable[Batch], dataset: DatasetInfo) -> RankStates:
         """A copy of the states with `batches` added, which are the held ones without repeats."""
+        calibrator = None
+        if self._calibrator is not None:
+            calibrator = self._calibrator.for_sync(dataset.score_type)
+            batches = map(calibrator.add, batches)
+        if self.plan.temperature is not None:
+            dataset = replace(dataset, score_type="logits")
         state_sets = {key: states.copy(for_update=bool(self.held)) for key, states in self._state_sets.items()}
         store = self._state_set_in(state_sets, None).score_store
         if store is not None:
@@ -182,7 +194,7 @@ class Accumulator:
                 if dataset.uses_histograms:
                     states.score_store.to_histogram(dataset.score_type)
                 states.score_store.finalize(dataset.score_type)
-        return RankStates(finished, kept, mistakes, units)
+        return RankStates(finished, kept, mistakes, units, dataset.score_type, calibrator)
 
     def group_values(self) -> dict[str, set[str]]:
         """The distinct values of each group. This waits for the device."""
@@ -192,6 +204,8 @@ class Accumulator:
         self.held.move(device)
         for states in self._state_sets.values():
             states.move(device)
+        if self._calibrator is not None:
+            self._calibrator.move(device)
 
     def _needs_whole_batches(self) -> bool:
         needs_samples = self.input_format.has_units or self.plan.needs_samples(self.multi_row)
@@ -209,6 +223,10 @@ class Accumulator:
     def _count(self, batch: Batch, invalid: InvalidValueCounts, is_copy: bool) -> None:
         groups = self._groups_to_slice(batch) if batch.groups else set()
         score_types = invalid.possible_score_types(self.input_format)
+        if self._calibrator is not None:
+            batch = self._calibrator.add_early(batch, invalid)
+        if self.plan.temperature is not None:
+            score_types = ("logits",)
         for key, part in split_into_slices(batch, groups):
             self._state_set_in(self._state_sets, key).update(part, score_types, is_copy)
 
@@ -236,6 +254,10 @@ class Accumulator:
             if added_bytes > room:
                 self._to_histograms(state_sets, score_type)
                 added_bytes = 0
+
+    def _likely_score_type(self, invalid: InvalidValueCounts) -> LikelyScoreType:
+        """Of the scores in the states."""
+        return invalid.likely_score_type(self.input_format) if self.plan.temperature is None else "logits"
 
     def _groups_to_slice(self, batch: Batch) -> set[str]:
         """Those that do not have too many values, with this batch's. The others' slices are freed."""

@@ -213,3 +213,12 @@ def test_the_ends_of_the_curves():
         assert_exact(EqualErrorRate()(preds, [0, 1]), wanted)
     for metric in (EqualErrorRate(), SpecificityAtRecall(min_recall=0), PrecisionAtRecall(min_recall=0.5)):
         assert metric([0.2, 0.4], [0, 0]).isnan()
+
+
+def test_labels_choose_what_the_average_covers():
+    data = make_data("multilabel", classes=3)
+    chosen = replace(data, preds=data.preds[:, 1:], target=data.target[:, 1:])
+    for average in ("macro", "micro"):
+        report = feed(Evaluator([*LINE, "net_benefit"], labels=[1, 2], average=average), data).compute()
+        wanted = feed(Evaluator([*LINE, "net_benefit"], average=average), chosen).compute()
+        assert_exact(list(report.values()), list(wanted.values()))

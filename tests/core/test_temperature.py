@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 
 from lightning_evalkit import Evaluator, EvalWarning, Report, compare
 from lightning_evalkit.analysis import calibration
@@ -225,3 +225,21 @@ def test_bad_input(tmp_path):
     path.write_text(json.dumps(json.loads(path.read_text())).replace('"temperature": 2.5', '"temperature": -1'))
     with pytest.raises(ValueError, match="temperature is not a number above 0"):
         Report.load(path)
+
+
+@pytest.mark.parametrize("logits", [True, False])
+def test_with_aggregate_the_temperature_is_that_of_the_units(logits):
+    data = make_data("binary")
+    target = data.target[:100]
+    probabilities = np.c_[data.probabilities[:100], data.probabilities[100:]]
+    pooled = probabilities.mean(1)
+    units = replace(data[:100], preds=logit(pooled), probabilities=pooled)
+    preds = logit(probabilities.ravel()) if logits else probabilities.ravel()
+    arguments = preds, np.repeat(target, 2), {"unit": np.arange(200) // 2}
+    fitted = evaluate(*arguments, aggregate="mean", calibrate="temperature", tune_threshold="f1")
+    assert_exact(fitted.temperature, best_temperature(target, units.preds))
+    options = {"temperature": fitted.temperature, "threshold": fitted.tuned_threshold, "save_predictions": True}
+    applied = evaluate(*arguments, ["f1", "log_loss"], aggregate="mean", **options)
+    assert_calibration(applied, units)
+    assert_exact(applied["f1"], fitted["f1_tuned"])
+    assert_exact(compare(applied, applied)["log_loss"].a, fitted.calibration.after.log_loss)
