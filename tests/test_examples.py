@@ -98,6 +98,14 @@ def test_fraud(tmp_path):
     assert test.worst_slice("place", "recall")[0] == "abroad"
 
 
+def test_patients(tmp_path):
+    output = run(tmp_path, "patients.py")
+    titles = ("images, as if independent", "images, counting patients", "patients")
+    naive, images, patients = (row(output, title) for title in titles)
+    assert naive[0] == images[0] < patients[0]
+    assert images[2] - images[1] > 1.5 * (naive[2] - naive[1])
+
+
 def test_noisy_digits(tmp_path):
     output = run(tmp_path, "noisy_digits.py")
     clean, light, heavy = (row(output, name) for name in ("clean", "light", "heavy"))

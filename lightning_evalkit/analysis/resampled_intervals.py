@@ -19,7 +19,7 @@ from lightning_evalkit.inputs.tasks import POSITIVE_CLASS, Binary
 from lightning_evalkit.metrics.accuracy import Accuracy
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.count_metric import AllClassesMetric, CountMetric
-from lightning_evalkit.metrics.interval_methods import LOWEST_VALUES, SKEWED_METRICS, is_whole_auroc, trials_per_class
+from lightning_evalkit.metrics.interval_methods import LOWEST_VALUES, is_whole_auroc, trials_per_class
 from lightning_evalkit.metrics.precision_recall_curve import AveragePrecision
 from lightning_evalkit.metrics.precision_recall_f1 import Specificity
 from lightning_evalkit.metrics.ranking_metric import RankingMetric
@@ -81,12 +81,11 @@ class ResampledIntervals:
     def from_bootstrap(self, metric: Metric, value: float, replicates: np.ndarray) -> np.ndarray:
         """The two ends, which are NaN if too many replicates are undefined."""
         size = overall_size(metric, self._merged, self._clusters)
-        if not (self._merged.input_format.has_units or type(metric) in SKEWED_METRICS):
-            size = Size(np.nan, np.inf)  # The percentiles hold as they are.
         is_one_class = isinstance(self._merged.input_format.task, Binary)
         negatives = self._clusters.negatives[-1] if is_one_class else self._clusters.total
         positives = self._clusters.positives[-1] if is_one_class else size.clusters
-        of_negatives = self._variances_from_negatives(metric)[-1] if is_one_class else 0
+        of_classes = self._variances_from_negatives(metric)
+        of_negatives = np.nansum(of_classes) / len(of_classes) ** 2
         return self._bounds(metric, value, replicates, size, positives, negatives, of_negatives)
 
     def for_classes(self, metric: Metric, result: Result, replicates: np.ndarray) -> np.ndarray:
@@ -106,7 +105,7 @@ class ResampledIntervals:
     def from_jackknife(self, metric: Metric, value: float, left_out: np.ndarray) -> np.ndarray:
         """`left_out` has the metric's value without each sample, or without each block of them."""
         bounds = np.array(statistics.jackknife_interval(value, left_out, self._level, LOWEST_VALUES.get(type(metric))))
-        if type(metric) not in SKEWED_METRICS:
+        if LOWEST_VALUES.get(type(metric)) != 0:
             return bounds
         size = overall_size(metric, self._merged, self._clusters)
         variance = (len(left_out) - 1) * left_out.var()
@@ -121,16 +120,17 @@ class ResampledIntervals:
         """`[..., 2]`. `skew` is average precision's variance from the negatives."""
         level = self._level
         replicates = statistics.defined_replicates(replicates)
-        if self._rows_are_independent and not is_whole_auroc(metric):
+        lowest = LOWEST_VALUES.get(type(metric))
+        uses_student = self._merged.input_format.has_units or (lowest is not None and not self._rows_are_independent)
+        if not (uses_student or is_whole_auroc(metric)):
             size = size._replace(degrees=np.inf)
         # A bootstrap of k clusters finds only (k - 1) / k of the variance.
         inflation = 1 + 1 / np.maximum(size.degrees, 1)
-        lowest = LOWEST_VALUES.get(type(metric))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)  # About a class whose replicates are all NaN.
             variance = np.nanvar(replicates, 0) * inflation
             bias = np.nanmean(replicates, 0) - value
-            if lowest is None or np.isnan(size.clusters).all():
+            if lowest is None:
                 stretch = np.sqrt(inflation) * statistics.student_t(level, size.degrees) / statistics.z_value(level)
                 return np.stack(statistics.bootstrap_interval(value, replicates, level, stretch), -1)
             percentiles = np.array(statistics.bootstrap_interval(value, replicates, level))

@@ -42,13 +42,11 @@ _DENOMINATORS: dict[type[Metric], Callable[[Counts], np.ndarray]] = {
 # Those whose micro average counts each row once. In the others a row is a negative of several classes.
 _ONE_TRIAL_PER_ROW = (Precision, Recall, Accuracy)
 
-# The percentiles of their replicates miss too often where positives are few, so they get score intervals.
-SKEWED_METRICS: tuple[type[Metric], ...] = (
-    *(AUROC, AveragePrecision, F1Score, FBetaScore, Jaccard),
-    *(Dice, EntityF1, EntityPrecision, EntityRecall),
+_SHARES = (
+    *(Accuracy, BalancedAccuracy, ExactMatch, Precision, Recall, Specificity, F1Score, FBetaScore, Jaccard),
+    *(AUROC, AveragePrecision, Dice, EntityF1, EntityPrecision, EntityRecall),
 )
-_SHARES = (*SKEWED_METRICS, Accuracy, BalancedAccuracy, ExactMatch, Precision, Recall, Specificity)
-# The lowest value of the metrics that are known to end at 1.
+# The lowest value of the metrics that are known to end at 1. That lets them have score intervals.
 LOWEST_VALUES: dict[type[Metric], float] = {**dict.fromkeys(_SHARES, 0.0), MCC: -1.0, CohenKappa: -1.0}
 
 

@@ -1,6 +1,7 @@
 """Today's code gives the values, and takes the arguments, of the first release."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -18,9 +19,22 @@ DEPENDS_ON_THE_PROCESSOR = {
     **dict.fromkeys([36, 89, 233, 1033], "interval:"),
 }
 
+# The others' intervals missed the truth too often, and were corrected. tests/core/test_intervals.py checks them.
+UNCHANGED_INTERVAL = re.compile(r", (log_loss|brier|recall_at\S+) interval$")
+
+
+def interval_was_corrected(now, then, where):
+    if not (where.endswith(" interval") and isinstance(now, list | tuple) and isinstance(then, list)):
+        return False
+    stays_wilson = list(now[2:]) == then[2:] == ["wilson"] and not re.search("(f1|jaccard) interval$", where)
+    return not (UNCHANGED_INTERVAL.search(where) or stays_wilson)
+
 
 def differences(now, then, where):
-    if isinstance(then, dict) and isinstance(now, dict):
+    if interval_was_corrected(now, then, where):
+        if now[0] > then[1] or now[1] < then[0]:
+            yield f"{where}: {now} does not overlap {then}"
+    elif isinstance(then, dict) and isinstance(now, dict):
         for key in then.keys() | now.keys():
             yield from differences(now.get(key, "missing"), then.get(key, "missing"), f"{where}, {key}")
     elif isinstance(then, list) and isinstance(now, list) and len(now) == len(then):
