@@ -1,6 +1,8 @@
-"""Segmentation with unlabelled pixels. The loss's `ignore_index` keeps them out of the metrics too.
+"""Segmentation, scored by Dice per image, without the background.
 
 $ python examples/segmentation.py
+
+Some pixels have no label. The loss's `ignore_index` keeps them out of the metrics too.
 """
 
 import lightning as L
@@ -11,7 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_evalkit import EvalCallback
 
-CLASSES = ["water", "field", "forest"]
+CLASSES = ["background", "water", "forest"]
 UNLABELLED = 255
 
 
@@ -40,8 +42,9 @@ def make_loader(size):
 def main():
     L.seed_everything(0)
     model = Segmenter()
-    # The macro average of "jaccard" is the mean intersection over union.
-    evaluation = EvalCallback(metrics=["accuracy", "jaccard"], class_names=CLASSES)
+    # "dice" scores each image by itself. "jaccard" is the mean intersection over union of all pixels together.
+    # With `labels` the background is no part of their averages, yet a false positive on it still counts.
+    evaluation = EvalCallback(["dice", "jaccard"], class_names=CLASSES, labels=["water", "forest"], intervals="test")
     trainer = L.Trainer(max_epochs=3, devices=1, log_every_n_steps=10, callbacks=[evaluation])
     trainer.fit(model, make_loader(160), make_loader(40))
     trainer.test(model, make_loader(40))

@@ -85,7 +85,15 @@ def test_multilabel_cli(tmp_path):
 def test_segmentation(tmp_path):
     output = run(tmp_path, "segmentation.py")
     assert f"40 samples, {40 * 30 * 30:,} counted rows" in output
-    assert row(output, "jaccard")[0] > 0.7
+    (report,) = saved(tmp_path, "test")
+    assert row(output, "dice")[0] == pytest.approx(report["dice"], abs=1e-4)
+    assert report.interval("dice")[0] > report["jaccard"] > 0.7
+
+
+def test_entities(tmp_path):
+    output = run(tmp_path, "entities.py")
+    assert "200 samples" in output
+    assert 0.5 < row(output, "entity_f1")[0] < row(output, "accuracy")[0] - 0.05
 
 
 def test_fraud(tmp_path):

@@ -56,7 +56,8 @@ class EntityMetric(Metric):
         included = covered if self.options.labels else counts.support + counts.fp > 0
         average = self.average_for(input_format.task)
         result = average_counts(self.formula, counts, average, self.options.zero_division, covered, included)
-        return replace(result, entity_types=EntityTypes(self.per_class_names(input_format), counts.support))
+        support = counts.support if input_format.has_weights else counts.support.astype(np.int64)
+        return replace(result, entity_types=EntityTypes(self.per_class_names(input_format), support))
 
     def average_for(self, task: Task) -> str | None:
         return "micro" if self.options.average in (DEFAULT, "binary") else self.options.average

@@ -44,7 +44,7 @@ class ScoreSums(NamedTuple):
     in_target: Array
 
 
-class _Scores(NamedTuple):
+class _ScoreTable(NamedTuple):
     """Each is `[samples, columns]`."""
 
     values: Array
@@ -90,7 +90,7 @@ class SampleScores(SumState):
     def read(self, total: np.ndarray, input_format: InputFormat) -> ScoreSums:
         return ScoreSums(*np.moveaxis(total, -2, 0))
 
-    def _score_samples(self, counts: CountsBySample) -> _Scores:
+    def _score_samples(self, counts: CountsBySample) -> _ScoreTable:
         covered = counts
         if self.classes is not None:
             columns = arrays.to_device_of(np.array(self.classes), counts.tp)
@@ -99,9 +99,9 @@ class SampleScores(SumState):
         if not self.per_class:
             return overall
         join = arrays.library(counts.tp).concatenate
-        return _Scores(*(join(pair, 1) for pair in zip(self._score_classes(counts), overall, strict=True)))
+        return _ScoreTable(*(join(pair, 1) for pair in zip(self._score_classes(counts), overall, strict=True)))
 
-    def _score_classes(self, counts: CountsBySample) -> _Scores:
+    def _score_classes(self, counts: CountsBySample) -> _ScoreTable:
         tp, fp, fn, has_rows = counts
         where = arrays.library(tp).where
         in_target = tp + fn > 0
@@ -110,9 +110,9 @@ class SampleScores(SumState):
         is_defined = denominator > 0
         values = where(is_defined, tp / where(is_defined, denominator, 1), self.zero_division or 0)
         is_counted = is_scored & is_defined if self.zero_division is None else is_scored
-        return _Scores(values, is_counted, is_scored & ~is_defined, in_target)
+        return _ScoreTable(values, is_counted, is_scored & ~is_defined, in_target)
 
-    def _score_overall(self, counts: CountsBySample) -> _Scores:
+    def _score_overall(self, counts: CountsBySample) -> _ScoreTable:
         """One column, from all the classes of `counts`."""
         where = arrays.library(counts.tp).where
         has_rows = _any_class(counts.has_rows)
@@ -127,7 +127,7 @@ class SampleScores(SumState):
         total_weight = _sum_classes(weights)
         has_score = total_weight > 0
         means = _sum_classes(classes.values * weights) / where(has_score, total_weight, 1)
-        return _Scores(
+        return _ScoreTable(
             values=where(has_score, means, self.zero_division or 0),
             counts=has_score if self.zero_division is None else has_rows,
             is_undefined=_any_class(classes.is_undefined) | (has_rows & ~has_score),
@@ -143,7 +143,7 @@ def _any_class(flags: Array) -> Array:
     return flags.any(1)[:, None]
 
 
-def _sum_over_samples(scores: _Scores, sample_weights: Array) -> Array:
+def _sum_over_samples(scores: _ScoreTable, sample_weights: Array) -> Array:
     """The fields of `ScoreSums`, stacked."""
     weights = arrays.cast(sample_weights, "float64")[:, None]
     w = weights * scores.counts

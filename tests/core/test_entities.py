@@ -45,6 +45,7 @@ def test_averages_and_types(average):
         assert_exact(report[name], np.average(right / total, weights=weights), name)
     by_type = EntityF1(class_names=IOB, ignore_index=-100, average=None)(predicted, target)
     assert_exact(by_type, 2 * right / (guessed + true))
+    assert_exact([report.per_class("entity_f1")[kind] for kind in ("PER", "LOC")], by_type)
     for labels in (["LOC"], ["O", "B-LOC", "I-LOC"], [3]):
         assert_exact(EntityF1(class_names=IOB, ignore_index=-100, labels=labels)(predicted, target), by_type[1])
 

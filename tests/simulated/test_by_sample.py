@@ -39,6 +39,20 @@ def test_images(device, monkeypatch, task, has_extras):
     check(device, monkeypatch, metrics, *make_masks(task), has_extras, task=task, class_dim=1)
 
 
+def test_a_device_without_float64(device):
+    predicted, target = make_tags(IOB)
+    batch = {"preds": predicted, "target": target}
+    options = {"metrics": ["entity_f1", "dice"], "class_names": IOB, "ignore_index": -100}
+    wanted = evaluate([batch], **options)
+    arrays.has_float64.cache_clear()
+    device.acts_as_mps = True
+    try:
+        assert_exact(list(evaluate([moved(batch, DEVICE)], **options).values()), list(wanted.values()))
+    finally:
+        device.acts_as_mps = False
+        arrays.has_float64.cache_clear()
+
+
 @pytest.mark.parametrize("has_extras", [False, True])
 def test_entities(device, monkeypatch, has_extras):
     metrics = {"plain": "entity_f1", "strict": EntityF1(strict=True), "iob1": EntityF1(strict=True, scheme="IOB1")}
