@@ -26,6 +26,10 @@ from lightning_evalkit.metrics.ranking_metric import RankingMetric
 from lightning_evalkit.report import Result
 from lightning_evalkit.states.base import Ranking
 
+# A bootstrap of few units often lacks the worst ones. Its variance is raised by up to a third, and by a sixth at
+# this many degrees of freedom.
+_UNITS_SKEW = 100
+
 
 def class_sizes(metric: Metric, merged: MergedState, clusters: ClusterCounts) -> np.ndarray:
     """For each class, the number of clusters that its value rests on."""
@@ -47,7 +51,11 @@ def overall_size(metric: Metric, merged: MergedState, clusters: ClusterCounts) -
     task = merged.input_format.task
     average = metric.average_for(task)
     sizes = class_sizes(metric, merged, clusters).astype(float)
-    if isinstance(task, Binary) and (average == POSITIVE_CLASS or isinstance(metric, AllClassesMetric)):
+    if metric.is_mean_over_samples:
+        return Size(clusters.total, clusters.total - 1)
+    if isinstance(metric, CountMetric | RankingMetric):
+        sizes = sizes[metric.covered_classes(merged.input_format)]
+    elif isinstance(task, Binary):
         sizes = sizes[-1:]
     sizes = sizes[sizes > 0]
     if not len(sizes) or (isinstance(metric, Accuracy) and average == "micro"):
@@ -128,9 +136,13 @@ class ResampledIntervals:
             percentiles = np.array(statistics.bootstrap_interval(value, replicates, level))
 
         if is_whole_auroc(metric):
-            bounds = np.array(auroc_interval(value, variance, positives, negatives, size.degrees, level))
+            one_row_each = self._merged.num_rows <= self._clusters.total
+            sizes = positives, negatives, size.degrees
+            bounds = np.array(auroc_interval(value, variance, *sizes, level, one_row_each=one_row_each))
         else:
             span = 1 - lowest
+            if self._merged.input_format.has_units:
+                variance = variance * (1 + _UNITS_SKEW / (_UNITS_SKEW + size.degrees) / 3)
             if isinstance(metric, AveragePrecision):
                 score = average_precision_interval(value, variance, skew, size, level)
             else:

@@ -1,15 +1,27 @@
 """Numbers the units. A unit, such as a patient, has any number of samples and is named by an integer or a string."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 # Integers that span at most this many times their number are looked up in a table instead of being sorted.
 _MAX_SPAN_PER_VALUE = 8
 
 
+class SampleUnits(NamedTuple):
+    """One value for each sample, on the host."""
+
+    units: np.ndarray
+    groups: dict[str, np.ndarray]
+
+
 def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct values in ascending order, and the index of each value among them. Quicker than `np.unique`."""
     if values.dtype.kind == "U" and len(values):
-        return _factorize_text(values)
+        # The samples of a unit often come one after another.
+        starts_run = np.append(True, values[1:] != values[:-1])
+        names, index_of_run = _factorize_text(values[starts_run])
+        return names, index_of_run[np.cumsum(starts_run) - 1]
     if values.dtype.kind in "iu" and len(values):
         lowest = values.min()
         span = int(values.max()) - int(lowest) + 1
