@@ -13,6 +13,8 @@ import torch
 CHOSEN = [
     "tests/simulated/test_costs.py",
     "tests/simulated/test_limits.py",
+    "tests/simulated/test_by_sample.py",
+    "tests/simulated/test_units_on_device.py",
     "tests/gpu/test_ranking.py",
     *(
         f"tests/core/test_contract.py::{test}[{metric}-multiclass]"

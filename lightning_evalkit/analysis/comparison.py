@@ -14,7 +14,12 @@ from lightning_evalkit.analysis import statistics
 from lightning_evalkit.analysis.bootstrap import SampleBootstrap, affordable_blocks
 from lightning_evalkit.analysis.clusters import ClusterCounts, cluster_of_row
 from lightning_evalkit.analysis.delong import clustered_variance, placement_of_rows
-from lightning_evalkit.analysis.from_predictions import saved_metrics, states_from_predictions
+from lightning_evalkit.analysis.from_predictions import (
+    saved_format,
+    saved_metrics,
+    saved_samples,
+    states_from_predictions,
+)
 from lightning_evalkit.analysis.pairing import pair_samples
 from lightning_evalkit.analysis.reporting import single_value_metrics
 from lightning_evalkit.analysis.resampled_intervals import overall_size
@@ -22,7 +27,7 @@ from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.inputs.tasks import Binary
 from lightning_evalkit.messages import listed
 from lightning_evalkit.metrics.accuracy import Accuracy
-from lightning_evalkit.metrics.base import Metric
+from lightning_evalkit.metrics.base import Metric, check_whole_samples
 from lightning_evalkit.metrics.interval_methods import DELONG, WILSON, closed_form, is_whole_auroc
 from lightning_evalkit.metrics.registry import Metrics, resolve_metrics
 from lightning_evalkit.options import Options
@@ -169,8 +174,8 @@ def _metrics_to_compare(a: Report, b: Report, asked: Metrics | None) -> tuple[di
         shared = [name for name in shared if name in asked_for]
 
     for name in shared:
-        meaning_a = _meaning(saved_a[name], a.results[name].average)
-        meaning_b = _meaning(saved_b[name], b.results[name].average)
+        meaning_a = _meaning(saved_a[name], a, name)
+        meaning_b = _meaning(saved_b[name], b, name)
         if meaning_a != meaning_b:
             raise ValueError(
                 f"{name!r} is {meaning_a} in a but {meaning_b} in b. Pass it as a module in metrics=[...]."
@@ -178,8 +183,12 @@ def _metrics_to_compare(a: Report, b: Report, asked: Metrics | None) -> tuple[di
     return new | {name: saved_a[name] for name in shared}, new | {name: saved_b[name] for name in shared}
 
 
-def _meaning(metric: Metric, average: str | None) -> tuple[Any, ...]:
-    return type(metric).__name__, average, *metric.own_arguments().values()
+def _meaning(metric: Metric, report: Report, name: str) -> tuple[Any, ...]:
+    meaning = (type(metric).__name__, report.results[name].average, *metric.own_arguments().values())
+    input_format = saved_format(report, saved_samples(report), report.scores)
+    if not metric.options.labels or not metric.averages_classes(input_format.task):
+        return meaning
+    return *meaning, f"labels={np.flatnonzero(metric.covered_classes(input_format)).tolist()}"
 
 
 class _Model:
@@ -192,6 +201,7 @@ class _Model:
         self.merged = synced.whole
         self.input_format = synced.whole.input_format
         self.metrics, _ = single_value_metrics(collection, synced.whole)
+        check_whole_samples(self.metrics, synced)
         self._seed = seed
         self._bootstraps: dict[int, SampleBootstrap] = {}
 

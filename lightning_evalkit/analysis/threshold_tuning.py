@@ -128,9 +128,10 @@ def _merit(goal: TuningGoal, candidates: Counts, input_format: InputFormat) -> n
     if goal.constrained is not None:
         rate = precision if goal.constrained == "recall" else recall
         return rate(candidates)[:, 0]
+    (metric,) = goal.metrics.values()
     if isinstance(input_format.task, Multilabel):
         input_format = replace(input_format, task=Multilabel(1))
-    (metric,) = goal.metrics.values()
+        metric = metric.with_options(labels=None)
     result = metric.from_states(input_format, input_format.task.for_all_classes(candidates))
     values = np.asarray(result.per_class)[:, -1] if result.value is None else result.value
     return values if metric.higher_is_better else -values

@@ -32,7 +32,7 @@ def expected_nans(options: CallbackOptions, stage: str, input_format: InputForma
             continue
         keys += [worst_slice_key(group, name) for group in input_format.groups]
         if options.per_class or metric.options.average is None:
-            keys += [per_class_key(name, class_name) for class_name in input_format.class_names()]
+            keys += [per_class_key(name, class_name) for class_name in metric.per_class_names(input_format)]
     return dict.fromkeys(keys, math.nan)
 
 

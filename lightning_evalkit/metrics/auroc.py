@@ -99,6 +99,8 @@ class AUROC(RankingMetric):
                 f"auroc_ovo is for multiclass tasks with average='macro' or 'weighted', but this one is {task.name} "
                 f"with average={average!r}. Use auroc."
             )
+        if average == "weighted" and self.options.labels:
+            raise ValueError("auroc_ovo with average='weighted' covers all pairs of classes. With labels, use 'macro'.")
         # A class's mean area against each other class is its area against the rest, if all classes weigh the same.
         return (Ranking("balanced"), Ranking()) if average == "weighted" else (Ranking("balanced"),)
 

@@ -13,6 +13,7 @@ from lightning_evalkit.metrics.accuracy import ExactMatch
 from lightning_evalkit.metrics.base import Metric, metric_settings
 from lightning_evalkit.metrics.confusion_matrix import ConfusionMatrix
 from lightning_evalkit.metrics.count_metric import CountMetric
+from lightning_evalkit.metrics.dice import Dice
 from lightning_evalkit.metrics.ranking_metric import RankingMetric
 from lightning_evalkit.metrics.registry import Metrics, by_name, resolve_metrics
 from lightning_evalkit.metrics.required_states import plan_report_states
@@ -105,7 +106,7 @@ def _report_thresholds(metrics: Mapping[str, Metric], options: Options) -> Thres
     """Those of a `ConfusionMatrix` module, else those that all count metrics share, else the evaluation's."""
     deciding: list[Metric] = [metric for metric in metrics.values() if isinstance(metric, ConfusionMatrix)]
     if not deciding:
-        deciding = [metric for metric in metrics.values() if isinstance(metric, CountMetric | ExactMatch)]
+        deciding = [metric for metric in metrics.values() if isinstance(metric, CountMetric | Dice | ExactMatch)]
     values = {metric.options.threshold for metric in deciding if metric.tuned_thresholds is None}
     if len(values) != 1:
         return Thresholds.at(options.threshold)

@@ -164,10 +164,14 @@ class CalibrationError(Metric):
         if not isinstance(input_format.task, Multilabel):
             return MetricValue(per_label[..., 0])
         average = self.average_for(input_format.task)
+        covered = self.covered_classes(input_format)
         if average is None:
             value = None
         elif average == "micro":
-            value = np.abs(gaps.sum(-2)).sum(-1) / weight.sum((-2, -1))
+            value = np.abs(gaps[..., covered, :].sum(-2)).sum(-1) / weight[..., covered, :].sum((-2, -1))
         else:
-            value = average_classes(per_label, average, positive_sum.sum(-1), included=weight.sum(-1) > 0)
+            value = average_classes(per_label, average, positive_sum.sum(-1), included=covered & (weight.sum(-1) > 0))
         return MetricValue(value, per_label, average)
+
+    def averages_classes(self, task: Task) -> bool:
+        return isinstance(task, Multilabel)

@@ -27,6 +27,14 @@ class TuningGoal:
     constrained: str | None = None
     bound: float = 0
 
+    def __post_init__(self) -> None:
+        if any(metric.is_mean_over_samples for metric in self.metrics.values()):
+            raise ValueError(
+                f"tune_threshold={self.text!r} cannot tune a metric with average='samples', as thresholds are tuned "
+                "on all samples together. Set that average on a metric of another name, as in "
+                "metrics={'f1_samples': F1Score(average='samples')}. It then gets the tuned threshold too."
+            )
+
     @classmethod
     def parse(cls, text: str, known: Mapping[str, Metric], options: Options) -> TuningGoal:
         """A name among the `known` metrics means that metric."""

@@ -81,7 +81,7 @@ def test_bad_shapes_are_refused_at_once(preds, target, options, message):
     ("options", "message"),
     [
         ({"task": "regression"}, "'binary', 'multiclass', 'multilabel'"),
-        ({"average": "samples"}, "'micro', 'macro'"),
+        ({"average": "median"}, "'micro', 'macro'"),
         ({"scores": "labels"}, "'logits'"),
         ({"threshold": 2}, "probability from 0 to 1"),
         ({"threshold": nan}, "probability from 0 to 1"),
