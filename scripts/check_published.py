@@ -14,7 +14,7 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
-from lightning_evalkit import Evaluator, compare
+from lightning_evalkit import AUROC, Evaluator, compare
 
 Z = NormalDist().inv_cdf(0.975)
 RENAMED = {
@@ -63,7 +63,7 @@ def hpc_cv(table, key, notes):
 def asah(table, key, notes):
     def report(column):
         options = {"scores": "logits", "intervals": 0.95, "save_predictions": True}
-        return evaluate(table[column].to_numpy(), table["target"].to_numpy(), "auroc", **options)
+        return evaluate(table[column].to_numpy(), table["target"].to_numpy(), AUROC(interval_method="delong"), **options)
 
     words = key.split("_")
     if "vs" in words:
