@@ -45,12 +45,15 @@ def kernels_per_update(device, divisor=1):
 
 
 def waits_in_updates(device, divisor=1):
-    """In all of them together. The scores pass the limit several times."""
+    """In all of them together, without and with ids and groups. The scores pass the limit several times."""
     batches = class_batches((4096, 10), max(60 // divisor, 10))
-    evaluator = Evaluator(max_score_bytes=2**18)
+    ids = torch.arange(4096 * len(batches)).to(DEVICE).split(4096)
+    sites = {"site": (torch.arange(4096) % 2).to(DEVICE)}
+    plain, with_ids = (Evaluator(max_score_bytes=2**18) for _ in range(2))
     device.clear()
-    for batch in batches:
-        evaluator.update(*batch)
+    for batch, batch_ids in zip(batches, ids, strict=True):
+        plain.update(*batch)
+        with_ids.update(*batch, ids=batch_ids, groups=sites)
     return device.waits
 
 

@@ -19,6 +19,10 @@ CPU = torch.device("cpu")
 MIN_PART_SIZE = 2**21
 _MAX_PARTS = 24
 _SEGMENT = 1024
+# Below this many columns, NumPy's argmax spends more time on starting each row than on its values.
+_NARROW_ROW = 32
+_MANY_ROWS = 4096
+_STRIP_SIZE = 2**16
 _HALF_PRECISION = (torch.float16, torch.bfloat16)
 
 
@@ -178,6 +182,8 @@ def arange(stop: int, like: Array) -> Array:
 def argmax(scores: Array) -> Array:
     """For each row, the column of the first highest score, or of the first NaN."""
     num_rows, num_columns = scores.shape
+    if is_numpy(scores) and num_columns < _NARROW_ROW and num_rows >= _MANY_ROWS:
+        return _argmax_of_narrow_rows(scores)
     if not is_numpy(scores) or num_columns < 8 * _SEGMENT or torch.get_num_threads() == 1:
         return scores.argmax(1)
     # Wide rows are bound by memory. torch finds each segment's maximum on all threads; NumPy searches the best one.
@@ -188,6 +194,24 @@ def argmax(scores: Array) -> Array:
     starts = np.minimum(best_segment * _SEGMENT, num_columns - _SEGMENT)
     windows = np.lib.stride_tricks.sliding_window_view(scores, _SEGMENT, 1)
     return starts + windows[np.arange(num_rows), starts].argmax(1)
+
+
+def _argmax_of_narrow_rows(scores: np.ndarray) -> np.ndarray:
+    """It compares whole columns, in strips of rows that stay in the cache."""
+    num_rows, num_columns = scores.shape
+    # Counted from the end, the first of several highest scores has the largest number.
+    from_end = np.arange(num_columns, 0, -1, dtype=np.uint8)[:, None]
+    highest_from_end = np.empty(num_rows, np.uint8)
+    step = _STRIP_SIZE // num_columns
+    for start in range(0, num_rows, step):
+        columns = np.ascontiguousarray(scores[start : start + step].T)
+        is_highest = (columns == columns.max(0)).view(np.uint8)
+        highest_from_end[start : start + step] = (is_highest * from_end).max(0)
+    result = (num_columns - highest_from_end).astype(np.int64)
+    # The maximum of a row with a NaN equals none of its scores.
+    has_nan = np.flatnonzero(highest_from_end == 0)
+    result[has_nan] = scores[has_nan].argmax(1)
+    return result
 
 
 def gather(matrix: Array, columns: Array) -> Array:

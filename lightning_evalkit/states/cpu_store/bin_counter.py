@@ -12,9 +12,10 @@ from typing import Literal
 import numpy as np
 import torch
 
+from lightning_evalkit import arrays
 from lightning_evalkit.states import histograms as limits
 from lightning_evalkit.states.cpu_store.blocks import ScoreBlock
-from lightning_evalkit.states.cpu_store.histograms import NEGATIVES, bits_to_drop, codes_of
+from lightning_evalkit.states.cpu_store.histograms import NEGATIVES, POSITIVES, bits_to_drop, codes_of
 from lightning_evalkit.states.cpu_store.threads import map_in_threads
 from lightning_evalkit.states.histograms import NO_SCORE, Histograms
 from lightning_evalkit.states.positives import Positives
@@ -35,6 +36,8 @@ _MAX_CELLS = 2**25
 _TILE_SIZE = 2**17
 # With more scores outside the table than this, sorting them all is no slower.
 _MAX_SHARE_OUTSIDE = 1 / 8
+# With more classes, too few of the scores are positives for a table of their own.
+_MAX_CLASSES_TO_COUNT_POSITIVES = 128
 
 
 class BinCounter:
@@ -50,6 +53,7 @@ class BinCounter:
         # The last column takes what is outside, and the NaN of positive and ignored cells.
         self._last_column = width * (1 + are_signed)
         self._table = np.zeros((len(shifts), self._last_column + 1), float if weighted else np.int32)
+        self._positives_table = np.zeros_like(self._table) if len(shifts) <= _MAX_CLASSES_TO_COUNT_POSITIVES else None
         self._num_rows = 0
         self._num_outside = 0
 
@@ -117,10 +121,27 @@ class BinCounter:
         self._num_outside += len(outside.scores)
         return outside
 
+    def add_positives(self, found: Positives) -> Positives:
+        """Count the float32 positives of a block that was added. Returns those that lie outside the table."""
+        if self._positives_table is None:
+            return found
+        classes = found.classes.astype(np.intp)
+        columns, is_outside = self._columns(found.scores, self._shifts.take(classes), self._first_bins.take(classes))
+        outside = np.flatnonzero(is_outside)
+        columns[outside] = self._last_column
+        arrays.index_add(self._positives_table.reshape(-1), classes * (self._last_column + 1) + columns, found.weights)
+        weights = None if found.weights is None else found.weights[outside]
+        return Positives(found.scores[outside], found.classes[outside], weights)
+
     def histograms(self, classes: slice) -> Iterator[Histograms]:
         """A `HistogramSource` of what was counted."""
+        yield from self._histograms_of(self._table, NEGATIVES, classes)
+        if self._positives_table is not None:
+            yield from self._histograms_of(self._positives_table, POSITIVES, classes)
+
+    def _histograms_of(self, table: np.ndarray, side: int, classes: slice) -> Iterator[Histograms]:
         shifts = self._shifts[classes]
-        counts = self._table[classes, :-1]
+        counts = table[classes, :-1]
         class_of_bin, columns = np.nonzero(counts)
         if not len(columns):
             return
@@ -132,30 +153,37 @@ class BinCounter:
         codes = np.full(is_used.shape, NO_SCORE)
         codes[is_used] = to_codes(bits.view(np.float32))
         weights = np.zeros((2, *is_used.shape))
-        weights[NEGATIVES][is_used] = counts[class_of_bin, columns]
+        weights[side][is_used] = counts[class_of_bin, columns]
         yield Histograms(codes, weights, np.where(shifts[:, 0], shifts[:, 0] + _EXTRA_BITS, 0).astype(np.int64))
 
-    def _add(self, block: ScoreBlock, classes: slice, rows: slice) -> Positives:
-        scores = block.negatives[classes, rows]
+    def _columns(self, scores: np.ndarray, shifts: np.ndarray, first_bins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each score's column in the table, and whether it lies outside instead."""
         bits = scores.view(np.uint32)
         # Unsigned, a bin below the first wraps around to a large number, and so does a sign that is left in.
-        columns = (bits & _ALL_BUT_SIGN if self._are_signed else bits) >> self._shifts[classes]
-        columns -= self._first_bins[classes]
+        columns = (bits & _ALL_BUT_SIGN if self._are_signed else bits) >> shifts
+        columns -= first_bins
         is_outside = columns >= self._width
         if self._are_signed:
             columns += (bits >> 31) * np.uint32(self._width)
+        return columns, is_outside
+
+    def _add(self, block: ScoreBlock, classes: slice, rows: slice) -> Positives:
+        scores = block.negatives[classes, rows]
+        columns, is_outside = self._columns(scores, self._shifts[classes], self._first_bins[classes])
 
         # The arrays lie in memory as the scores do, and are flattened in that order.
         order: Literal["C", "F"] = "C" if columns.flags.c_contiguous else "F"
         cells = columns.ravel(order)
-        if not self._are_signed and np.count_nonzero(is_outside) == np.count_nonzero(np.isnan(scores)):
+        has_many_positives = self._positives_table is not None and not self._are_signed
+        if has_many_positives and np.count_nonzero(is_outside) == np.count_nonzero(np.isnan(scores)):
             # No score is outside, as usual, which spares the search for their places.
             outside = np.empty(0, np.int64)
             np.minimum(cells, self._last_column, out=cells)
         else:
             outside = np.flatnonzero(is_outside.ravel(order))
             cells[outside] = self._last_column
-        columns += np.arange(len(columns), dtype=np.uint32)[:, None] * np.uint32(self._last_column + 1)
+        if len(columns) > 1:
+            columns += np.arange(len(columns), dtype=np.uint32)[:, None] * np.uint32(self._last_column + 1)
         weights = None if block.weights is None else np.broadcast_to(block.weights[rows], scores.shape)
         self._count(classes, cells, None if weights is None else weights.flatten(order))
 

@@ -29,7 +29,7 @@ MAX_WAITING_BYTES = 2**24
 
 
 class BinnedScores:
-    """Most negatives go into a `BinCounter`. The others and the positives wait until enough have come."""
+    """Most scores go into a `BinCounter`. The others wait until enough have come."""
 
     def __init__(self, num_classes: int) -> None:
         # The size of the scores that wait.
@@ -46,14 +46,14 @@ class BinnedScores:
         """For float32 scores."""
         assert self._counter is not None
         self._wait(NEGATIVES, self._counter.add(block))
-        self._wait(POSITIVES, block.positives)
+        self._wait(POSITIVES, self._counter.add_positives(block.positives))
 
     def add_blocks(self, blocks: Sequence[ScoreBlock]) -> None:
         """Afterwards no score waits."""
         blocks = [block for block in blocks if block.num_rows]
         are_float32 = all(block.negatives.dtype == np.float32 for block in blocks)
         if blocks and are_float32 and not self.counts_quickly(sum(block.num_rows for block in blocks)):
-            self._empty_counter()
+            self._sort_in([], empties_counter=True)
             self._counter = BinCounter.suited_to(blocks, self._histograms.dropped_bits)
         to_sort = []
         for block in blocks:
@@ -69,8 +69,7 @@ class BinnedScores:
 
     def finalize(self) -> None:
         """Prepare for `positives` and `count_negatives`."""
-        self._sort_in([])
-        self._empty_counter()
+        self._sort_in([], empties_counter=True)
 
     def positives(self) -> RankPositives:
         edges, weights, dropped_bits = self._histograms
@@ -97,8 +96,8 @@ class BinnedScores:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy must not share the counter, and its table is larger than the histograms."""
-        self._empty_counter()
-        return vars(self) | {"_waiting": {side: list(parts) for side, parts in self._waiting.items()}}
+        self._sort_in([], empties_counter=True)
+        return vars(self) | {"_waiting": {NEGATIVES: [], POSITIVES: []}}
 
     def _wait(self, side: int, found: Positives) -> None:
         self._waiting[side].append(found)
@@ -107,23 +106,24 @@ class BinnedScores:
         if self.nbytes > max(MAX_WAITING_BYTES, self._histograms.edges.nbytes):
             self._sort_in([])
 
-    def _sort_in(self, to_sort: Sequence[ScoreBlock]) -> None:
-        """The negatives of these blocks, and all scores that wait."""
+    def _sort_in(self, to_sort: Sequence[ScoreBlock], empties_counter: bool = False) -> None:
+        """The negatives of these blocks, all scores that wait, and if asked the counter, in one pass over the bins."""
         dropped_bits = self._histograms.dropped_bits
         sources = [negatives_of(to_sort, dropped_bits)]
         size = sum(block.negatives.size for block in to_sort)
         for side, parts in self._waiting.items():
             found = Positives.concatenate(parts)
-            sources.append(single_scores(found, side, dropped_bits))
-            size += len(found.scores)
+            if len(found.scores):
+                sources.append(single_scores(found, side, dropped_bits))
+                size += len(found.scores)
+        if empties_counter and self._counter is not None:
+            sources.append(self._counter.histograms)
+            size += self._counter.size
         if size:
             self._add(sources, size)
         self._waiting = {NEGATIVES: [], POSITIVES: []}
         self.nbytes = 0
-
-    def _empty_counter(self) -> None:
-        if self._counter is not None:
-            self._add([self._counter.histograms], self._counter.size)
+        if empties_counter:
             self._counter = None
 
     def _add(self, sources: Sequence[HistogramSource], size: int) -> None:
