@@ -16,6 +16,8 @@ from lightning_evalkit.messages import listed
 
 # Stands for `average` left out. None cannot, because it asks for per-class values.
 DEFAULT = "default"
+# The `average` that scores each sample by itself.
+SAMPLES = "samples"
 MAX_SCORE_BYTES = 2**30
 # Stands for `ignore_index=float("nan")`. NaN itself is not equal to NaN, so options could not be compared.
 IGNORE_NAN = "nan"
@@ -23,9 +25,18 @@ IGNORE_NAN = "nan"
 # These say what the predictions are, so all metrics that are evaluated together must agree on them.
 DATA_OPTIONS = ("task", "num_classes", "num_labels", "scores", "class_names", "class_dim", "ignore_index")
 # These can differ from metric to metric.
-SCORING_OPTIONS = ("threshold", "average", "zero_division")
+SCORING_OPTIONS = ("threshold", "average", "zero_division", "labels")
 # These say what an evaluation does beyond its metrics, and how much memory it may use.
-RUN_OPTIONS = ("intervals", "tune_threshold", "save_predictions", "max_score_bytes", "seed")
+RUN_OPTIONS = (
+    "intervals",
+    "tune_threshold",
+    "calibrate",
+    "temperature",
+    "aggregate",
+    "save_predictions",
+    "max_score_bytes",
+    "seed",
+)
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,10 @@ class Options:
     save_predictions: bool = False
     max_score_bytes: int = MAX_SCORE_BYTES
     seed: int = 0
+    labels: tuple[int | str, ...] | None = None
+    calibrate: str | None = None
+    temperature: float | None = None
+    aggregate: str | None = None
 
     @classmethod
     def create(cls, **values: Any) -> Options:
@@ -182,7 +197,7 @@ def _threshold(name: str, value: Any) -> float | tuple[float, ...] | None:
 
 
 def _average(name: str, value: Any) -> str | None:
-    _one_of(name, value, (DEFAULT, "micro", "macro", "weighted", "binary", "none", None))
+    _one_of(name, value, (DEFAULT, "micro", "macro", "weighted", "binary", SAMPLES, "none", None))
     return None if value == "none" else value
 
 
@@ -258,6 +273,32 @@ def _tuning_goal(name: str, value: Any) -> str | None:
     return value
 
 
+def _labels(name: str, value: Any) -> tuple[int | str, ...] | None:
+    if value is None:
+        return None
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    is_sequence = np.iterable(value) and not isinstance(value, str | bytes | dict | set | frozenset)
+    items = [item.item() if getattr(item, "shape", None) == () else item for item in value] if is_sequence else []
+    is_class = [isinstance(item, str) or (type(item) is int and item >= 0) for item in items]
+    if not items or not all(is_class):
+        raise ValueError(
+            f"{name}={value!r:.200} must be a list of classes, by index or by name, such as [1, 2] or ['cat', 'dog']."
+        )
+    repeated = [item for item, count in Counter(items).items() if count > 1]
+    if repeated:
+        raise ValueError(f"{name} repeats {listed(repeated)}. List each class once.")
+    return tuple(items)
+
+
+def _temperature(name: str, value: Any) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"{name}={value!r} must be a number above 0, such as a validation's report.temperature.")
+    return float(value)
+
+
 def _flag(name: str, value: Any) -> bool:
     return bool(_one_of(name, value, (True, False)))
 
@@ -283,4 +324,8 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "save_predictions": _flag,
     "max_score_bytes": _non_negative,
     "seed": _non_negative,
+    "labels": _labels,
+    "calibrate": partial(_one_of, choices=(None, "temperature")),
+    "temperature": _temperature,
+    "aggregate": partial(_one_of, choices=(None, "mean", "max")),
 }

@@ -60,6 +60,9 @@ class_names: [ham, spam]
 class_dim: 1
 intervals: 0.9
 tune_threshold: precision>=0.8
+calibrate: null
+aggregate: null
+labels: null
 save_predictions: true
 max_score_bytes: 1000000
 seed: 3
@@ -69,6 +72,7 @@ mask: false
 weights: null
 ids: 2
 groups: [1]
+unit: null
 loss: 0
 prefix: head
 prog_bar: [f1]
