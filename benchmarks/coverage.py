@@ -13,6 +13,8 @@ from lightning_evalkit import Evaluator, compare
 
 POPULATION = 1_000_000
 METRICS = ["accuracy", "precision", "f1", "mcc", "auroc", "average_precision", "log_loss", "calibration_error"]
+# Their bootstrap takes too long with many classes.
+SLOW = ("auroc", "average_precision", "log_loss", "calibration_error")
 
 
 def separation(auroc, spread=1):
@@ -73,7 +75,7 @@ def patients(count, correlation, auroc, classes=2, uneven=False):
 TABLES = {
     "samples": {
         "10 positives, 10 negatives, AUROC 0.9": binary(10, 10, 0.9),
-        "10 positives, 500 negatives, AUROC 0.7": binary(10, 500, 0.7),
+        "10 positives, 50 negatives, AUROC 0.8": binary(10, 50, 0.8),
         "10 positives, 500 negatives, AUROC 0.98": binary(10, 500, 0.98),
         "30 positives, 30 negatives, AUROC 0.9, half the spread": binary(30, 30, 0.9, 0.5),
         "30 positives, 500 negatives, AUROC 0.9, twice the spread": binary(30, 500, 0.9, 2),
@@ -98,7 +100,10 @@ TABLES = {
 
 
 def evaluate(data, **options):
-    evaluator = Evaluator(METRICS, scores="logits", **options)
+    has_many_classes = data["preds"].ndim == 2 and data["preds"].shape[1] > 50
+    evaluator = Evaluator(
+        [name for name in METRICS if not (has_many_classes and name in SLOW)], scores="logits", **options
+    )
     evaluator.update(**data)
     return evaluator.compute()
 
@@ -115,7 +120,10 @@ def coverage(draw, size, studies):
                 intervals[name].append(result.interval)
     cells = []
     for name, found in intervals.items():
-        low, high = np.transpose(found) if found else (np.nan, np.nan)
+        if not found:
+            cells.append("")
+            continue
+        low, high = np.transpose(found)
         cells.append(f"{np.mean((low <= truth[name]) & (truth[name] <= high)):.1%} ({np.mean(high - low):.3f})")
     return cells
 

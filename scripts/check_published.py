@@ -63,7 +63,9 @@ def hpc_cv(table, key, notes):
 def asah(table, key, notes):
     def report(column):
         options = {"scores": "logits", "intervals": 0.95, "save_predictions": True}
-        return evaluate(table[column].to_numpy(), table["target"].to_numpy(), AUROC(interval_method="delong"), **options)
+        return evaluate(
+            table[column].to_numpy(), table["target"].to_numpy(), AUROC(interval_method="delong"), **options
+        )
 
     words = key.split("_")
     if "vs" in words:

@@ -30,7 +30,7 @@ FAULTS = [
     ("ties missed on a device", "states/device_store/counting.py", "(False, True), strict", "(False, False), strict", SKLEARN),
     ("a device ranks ignored cells", "states/device_store/tiles.py", "is_negative &= valid", "pass", SKLEARN),
     ("scores outside the table are lost", "states/cpu_store/binned_scores.py", "self._wait(NEGATIVES, self._counter.add(block))", "self._counter.add(block)", "core/test_histograms.py"),
-    ("each loader has its own limit", "states/memory_budget.py", "if sum(sizes) <=", "if max(sizes) <=", "core/test_memory_limit.py"),
+    ("each loader has its own limit", "states/memory_budget.py", "sum(sizes.values()) - max_bytes", "max(sizes.values()) - max_bytes", "core/test_memory_limit.py"),
     ("a reset keeps the invalid values", "pipeline.py", "self._invalid = InvalidValueCounts()", 'self._invalid = vars(self).get("_invalid", InvalidValueCounts())', ERRORS),
     ("a reset keeps the counts", "pipeline.py", "Accumulator | None = None", 'Accumulator | None = vars(self).get("_accumulator")', "core/test_stateful.py"),
     ("compute changes the state", "states/cpu_store/store.py", "list(self._blocks)", "self._blocks", "core/test_stateful.py"),
