@@ -1,7 +1,9 @@
 """What the callback needs from a Lightning Trainer, and cannot get from its public interface."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
+
+import torch
 
 from lightning_evalkit.internals.class_by_name import is_a
 
@@ -69,6 +71,45 @@ def keep_logged_values_on_cpu(trainer: Any, keys: Iterable[str]) -> None:
 
 def _stay(*args: Any, **kwargs: Any) -> None:
     """Lightning keeps an object whose `to` returns None."""
+
+
+class LoggedKeyWatcher:
+    """Lets others take over keys that we logged in the running hook.
+
+    The module's hook comes after ours, and Lightning raises at a key's second `self.log` in one hook. So the `log` of
+    the loop's results is replaced by one that first removes our value. Several callbacks share one watcher.
+    """
+
+    def __init__(self, results: Any) -> None:
+        self._results = results
+        # By hook and key: whom to tell.
+        self._listeners: dict[tuple[str, str], Callable[[str], None]] = {}
+        vars(results).update(log=torch.compiler.disable(self._log), key_watcher=self)
+
+    @classmethod
+    def of(cls, trainer: Any) -> "LoggedKeyWatcher":
+        return vars(trainer._results).get("key_watcher") or cls(trainer._results)
+
+    def watch(self, trainer: Any, keys: Iterable[str], on_takeover: Callable[[str], None]) -> None:
+        hook = trainer.lightning_module._current_fx_name
+        self._listeners.update({(hook, key): on_takeover for key in keys})
+
+    def release(self, trainer: Any, keys: Iterable[str]) -> None:
+        """Before we log these keys again ourselves."""
+        hook = trainer.lightning_module._current_fx_name
+        for key in keys:
+            self._listeners.pop((hook, key), None)
+
+    def close(self) -> None:
+        for name in ("log", "key_watcher"):
+            vars(self._results).pop(name, None)
+
+    def _log(self, fx: str, name: str, *args: Any, **kwargs: Any) -> None:
+        on_takeover = self._listeners.pop((fx, name), None)
+        if on_takeover is not None:
+            self._results.pop(f"{fx}.{name}", None)
+            on_takeover(name)
+        type(self._results).log(self._results, fx, name, *args, **kwargs)
 
 
 def logger_step(trainer: Any) -> int:

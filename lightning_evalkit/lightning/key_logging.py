@@ -1,6 +1,8 @@
 """Logs keys such as `val/f1`, so that loggers, checkpoints, schedulers and the progress bar see them."""
 
-from collections.abc import Mapping
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import torch
@@ -11,13 +13,15 @@ from lightning_evalkit.internals import trainer as trainer_internals
 from lightning_evalkit.internals.class_by_name import is_a
 from lightning_evalkit.lightning.callback_options import CallbackOptions
 from lightning_evalkit.lightning.loaders import UNNAMED_LOADER
+from lightning_evalkit.lightning.stage_messages import StageMessages
 from lightning_evalkit.messages import listed
-from lightning_evalkit.writers.names import ascii_key, key_part
+from lightning_evalkit.writers.names import ascii_key, key_part, with_hash
 
 # `self.log` takes up to a millisecond a key. With more keys than this, the per-class ones go around it.
 MAX_KEYS_THROUGH_LOG = 100
 # A spawned process deadlocks when its results pass 64 KB, which is about 250 keys.
 MAX_KEYS_FROM_SPAWN = 150
+_FILE_NAMES_IGNORE_CASE = sys.platform in ("darwin", "win32")
 _USE_PREFIX = 'Rename the other key, or give the callback a prefix, as in EvalCallback(prefix="eval").'
 
 # By loader name, and then by the end of the key, such as `f1`.
@@ -35,20 +39,29 @@ class KeyedValues(NamedTuple):
 class KeyLogger:
     """Logs the keys of one stage. `keys_of_others` are those that the module or another callback logged."""
 
-    def __init__(self, options: CallbackOptions, stage: str) -> None:
+    def __init__(self, options: CallbackOptions, stage: str, messages: StageMessages) -> None:
         self._options = options
+        self._messages = messages
         self.root = options.key_root(stage)
         # Both are of the last pass.
         self.values: dict[str, float] = {}
         self.unknown_bar_names: list[str] = []
         # The values that Lightning does not send to the loggers for us.
         self._unwritten: dict[str, float] = {}
+        # Those that others turned out to log too, when it was too late to end the fit. We no longer log them.
+        self.given_up_keys: set[str] = set()
+        self._watcher: trainer_internals.LoggedKeyWatcher | None = None
 
     def log(self, trainer: Trainer, by_loader: ValuesByLoader, keys_of_others: set[str], can_log: bool) -> None:
         """Call it on every rank. `can_log`: whether `self.log` works now."""
         values, bar_keys, self.unknown_bar_names = self._keyed_values(trainer, by_loader)
-        conflict = _conflict_error(values, keys_of_others)
-        if conflict:
+        fitting = trainer.state.fn == "fit"
+        if fitting:
+            self.give_up(keys_of_others.intersection([*values, *self.values]))
+            values = {key: value for key, value in values.items() if key not in self.given_up_keys}
+            self._watcher = trainer_internals.LoggedKeyWatcher.of(trainer)
+            self._watcher.release(trainer, values)
+        elif conflict := _conflict_error(values, keys_of_others):
             raise ValueError(conflict)
         callback_metrics = trainer.callback_metrics
         for key in self.values.keys() - values.keys():
@@ -62,7 +75,7 @@ class KeyLogger:
         # Lightning's "step" key sets the x axis. In a fit it would move the module's other values too,
         # so there we write to the loggers ourselves.
         by_epoch = self._options.x_axis == "epoch"
-        writes_directly = by_epoch and trainer.state.fn == "fit"
+        writes_directly = by_epoch and fitting
         to_logger = False if writes_directly else None  # None is Lightning's default.
         for key in logged_keys:
             _module_log(trainer, key, remaining.pop(key), prog_bar=key in bar_keys, logger=to_logger)
@@ -78,6 +91,29 @@ class KeyLogger:
 
         callback_metrics.update({key: tensor.clone() for key, tensor in remaining.items()})
         self._unwritten = values if writes_directly else {key: values[key] for key in remaining}
+        if self._watcher is not None:
+            self._watcher.watch(trainer, values, self._on_takeover)
+
+    def give_up(self, keys: Iterable[str]) -> None:
+        """Leave these keys to the module or the other callback, for the rest of the fit."""
+        keys = sorted(keys)
+        if not keys:
+            return
+        self.given_up_keys.update(keys)
+        for key in keys:
+            self.values.pop(key, None)
+            self._unwritten.pop(key, None)
+        text = (
+            f"The module or another callback logs {listed(keys)}, which EvalCallback would log too. Any such key "
+            f"keeps the other value, and the fit goes on. {_USE_PREFIX}"
+        )
+        self._messages.warn_once(UNNAMED_LOADER, "keys of others", text)
+
+    def close(self) -> None:
+        """Leave Lightning's logging as it was."""
+        if self._watcher is not None:
+            self._watcher.close()
+            self._watcher = None
 
     def write_remaining(self, trainer: Trainer, step: int) -> None:
         """Send the loggers what `self.log` did not. Call it on rank 0, once the step is known."""
@@ -121,8 +157,13 @@ class KeyLogger:
         if "twice in" in text and any(f"self.log({key}," in text for key in self.values):
             error.args = (f"{text}. EvalCallback logs this key as well. {_USE_PREFIX}",)
 
+    def _on_takeover(self, key: str) -> None:
+        self.give_up([key])
+        # The last hook of ours in this fit may have run already.
+        self._messages.emit_warnings()
+
     def _keyed_values(self, trainer: Trainer, by_loader: ValuesByLoader) -> KeyedValues:
-        needs_ascii = any(is_a(logger, "MLFlowLogger") for logger in trainer.loggers)
+        mlflow_loggers = [logger for logger in trainer.loggers if is_a(logger, "MLFlowLogger")]
         prog_bar = self._options.prog_bar
         bar_names = [] if isinstance(prog_bar, bool) else list(prog_bar)
         values: dict[str, float] = {}
@@ -132,7 +173,7 @@ class KeyLogger:
             start = self.root if loader_name == UNNAMED_LOADER else f"{self.root}/{key_part(loader_name)}"
             for name, value in loader_values.items():
                 key = f"{start}/{name}"
-                if needs_ascii:
+                if mlflow_loggers:
                     key = ascii_key(key)
                 values[key] = value
                 matches = {wanted for wanted in bar_names if name in (wanted, key_part(wanted))}
@@ -140,6 +181,11 @@ class KeyLogger:
                 if matches or (prog_bar is True and "/" not in name):
                     bar_keys.add(key)
         unknown_names = [name for name in bar_names if name not in found_names]
+        # MLflow's own store, which has a `save_dir`, makes a file of each key.
+        if _FILE_NAMES_IGNORE_CASE and any(logger.save_dir for logger in mlflow_loggers):
+            new_keys = _distinct_in_any_case(list(values))
+            values = {new_keys[key]: value for key, value in values.items()}
+            bar_keys = {new_keys[key] for key in bar_keys}
         return KeyedValues(values, bar_keys, unknown_names)
 
 
@@ -169,6 +215,12 @@ def _keys_for_module_log(trainer: Trainer, values: Mapping[str, float], bar_keys
     if trainer_internals.is_spawned(trainer):
         return keys[:MAX_KEYS_THROUGH_LOG]
     return keys
+
+
+def _distinct_in_any_case(keys: list[str]) -> dict[str, str]:
+    """For each key a new one. Of those that differ only in case, the ones with capitals get a hash."""
+    counts = Counter(key.lower() for key in keys)
+    return {key: key if counts[key.lower()] == 1 or key.islower() else with_hash(key, key) for key in keys}
 
 
 def _is_per_class(key: str) -> bool:

@@ -30,7 +30,6 @@ class LoaderStatus(NamedTuple):
 
     # About likely mistakes in the step, by topic.
     warnings: dict[str, str]
-    setup_is_wrong: bool
     input_format: InputFormat | None
     # Whether the scores behind returned labels can be evaluated in their place. None without a batch.
     has_scores: bool | None
@@ -41,7 +40,6 @@ class LoaderStatus(NamedTuple):
     def combine(cls, ranks: Sequence["LoaderStatus"]) -> "LoaderStatus":
         return cls(
             warnings={topic: text for rank in reversed(ranks) for topic, text in rank.warnings.items()},
-            setup_is_wrong=any(rank.setup_is_wrong for rank in ranks),
             input_format=next((rank.input_format for rank in ranks if rank.input_format), None),
             has_scores={rank.has_scores for rank in ranks} - {None} == {True},
             task_evidence=[evidence for rank in ranks for evidence in rank.task_evidence],
@@ -63,8 +61,6 @@ class LoaderState:
     defers_errors: bool
     fitting: bool
     sanity_checking: bool
-    # Whether a step that returns None skips its batch, as in training with automatic optimization.
-    none_skips_batch: bool
     # Shared by the rank's loaders.
     memory_budget: MemoryBudget
     # Made at the first batch, which may show options that the user left out.
@@ -76,13 +72,17 @@ class LoaderState:
         self._scores = ScoreCollection()
         self._multilabel = MultilabelCollection()
 
-    def update(self, outputs: Any, batch: Any) -> None:
-        """Read one step's predictions and add those that count."""
+    def update(self, outputs: Any, batch: Any, may_end_fit: bool, none_skips_batch: bool) -> None:
+        """Read one step's predictions and add those that count.
+
+        `may_end_fit`: whether it is early enough for a wrong set-up to raise. Later it costs only this pass.
+        `none_skips_batch`: whether a step that returned None has skipped its batch, as a training step can.
+        """
         if self._deferred_error is not None:
             return
         try:
             step, scores = self.source.read(outputs, batch, self.tracker.next_size)
-            if step is None or self._was_skipped_for_overflow(step, outputs):
+            if step is None or (none_skips_batch and _was_skipped_for_overflow(step, outputs)):
                 self.tracker.skip()
                 return
             if self._collection is None:
@@ -112,7 +112,7 @@ class LoaderState:
                 # The metrics may all need scores. This matters only if the labels have to be evaluated after all.
                 self._collection.pipeline.defer_error(str(error))
         except Exception as error:
-            self.setup_is_wrong = self._checks_setup
+            self.setup_is_wrong = self._checks_setup and may_end_fit
             costs_only_this_pass = self.fitting and not self.setup_is_wrong
             if not (self.defers_errors or costs_only_this_pass):
                 raise
@@ -153,7 +153,6 @@ class LoaderState:
         collection = self._best_collection(allows_scores=True)
         return LoaderStatus(
             warnings=warnings,
-            setup_is_wrong=self.setup_is_wrong or self.source.no_predictions_error is not None,
             input_format=None if collection is None else collection.pipeline.input_format,
             has_scores=self._scores.is_usable(),
             task_evidence=[self._multilabel.complete(self.source.task_evidence)],
@@ -232,7 +231,7 @@ class LoaderState:
 
     @property
     def _checks_setup(self) -> bool:
-        """Whether an error now ends a fit. Later ones cost only the results of their pass."""
+        """Whether a fit has yet to see a step of this loader succeed."""
         return self.fitting and not self.source.setup_is_checked
 
     def _check_first_step(self, collection: MetricCollection, step: StepPredictions, keep: list[int] | None) -> None:
@@ -241,12 +240,6 @@ class LoaderState:
         check_setup(collection, trial)
         self.source.setup_is_checked = True
 
-    def _was_skipped_for_overflow(self, step: StepPredictions, outputs: Any) -> bool:
-        """The step called its loss, saw NaN or infinity, and returned None. Only then are the values read."""
-        if not (self.none_skips_batch and is_empty(outputs)):
-            return False
-        return bool((step.preds.isnan() | (step.preds == math.inf)).any())
-
     def _new_collection(self, inferred: Mapping[str, Any]) -> MetricCollection:
         stage_options = self.options.for_stage(self.stage, inferred)
         collection = MetricCollection(self.options.metrics, stage_options, self.thresholds)
@@ -254,6 +247,11 @@ class LoaderState:
         collection.pipeline.memory_budget = self.memory_budget
         collection.pipeline.frees_memory_first = self.stage == "train"
         return collection
+
+
+def _was_skipped_for_overflow(step: StepPredictions, outputs: Any) -> bool:
+    """The step called its loss, saw NaN or infinity, and returned None. Only then are the values read."""
+    return is_empty(outputs) and bool((step.preds.isnan() | (step.preds == math.inf)).any())
 
 
 def describe_failure(error: Exception) -> str:

@@ -1,11 +1,13 @@
 """Finds, before the first training step, a set-up in which validation would log nothing, fail or hang."""
 
+from collections.abc import Sequence
+
 from lightning.pytorch import LightningModule, Trainer
 
 from lightning_evalkit.distributed.summary import check_formats_agree
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.lightning import loaders
-from lightning_evalkit.messages import warn
+from lightning_evalkit.messages import listed, warn
 
 
 def overrides(module: LightningModule, method_name: str) -> bool:
@@ -22,13 +24,22 @@ def warn_without_validation_step(module: LightningModule) -> None:
         )
 
 
+def check_same_loaders(stage: str, names_by_rank: Sequence[list[str]]) -> None:
+    if any(names != names_by_rank[0] for names in names_by_rank):
+        shown = [names if len(names) > 1 else "one loader" for names in names_by_rank]
+        raise ValueError(
+            f"The ranks have different {stage} loaders, so their results cannot be combined: "
+            f"{listed(shown)}. Give every rank the same loaders, in the same order."
+        )
+
+
 def check_all_ranks_can_validate(
     trainer: Trainer, sanity_error: str | None, sanity_formats: dict[str, InputFormat | None]
 ) -> None:
     """Every rank must call this, and all raise the same error.
 
     It raises if only some ranks have validation batches, if a rank failed its sanity check, or if the ranks'
-    predictions differ in form, such as in the number of classes.
+    loaders differ, or their predictions' form, such as in the number of classes.
     """
     ranks = loaders.data_parallel_ranks(trainer)
     num_batches = loaders.count_validation_batches(trainer)
@@ -44,6 +55,7 @@ def check_all_ranks_can_validate(
     for rank, error in enumerate(errors):
         if error is not None:
             raise ValueError(f"EvalCallback, sanity check on rank {rank}: {error}")
+    check_same_loaders("val", [list(formats) for formats in formats_by_rank if formats])
     for name in sorted(set().union(*formats_by_rank)):
         loader_formats = {rank: formats[name] for rank, formats in enumerate(formats_by_rank) if formats.get(name)}
         check_formats_agree(loader_formats)

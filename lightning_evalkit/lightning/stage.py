@@ -1,7 +1,7 @@
 """A stage (train, val or test) and its passes over the loaders: begin, add each step, compute, log, write."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
@@ -20,6 +20,7 @@ from lightning_evalkit.lightning.predictions.axes.task_choice import choose_task
 from lightning_evalkit.lightning.predictions.source import PredictionSource
 from lightning_evalkit.lightning.report_output import publish_reports
 from lightning_evalkit.lightning.results import LatestResults
+from lightning_evalkit.lightning.setup_checks import check_same_loaders
 from lightning_evalkit.lightning.stage_messages import StageMessages
 from lightning_evalkit.lightning.weight_sample import WeightSample, sample_weights
 from lightning_evalkit.messages import listed
@@ -44,11 +45,12 @@ class Stage:
         memory_budget: MemoryBudget | None = None,
     ) -> None:
         self.name = name
-        self.key_logger = KeyLogger(options, name)
-        self.messages = StageMessages(self.key_logger.root, is_first_rank)
+        self.messages = StageMessages(options.key_root(name), is_first_rank)
+        self.key_logger = KeyLogger(options, name, self.messages)
         # Those of the last pass in this run.
         self.reports: Report | Conditions | None = None
         self.has_begun = False
+        # From then on, nothing ends a fit.
         self._first_step_is_checked = False
         # By loader: what this rank's predictions looked like in the sanity check.
         self.sanity_formats: dict[str, InputFormat | None] = {}
@@ -66,6 +68,7 @@ class Stage:
         self._loaders: list[LoaderState] = []
         self._ranks = Ranks.alone()
         self._step_takes_iterator = False
+        self._last_global_step = 0
         self._stale_threshold_warning: str | None = None
         self._weights: WeightSample | None = None
         self._shows_progress = False
@@ -84,6 +87,7 @@ class Stage:
         self._ranks = loaders.data_parallel_ranks(trainer)
         self._step_takes_iterator = trainer_internals.step_takes_iterator(trainer)
         self._weights = None
+        self._last_global_step = trainer.global_step
         bar = trainer.progress_bar_callback
         self._shows_progress = bar is not None and getattr(bar, "is_enabled", True) and trainer.is_global_zero
         self._loaders = []
@@ -101,7 +105,6 @@ class Stage:
                 defers_errors=trainer.world_size > 1,
                 fitting=trainer.state.fn == "fit",
                 sanity_checking=trainer.sanity_checking,
-                none_skips_batch=self.name == "train" and trainer.lightning_module.automatic_optimization,
                 memory_budget=self._memory_budget,
             )
             self._loaders.append(state)
@@ -132,7 +135,7 @@ class Stage:
         source = loader.source
         try:
             with progress_bars(self._shows_progress):
-                loader.update(outputs, batch)
+                loader.update(outputs, batch, not self._first_step_is_checked, self._none_skips_batch(trainer))
         finally:  # The warning may explain an error.
             if source.warnings and trainer.world_size == 1:
                 self._warn_once_each(loader.name, source.warnings)
@@ -150,6 +153,7 @@ class Stage:
     def discard_pass(self) -> None:
         """End the pass without a result."""
         self.stop_watching()
+        self.key_logger.close()
         self._loaders = []
 
     def end_sanity_check(self, trainer: Trainer) -> str | None:
@@ -175,8 +179,11 @@ class Stage:
         self._first_step_is_checked = True
         # A step that has only skipped its batch proves nothing yet.
         own_error = next((loader.error for loader in self._loaders if loader.setup_is_wrong), None)
-        errors_by_rank = self._ranks.gather(own_error or self._find_key_conflict(trainer, self._loaders))
+        own_error = own_error or self._find_key_conflict(trainer, self._loaders)
+        gathered = self._ranks.gather((own_error, [loader.name for loader in self._loaders]))
+        errors_by_rank, names_by_rank = zip(*gathered, strict=True)
         try:
+            check_same_loaders(self.name, names_by_rank)
             raise_on_all_ranks(errors_by_rank)
         except ValueError as error:
             raise ValueError(self.messages.with_place(UNNAMED_LOADER, str(error))) from None
@@ -191,7 +198,16 @@ class Stage:
         self._loaders = []
         self.reports = None
         self._results.reports.pop(self.name, None)
-        keys_of_others, statuses = self._gather_from_ranks(trainer, states)
+        keys_of_others, names_by_rank, statuses = self._gather_from_ranks(trainer, states)
+        try:
+            check_same_loaders(self.name, names_by_rank)
+        except ValueError as error:
+            if trainer.state.fn != "fit":
+                raise
+            self.messages.warn_once(UNNAMED_LOADER, *failure_warning(str(error)))
+            nans = {loader.name: self._nans(loader.name, loader.input_format) for loader in states}
+            self.key_logger.log(trainer, nans, keys_of_others, can_log)
+            return
         allows_scores = self._allows_scores(keys_of_others)
         batch_limits = trainer_internals.batch_limits(trainer)
         reports: dict[str, Report] = {}
@@ -248,6 +264,14 @@ class Stage:
         values = {name: self._scalars(report) for name, report in previews.items() if report is not None}
         return self.key_logger.find_conflict(trainer, values, keys_of_others)
 
+    def _none_skips_batch(self, trainer: Trainer) -> bool:
+        """Call it once after each step. Under manual optimization, only a step that ran no optimizer can have."""
+        if self.name != "train":
+            return False
+        ran_optimizer = trainer.global_step != self._last_global_step
+        self._last_global_step = trainer.global_step
+        return trainer.lightning_module.automatic_optimization or not ran_optimizer
+
     def _allows_scores(self, keys_of_others: set[str]) -> bool:
         """The scores behind returned labels add keys such as `val/auroc`, which the module may log itself."""
         return not self.key_logger.has_metric_key(keys_of_others | self._keys_in_sanity_check)
@@ -270,32 +294,32 @@ class Stage:
             self._stale_threshold_warning = self._results.thresholds.check_weights(trainer)
 
     def _handle_failure(self, loader: LoaderState, status: LoaderStatus, error: Exception) -> dict[str, float]:
-        """Raise, unless a fit can go on. Then warn, and return the NaNs to log."""
+        """In a fit, warn and return the NaNs to log. Otherwise raise."""
         cause = " ".join([describe_failure(error), *status.warnings.values()])
-        if not loader.fitting or status.setup_is_wrong:
+        if not loader.fitting:
             if not isinstance(error, ValueError):
                 raise error
             raise ValueError(self.messages.with_place(loader.name, cause)) from None
         self.messages.warn_once(loader.name, *failure_warning(cause))
-        if loader.name in self._last_values:
-            return dict.fromkeys(self._last_values[loader.name], math.nan)
-        return expected_nans(self._options, self.name, status.input_format)
+        return self._nans(loader.name, status.input_format)
 
-    def _gather_from_ranks(self, trainer: Trainer, states: list[LoaderState]) -> tuple[set[str], list[LoaderStatus]]:
-        """A collective. The keys that others logged on any rank, and each loader's status over all ranks."""
+    def _nans(self, loader_name: str, input_format: InputFormat | None) -> dict[str, float]:
+        if loader_name in self._last_values:
+            return dict.fromkeys(self._last_values[loader_name], math.nan)
+        return expected_nans(self._options, self.name, input_format)
+
+    def _gather_from_ranks(
+        self, trainer: Trainer, states: list[LoaderState]
+    ) -> tuple[set[str], Sequence[list[str]], list[LoaderStatus]]:
+        """A collective. The keys that others logged on any rank, each rank's loaders, and each loader's status."""
         names = [loader.name for loader in states]
         keys = self.key_logger.keys_of_others(trainer)
         statuses = [loader.status() for loader in states]
-        gathered = self._ranks.gather((names, keys, statuses))
-        names_by_rank, keys_by_rank, statuses_by_rank = zip(*gathered, strict=True)
-        if any(other != names for other in names_by_rank):
-            shown = [other if len(other) > 1 else "one loader" for other in names_by_rank]
-            raise ValueError(
-                f"The ranks have different {self.name} loaders, so their results cannot be combined: "
-                f"{listed(shown)}. Give every rank the same loaders, in the same order."
-            )
-        by_loader = zip(*statuses_by_rank, strict=True)
-        return set().union(*keys_by_rank), [LoaderStatus.combine(of_ranks) for of_ranks in by_loader]
+        gathered = self._ranks.gather((names, keys, self.key_logger.given_up_keys, statuses))
+        names_by_rank, keys_by_rank, given_up_by_rank, statuses_by_rank = zip(*gathered, strict=True)
+        self.key_logger.give_up(set().union(*given_up_by_rank))
+        by_loader = zip(*statuses_by_rank, strict=False)
+        return set().union(*keys_by_rank), names_by_rank, [LoaderStatus.combine(of_ranks) for of_ranks in by_loader]
 
     def _warn_of_notes(self, loader_name: str, report: Report) -> None:
         """Add the note about an outdated threshold, then warn about each note."""

@@ -179,11 +179,25 @@ class Training(Echo):
         return loss if loss.isfinite() else None
 
 
+class ManualTraining(Training):
+    """It steps its optimizer after every second batch."""
+
+    automatic_optimization = False
+
+    def training_step(self, batch, batch_idx):
+        loss = super().training_step(batch, batch_idx)
+        if loss is not None:
+            self.manual_backward(loss)
+            if batch_idx % 2:
+                self.optimizers().step()
+
+
+@pytest.mark.parametrize("module", [Training, ManualTraining])
 @pytest.mark.parametrize("skipped", [0, 5])
-def test_an_overflowed_batch_that_the_step_skips_does_not_count(skipped):
+def test_an_overflowed_batch_that_the_step_skips_does_not_count(skipped, module):
     fitted = trainer(EvalCallback(train=True))
     with our_warnings() as warnings:
-        fitted.fit(Training(lambda batch, index: batch[0] * (math.inf if index == skipped else 1)), loader(), loader())
+        fitted.fit(module(lambda batch, index: batch[0] * (math.inf if index == skipped else 1)), loader(), loader())
     rows = [row for row in range(101) if row // 8 != skipped]
     assert fitted.callback_metrics["train/auroc"].item() == pytest.approx(reference(DATA, rows)["auroc"])
     assert len(warnings) == 1 and "93 of 101" in warnings[0]

@@ -161,6 +161,16 @@ def test_mlflow_alone_with_per_class_keys(mlflow_logger, tmp_path):
     assert sorted(value for key, value in logged.items() if "f1_per_class" in key) == pytest.approx(sorted(F1))
 
 
+def test_mlflow_keys_get_a_file_each_where_case_is_ignored(mlflow_logger, tmp_path, monkeypatch):
+    monkeypatch.setattr("lightning_evalkit.lightning.key_logging._FILE_NAMES_IGNORE_CASE", True)
+    monkeypatch.setattr(f"{__name__}.NAMES", ["a", "A", "B", *NAMES[3:]])
+    fit(mlflow_logger, tmp_path, metrics=["f1"], per_class=True)
+    logged = mlflow_logger.experiment.get_run(mlflow_logger.run_id).data.metrics
+    per_class = {key.lower(): value for key, value in logged.items() if "f1_per_class" in key}
+    assert sorted(per_class.values()) == pytest.approx(sorted(F1))
+    assert [logged[f"val/f1_per_class/{name}"] for name in "aB"] == pytest.approx([F1[0], F1[2]])
+
+
 def test_mlflow_keeps_two_evaluations_of_one_step(mlflow_logger):
     publisher = Publisher()
     for _ in range(2):
