@@ -73,10 +73,12 @@ def as_tensor(value: Any) -> Tensor:
 
 def has_one_sample(batch: Any, num_samples: int | None) -> bool:
     """`num_samples` is the batch's size according to its sampler. Without it, the first tensor decides."""
-    if num_samples:
-        return num_samples == 1
-    lengths = (len(tensor) for tensor in tensors_in(batch) if tensor.ndim)
-    return next(lengths, None) == 1
+    return (num_samples or first_length(batch, 0)) == 1
+
+
+def first_length(batch: Any, default: int) -> int:
+    """The length of the batch's first tensor."""
+    return next((len(tensor) for tensor in tensors_in(batch) if tensor.ndim), default)
 
 
 def is_readable(tensor: Tensor) -> bool:

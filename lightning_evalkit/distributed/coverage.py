@@ -31,7 +31,7 @@ class CoverageResult:
         """A rank's batches, with each recorded index once. `adds_ids` makes the indices their ids."""
         start = 0
         for batch in batches:
-            if self.is_first is None:
+            if self.is_first is None or rank not in self.is_first:
                 yield batch
                 continue
             samples = slice(start, start + batch.num_samples)

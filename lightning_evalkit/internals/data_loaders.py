@@ -4,16 +4,16 @@ The loader and its samplers stay as they are. While any loader has a recorder, t
 replaced, and hooks the new iterators of those loaders. torchdata's `StatefulDataLoader` builds on the same class.
 """
 
-import gc
 import weakref
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-# A recorder has `new_pass()`, `latest_pass`, `inspect_collate` and `owners`, as in `distributed/sampling/recording.py`.
+# A recorder is a `LoaderRecorder` of `distributed/sampling/recording.py`.
 recorders: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 _torch_init = _BaseDataLoaderIter.__init__
 # Set in the process that is about to collate a batch which the recorder wants to inspect.
@@ -36,20 +36,6 @@ def add_recorder(loader: Any, recorder: Any) -> None:
         _IteratorHooks.of(loader._iterator, loader)
 
 
-def join_running_passes(loader: Any) -> None:
-    """Record the rest of the passes that have begun. A loader does not know its iterators, so they are searched for."""
-    recorder = recorders[loader]
-    for iterator in gc.get_objects():
-        if not issubclass(type(iterator), _BaseDataLoaderIter):
-            continue
-        if getattr(iterator, "_index_sampler", None) is loader._index_sampler:
-            hooks = _IteratorHooks.of(iterator, loader)
-            if hooks.recorded_pass is None:
-                hooks.recorded_pass = recorder.latest_pass = recorder.new_pass()
-                num_delivered = iterator._num_yielded
-                hooks.recorded_pass.join(getattr(iterator, "_send_idx", num_delivered), num_delivered)
-
-
 def remove_owner(owner_id: int) -> None:
     """Remove the recorders that only this owner needed. After the last one, the iterators are torch's again."""
     for loader, recorder in list(recorders.items()):
@@ -61,12 +47,17 @@ def remove_owner(owner_id: int) -> None:
 
 
 def _init_and_hook(iterator: Any, loader: Any) -> None:
-    _torch_init(iterator, loader)
     recorder = recorders.get(loader) if type(loader).__hash__ is not None else None
+    with _starting_pass(recorder):
+        _torch_init(iterator, loader)
     if recorder is not None:
         _IteratorHooks.of(iterator, loader).is_at_start = True
         if recorder.inspect_collate is not None:
             iterator._collate_fn = partial(_collate, iterator._collate_fn, recorder.inspect_collate)
+
+
+def _starting_pass(recorder: Any) -> AbstractContextManager[None]:
+    return nullcontext() if recorder is None else recorder.starting_pass()
 
 
 class _IteratorHooks:
@@ -91,18 +82,20 @@ class _IteratorHooks:
         self.is_at_start = True
         self.recorded_pass = None
         iterator = self._iterator()
-        type(iterator)._reset(iterator, *args, **kwargs)
+        with _starting_pass(self._recorder()):
+            type(iterator)._reset(iterator, *args, **kwargs)
 
     def next_index(self) -> Any:
         iterator = self._iterator()
+        recorder = self._recorder() if self.is_at_start else None
         try:
-            indices = type(iterator)._next_index(iterator)
+            with _starting_pass(recorder):
+                indices = type(iterator)._next_index(iterator)
         except StopIteration:
             if self.recorded_pass is not None:
                 self.recorded_pass.is_complete = True
             raise
-        recorder = self._recorder()
-        if self.is_at_start and recorder is not None:
+        if recorder is not None:
             self.recorded_pass = recorder.new_pass()
         self.is_at_start = False
         wants_inspection = self.recorded_pass is not None and self.recorded_pass.add(indices)

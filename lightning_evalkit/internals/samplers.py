@@ -1,5 +1,7 @@
-"""Lightning's wrapper that shards a custom sampler. It shows that sampler to a `DistributedSampler` as a dataset."""
+"""Looks into samplers. Lightning shards a custom one with a wrapper, which shows it to torch as a dataset."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -11,3 +13,22 @@ def wrapped_sampler(dataset: Any) -> Any:
 def wrapped_sampler_indices(dataset: Any) -> list[Any]:
     """What the wrapped sampler yielded for this pass. Empty for any other dataset."""
     return getattr(dataset, "_sampler_list", None) or []
+
+
+@contextmanager
+def noting_shard(sampler: Any, shard: list[Any]) -> Iterator[None]:
+    """If the sampler's `__iter__` is called in this block and returns a list's iterator, `shard` gets that list."""
+    owner = next(base for base in type(sampler).__mro__ if "__iter__" in vars(base))
+    original = vars(owner)["__iter__"]
+
+    def __iter__(self: Any) -> Any:
+        iterator = original(self)
+        if self is sampler:
+            shard[:] = iterator.__reduce__()[1][0] if type(iterator) is type(iter([])) else []
+        return iterator
+
+    owner.__iter__ = __iter__  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        owner.__iter__ = original  # type: ignore[attr-defined]

@@ -90,7 +90,8 @@ def make_trackers(trainer: Trainer, ranks: Ranks, options: Options) -> dict[str,
         for loader in combined.flattened:
             hook.record(loader)  # Lightning's tuner sets up the validation loaders while the Trainer is training.
     trackers = [
-        LoaderTracker(loader, ranks, training=trainer.training, options=options) for loader in combined.flattened
+        LoaderTracker(loader, ranks, training=trainer.training, options=options, may_draw_again=False)
+        for loader in combined.flattened
     ]
     if len(trackers) == 1:
         return {UNNAMED_LOADER: trackers[0]}

@@ -224,6 +224,11 @@ SETUPS = [
     ),
     Setup("A subclass that sorts its shard", lambda: loader(sampler=SortedShard(DATA), collate_fn=sort_by_id)),
     Setup("A subclass that pads the last block", lambda: loader(sampler=Contiguous(DATA))),
+    Setup(
+        "The same, with a `collate_fn`",
+        lambda: loader(part(slice(100)), sampler=Contiguous(range(100)), collate_fn=padded_with_ones),
+        data=part(slice(100)),
+    ),
     Setup("A subclass with its own order", lambda: loader(sampler=OwnOrder(DATA), collate_fn=padded_with_ones)),
     Setup("A batch sampler that keeps the order", batched_by(InPairs)),
     Setup("A batch sampler that reorders, the same way each time", batched_by(Sorting)),

@@ -4,8 +4,10 @@ import copy
 import gc
 import itertools
 import multiprocessing
+import os
 import pickle
 import random
+import threading
 
 import numpy as np
 import pytest
@@ -17,9 +19,10 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from lightning_evalkit import EvalCallback, Evaluator
 from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.distributed.sampling import LoaderTracker
+from lightning_evalkit.distributed.sampling.forked_call import call_in_fork
 from lightning_evalkit.distributed.sampling.row_hashes import batch_hashes
-from tests.distributed.setups import DATA, EVERY, InPairs, Shuffling, by_length
-from tests.lightning.kit import Echo, dataset, exactly, loader, reference, trainer
+from tests.distributed.setups import DATA, EVERY, InPairs, Shuffling, Sorting, by_length
+from tests.lightning.kit import Echo, dataset, exactly, loader, our_warnings, reference, trainer
 
 TORCH_INIT = _BaseDataLoaderIter.__init__
 
@@ -141,6 +144,82 @@ def test_an_evaluator_that_is_made_after_the_iteration_began(workers, in_the_loo
         evaluator = evaluator or Evaluator(loader=batches)
         evaluator.update(logits, target)
     assert dict(evaluator.compute()) == exactly(reference(DATA, EVERY[1::2]))
+
+
+GENERATOR = np.random.default_rng(0)
+
+
+class DrawsInVain(Sorting):
+    def __iter__(self):
+        GENERATOR.random(), random.random(), torch.rand(1)
+        return super().__iter__()
+
+
+def evaluate_afterwards(batcher):
+    """The padding is sample 0, which `Sorting` puts first. Also returns whether a random stream moved."""
+    batches = DataLoader(DATA, batch_sampler=batcher(DistributedSampler(DATA, 2, 1, shuffle=False), 8, False))
+    outputs = list(batches)
+    before = GENERATOR.bit_generator.state, random.getstate(), torch.get_rng_state().tolist()
+    with our_warnings():
+        report, _ = evaluate(Evaluator(loader=batches), outputs)
+    return report, before != (GENERATOR.bit_generator.state, random.getstate(), torch.get_rng_state().tolist())
+
+
+@pytest.mark.parametrize("batcher", [Sorting, DrawsInVain])
+def test_an_evaluator_that_is_made_after_the_padding_was_drawn(batcher):
+    report, has_moved = evaluate_afterwards(batcher)
+    assert (dict(report), has_moved) == (exactly(reference(DATA, EVERY[1::2])), False)
+
+
+@pytest.mark.parametrize("can_fork", [False, True])
+def test_a_late_evaluator_drops_nothing_where_the_pass_cannot_be_drawn_again(can_fork, monkeypatch):
+    if not can_fork:
+        monkeypatch.delattr(os, "fork")
+    report, has_moved = evaluate_afterwards(Shuffling if can_fork else Sorting)
+    assert (dict(report), has_moved) == (exactly(reference(DATA, [0, *EVERY[1::2]])), False)
+
+
+def test_a_forked_call_that_fails_or_hangs_gives_nothing(monkeypatch):
+    assert call_in_fork(lambda: 1 / 0) is None
+    monkeypatch.setattr("lightning_evalkit.distributed.sampling.forked_call._TIMEOUT_SECONDS", 0)
+    assert call_in_fork(threading.Event().wait) is None
+
+
+class Listed:
+    def __init__(self):
+        self.indices = EVERY
+
+    def __iter__(self):
+        return iter(self.indices)
+
+    def __len__(self):
+        return len(self.indices)
+
+
+class DrawsItsLength(Listed):
+    def __len__(self):
+        return len(GENERATOR.permutation(self.indices))
+
+
+class DrawsInAProperty(Listed):
+    @property
+    def size(self):
+        return DrawsItsLength.__len__(self)
+
+    def __len__(self):
+        return self.size
+
+
+@pytest.mark.parametrize("sampler_class", [Listed, DrawsItsLength, DrawsInAProperty])
+def test_an_evaluator_learns_a_samplers_length_without_drawing(sampler_class, monkeypatch):
+    if sampler_class is Listed:  # It needs no other process.
+        monkeypatch.delattr(os, "fork")
+    before = GENERATOR.bit_generator.state
+    batches = loader(sampler=sampler_class())
+    with our_warnings() as warnings:
+        evaluate(Evaluator(loader=batches), (batch for batch, _ in zip(batches, range(3), strict=False)))
+    assert GENERATOR.bit_generator.state == before
+    assert len(warnings) == 1 and "24 of 101 samples" in warnings[0]
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 5])

@@ -14,6 +14,7 @@ from tests.distributed.setups import (
     EVERY,
     TOKENS,
     Contiguous,
+    OwnOrder,
     Shuffling,
     Sorting,
     Stream,
@@ -511,14 +512,46 @@ def test_the_other_ranks_confirm_the_padding_of_a_collate_fn_that_reads_the_samp
     assert "do not confirm" in warning
 
 
-@pytest.mark.parametrize("seed", [None, 0])
-def test_a_sampler_that_pads_the_last_block_under_a_collate_fn(monkeypatch, seed):
-    """Its indices cannot serve as ids, so the warning has to say what happened."""
-    monkeypatch.setattr(f"{__name__}.DistributedSampler", Contiguous)
-    data = dataset(100)
-    kept, _, warning = on_three(data, seed, unpacked, collate_fn=opaque)
-    if seed is None:
-        assert torch.isclose(kept[:, None], data.tensors[0]).all(2).any(0).all()
-        assert "101 samples instead of 100" in warning
+def kept_by_indices(sampler_class, size, batcher, collate):
+    """On three ranks that hold their batches: the predictions that count in the end, and the warning."""
+    data = dataset(size)
+    batch_samplers = [batcher(sampler_class(data, 3, rank), 12, False) for rank in range(3)]
+    loaders = [DataLoader(data, batch_sampler=batch_sampler, collate_fn=collate) for batch_sampler in batch_samplers]
+    trackers, kept, _ = zip(*(followed(batches, unpacked, 3) for batches in loaders), strict=True)
+    coverage = trackers[0].check_coverage([tracker.record() for tracker in trackers], None, True)
+    is_first = coverage.is_first or {}
+    kept = [preds[is_first.get(rank, slice(None))] for rank, preds in enumerate(kept)]
+    return torch.cat(kept), coverage.notes.get("coverage")
+
+
+class PadsThenShuffles(DistributedSampler):
+    def __iter__(self):
+        order = torch.randperm(self.total_size, generator=torch.Generator().manual_seed(0)) % len(self.dataset)
+        return iter(order.tolist()[self.rank :: self.num_replicas])
+
+
+@pytest.mark.parametrize("sampler_class", [Contiguous, PadsThenShuffles])
+@pytest.mark.parametrize("batcher", [BatchSampler, Sorting, Shuffling])
+@pytest.mark.parametrize("size", [22, 100, 101])
+def test_a_sampler_that_shuffles_and_pads_elsewhere_under_a_collate_fn(sampler_class, batcher, size):
+    kept, warning = kept_by_indices(sampler_class, size, batcher, opaque)
+    if (sampler_class, size) == (PadsThenShuffles, 101):  # One rank draws both.
+        assert "101 samples: the sampler repeats samples, and only the first" in warning
     else:
-        assert "repeats another one" in warning
+        assert warning is None
+    assert same_values(kept, dataset(size).tensors[0])
+
+
+@pytest.mark.parametrize("batcher", [BatchSampler, Sorting, Shuffling])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_under_a_collate_fn_that_sorts_only_a_last_sample_is_found(batcher, in_place):
+    def collate(items):
+        items = items if in_place else list(items)
+        items.sort(key=lambda item: item[2] * 53 % 101)
+        return opaque(items)
+
+    kept, warning = kept_by_indices(OwnOrder, 101, batcher, collate)
+    assert warning is None
+    assert same_values(kept, DATA.tensors[0])
+    _, warning = kept_by_indices(Contiguous, 100, batcher, collate)
+    assert "repeats another one" in warning

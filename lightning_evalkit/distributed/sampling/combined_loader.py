@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from lightning_evalkit.batches.contents import tensors_in
+from lightning_evalkit.batches.contents import first_length, tensors_in
 from lightning_evalkit.distributed.coverage import CoverageResult
 from lightning_evalkit.distributed.sampling.coverage_warnings import GIVE_IDS
-from lightning_evalkit.distributed.sampling.padding import LoaderTracker, first_length
+from lightning_evalkit.distributed.sampling.padding import LoaderTracker
 from lightning_evalkit.distributed.sampling.rank_record import RankRecord
 from lightning_evalkit.messages import counted
 from lightning_evalkit.report import codes

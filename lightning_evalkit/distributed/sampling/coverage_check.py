@@ -34,7 +34,7 @@ def check_coverage(records: Sequence[RankRecord], distinct_ids: int | None, can_
         num_counted = distinct_ids
 
     index_ids = None
-    if can_drop and overlap.shares_dataset:
+    if can_drop and overlap.shares_dataset and not flattened:
         index_ids = find_index_ids({rank: active[rank] for rank in overlap.ranks})
     if index_ids is not None:
         num_counted -= index_ids.num_repeats
@@ -89,11 +89,9 @@ def _causes(
             causes.append(coverage_warnings.REACHED_LIMIT)
     if is_short or not has_ids:
         causes.append(overlap.loss_warning)
-    padding_warnings = [warning for record in records if (warning := _padding_warning(record, records))]
-    if coverage_warnings.NOT_PADDING in padding_warnings:
-        causes.append(coverage_warnings.NOT_PADDING)
     if not has_ids:
         # Padding that counts is also an overlap of the ranks, and says more about it.
+        padding_warnings = [warning for record in records if (warning := _padding_warning(record, records))]
         causes += padding_warnings
         if not padding_warnings or overlap.repeat_warning == coverage_warnings.SAMPLER_REPEATS:
             causes.append(overlap.repeat_warning)
@@ -108,15 +106,9 @@ def _causes(
 
 def _padding_warning(record: RankRecord, records: list[RankRecord]) -> str | None:
     """Why a rank's padding may count, after the other ranks have confirmed what they can."""
-    padding = record.padding
-    others = [other for other in records if other is not record]
-    if padding.guessed_index is not None and all(other.samples.drawn is not None for other in records):
-        is_counted = any(padding.guessed_index in other.samples.drawn for other in records)  # type: ignore[operator]
-        if not is_counted:
-            return coverage_warnings.NOT_PADDING
-    if padding.is_unconfirmed:
-        first_hashes = {value for other in others for value in other.padding.first_hashes} - {None}
-        if padding.dropped_hash not in first_hashes:
+    if record.padding.is_unconfirmed:
+        first_hashes = {value for other in records if other is not record for value in other.padding.first_hashes}
+        if record.padding.dropped_hash not in first_hashes - {None}:
             return coverage_warnings.ORDER_UNCONFIRMED
     return record.counts.padding_warning
 

@@ -13,7 +13,7 @@ from torch.utils.data import (
     default_collate,
 )
 
-from lightning_evalkit.distributed.sampling.sampler_lengths import length_of
+from lightning_evalkit.distributed.sampling.sampler_lengths import length_of, length_of_sampler
 from lightning_evalkit.internals.samplers import wrapped_sampler
 
 
@@ -25,8 +25,11 @@ class LoaderPlan:
     # The sampler of single indices, if the loader shows one.
     sampler: Any = None
     sampler_length: int | None = None
+    # What yields the indices of each batch.
+    batch_sampler: Any = None
     # Whether the batches are consecutive parts of what `sampler` yields, as in a plain `BatchSampler`.
     batches_follow_sampler: bool = False
+    arrives_in_order: bool = True
     # The samples in each batch, padding included. None if only the pass itself can show them.
     sizes: list[int] | None = None
     # Whether this rank's `DistributedSampler` ends with a sample that only evens out the ranks.
@@ -54,6 +57,16 @@ class LoaderPlan:
             return wrapped_sampler(self.sampler.dataset) is not None
         return self.has_sampler and not self.reads_all
 
+    @property
+    def may_pad_anywhere(self) -> bool:
+        """Whether a `DistributedSampler` subclass's own code decides which ranks repeat which samples."""
+        return self.any_rank_has_padding and not shards_round_robin(self.sampler)
+
+    @property
+    def indices_can_be_ids(self) -> bool:
+        """To confirm a custom collate_fn's order takes time, which is spent only where the padding depends on it."""
+        return not self.has_custom_collate or self.may_pad_anywhere
+
 
 def plan_of(loader: Any) -> LoaderPlan:
     dataset = getattr(loader, "dataset", None)
@@ -78,7 +91,7 @@ def plan_of(loader: Any) -> LoaderPlan:
     is_distributed_sampler = isinstance(sampler, DistributedSampler)
     is_stock = is_distributed_sampler or _reads_all(sampler, length)
     # A custom sampler of whole batches may find its `len()` by drawing them, so it is not asked.
-    sampler_length = None if prebatched and not is_stock else length_of(sampler)
+    sampler_length = None if prebatched and not is_stock else length_of_sampler(sampler)
 
     sizes = None
     arrives_in_order = getattr(loader, "in_order", True) or getattr(loader, "num_workers", 0) < 2
@@ -97,7 +110,9 @@ def plan_of(loader: Any) -> LoaderPlan:
         has_sampler=True,
         sampler=sampler,
         sampler_length=sampler_length,
+        batch_sampler=batch_sampler,
         batches_follow_sampler=is_plain,
+        arrives_in_order=arrives_in_order,
         sizes=sizes,
         has_padding=has_padding,
         any_rank_has_padding=any_rank_has_padding,

@@ -120,7 +120,9 @@ def _compare_indices(records: RecordsByRank) -> OverlapResult:
         expected = first.dataset_length
     if num_distinct < len(distinct_by_rank):
         repeat_warning = coverage_warnings.parts_overlap(len(distinct_by_rank) - num_distinct)
-    return OverlapResult(ranks, expected, None, repeat_warning, shares_dataset=True)
+    guessed_wrong = any(record.padding.is_guess for record in all_records) and num_distinct < (expected or 0)
+    loss_warning = coverage_warnings.NOT_PADDING if guessed_wrong else None
+    return OverlapResult(ranks, expected, loss_warning, repeat_warning, shares_dataset=True)
 
 
 def _sorted_indices(record: RankRecord) -> np.ndarray:

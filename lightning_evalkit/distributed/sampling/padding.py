@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import IterableDataset
 
-from lightning_evalkit.batches.contents import tensors_in
+from lightning_evalkit.batches.contents import first_length, tensors_in
 from lightning_evalkit.distributed.coverage import CoverageResult
 from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.distributed.sampling import coverage_warnings, row_hashes
@@ -19,6 +19,7 @@ from lightning_evalkit.distributed.sampling.loader_plan import LoaderPlan, plan_
 from lightning_evalkit.distributed.sampling.padding_rows import PaddingFinder
 from lightning_evalkit.distributed.sampling.rank_record import PaddingRecord, PassCounts, RankRecord, describe_samples
 from lightning_evalkit.distributed.sampling.recording import DrawnBatch, RecordedPass, latest_pass
+from lightning_evalkit.distributed.sampling.unrecorded_pass import planned_batches
 from lightning_evalkit.options import Options
 
 # More than a held sample needs beside its scores and labels, for its id and its groups.
@@ -43,30 +44,44 @@ class _CountedBatch(NamedTuple):
 class LoaderTracker:
     """Call `keep` or `skip` for each batch, in order. Then pass the tracker to `compute_report`.
 
-    In `training`, whatever the sampler draws counts, also twice.
+    In `training`, whatever the sampler draws counts, also twice. `may_draw_again` lets a forked process iterate the
+    batch sampler, if the pass was not recorded.
     """
 
-    def __init__(self, loader: Any, ranks: Ranks, *, training: bool = False, options: Options | None = None) -> None:
+    def __init__(
+        self,
+        loader: Any,
+        ranks: Ranks,
+        *,
+        training: bool = False,
+        options: Options | None = None,
+        may_draw_again: bool = True,
+    ) -> None:
+        self._may_draw_again = may_draw_again
         self._options = options
         self._loader = loader
         self._training = training
         self._world_size = ranks.size
         self._recorded: RecordedPass | None = None
-        # How many batches of the recorded pass came before the first that this tracker saw.
-        self._batches_missed = 0
         self._counts = PassCounts()
-        self._counts_before_last_keep = self._counts
+        # The counts, and how many batches were in `_counted`.
+        self._before_last_keep = self._counts, 0
         self._counted: list[_CountedBatch] = []
         self._steps_match_batches = True
         self._gather_hashes: row_hashes.GatherHashes | None = None
         # Of a stream's first two batches, which come from two workers.
         self._worker_hashes: dict[int, Any] = {}
         self._padding = PaddingRecord()
+        self._most_values_per_sample = 0.0
 
     @cached_property
     def _plan(self) -> LoaderPlan:
         """Made at the first batch, when a custom sampler has shown its length."""
         return plan_of(self._loader)
+
+    @cached_property
+    def _planned_batches(self) -> list[DrawnBatch]:
+        return planned_batches(self._plan, self._may_draw_again and self._recorded is None)
 
     @cached_property
     def _padding_finder(self) -> PaddingFinder:
@@ -102,21 +117,19 @@ class LoaderTracker:
     @property
     def may_repeat_samples(self) -> bool:
         """Whether the batches should be held to the end, so that each recorded index can count once."""
-        return self._plan.has_custom_sampler and not (self._training or self._plan.has_custom_collate)
+        return self._plan.has_custom_sampler and self._plan.indices_can_be_ids and not self._training
 
     def before_step(self) -> None:
         """Take note of the running pass, before a step can begin another one to look at examples."""
         if self._recorded is None and not self.position:
             self._recorded = latest_pass(self._loader)
-            if self._recorded is not None and self._recorded.was_joined:
-                self._batches_missed = max(len(self._recorded.batches) - 1, 0)
 
     def keep(
         self, num_rows: int, *, target: Any = None, preds: Any = None, ids: Any = None, batch: Any = None
     ) -> list[int] | None:
         """The positions that count among the next batch's `num_rows` predictions. None means all of them."""
         counts = self._counts
-        self._counts_before_last_keep = counts
+        self._before_last_keep = counts, len(self._counted)
         drawn = self._next_batch()
         has_nothing_to_keep = drawn.padding is None and drawn.indices is None and not self._needs_hashes
         if has_nothing_to_keep and counts.rows and num_rows == drawn.size:
@@ -137,16 +150,24 @@ class LoaderTracker:
         has_sample_axis = getattr(target, "ndim", 0) > 2
         had_other_rows = (counts.flattened or counts.missing_rows) and not has_sample_axis
         rows_are_samples = num_rows == drawn.size and not had_other_rows
-        # If the batches are held, the indices of all ranks will show which sample is there twice.
-        indices_will_show = ids is not None or (self.may_repeat_samples and rows_are_samples)
         if not counts.batches and self._may_reorder_unseen:
             self._padding = PaddingRecord(first_hashes=row_hashes.unique_hashes(batch, num_samples, preds, target))
 
         kept = None
-        waits_for_indices = drawn.padding_is_guess and indices_will_show and self._can_hold(num_samples, preds, target)
+        finder = self._padding_finder
+        is_certain = drawn.padding is not None and not drawn.padding_is_guess
+        if not is_certain and (self._plan.has_padding or (rows_are_samples and not self._training)):
+            finder.remember(drawn, target, ids, batch, rows_are_samples)
+        if self._plan.has_padding:
+            num_values = sum(prod(getattr(values, "shape", (num_rows,))) for values in (preds, target))
+            self._most_values_per_sample = max(self._most_values_per_sample, num_values / max(num_samples, 1))
+        # If the batches are held, the ids or the indices of all ranks will show which sample is there twice.
+        waits_for_indices = False
+        if drawn.padding_is_guess and self._can_hold():
+            indices_will_show = rows_are_samples and self._indices_follow_rows()
+            waits_for_indices = ids is not None or indices_will_show
         if drawn.padding is not None and not waits_for_indices:
             may_be_masked = rows_are_samples and not (counts.rows or has_sample_axis)
-            finder = self._padding_finder
             padding_rows = finder.find(drawn, num_rows, target, ids, batch, None if may_be_masked else rows_are_samples)
             if padding_rows is None:
                 counts = counts._replace(padding_warning=coverage_warnings.ROWS_UNMATCHED)
@@ -157,14 +178,11 @@ class LoaderTracker:
                 missing_rows = max(num_samples - len(kept), 0)
                 counted = counted.without_padding(drawn)
                 counts = counts._replace(padding_dropped=True)
-        elif self._plan.has_padding or (rows_are_samples and not self._training):
-            self._padding_finder.remember(drawn, target, ids, batch, rows_are_samples)
 
         if counted.indices is not None or counted.hashes is not None:
             self._counted.append(counted)
         self._counts = counts._replace(
             batches=counts.batches + 1,
-            batches_kept=len(self._counted),
             samples=counts.samples + num_samples,
             rows=counts.rows + num_rows,
             missing_rows=counts.missing_rows + missing_rows,
@@ -180,8 +198,8 @@ class LoaderTracker:
 
     def undo(self) -> None:
         """Take back the last `keep`."""
-        self._counts = self._counts_before_last_keep
-        del self._counted[self._counts.batches_kept :]
+        self._counts, num_counted = self._before_last_keep
+        del self._counted[num_counted:]
 
     def lose_track(self, cause: str) -> None:
         """The steps no longer match the loader's batches one to one."""
@@ -208,7 +226,8 @@ class LoaderTracker:
         first_hashes = self._worker_hashes.get(0)
         if first_hashes is not None and first_hashes == self._worker_hashes.get(1):
             counts = counts._replace(warning=coverage_warnings.WORKERS_REPEAT)
-        if plan.has_padding and plan.sizes is None and not (counts.padding_dropped or counts.padding_warning):
+        is_hidden = plan.sizes is None or (self._recorded is None and plan.may_pad_anywhere)
+        if plan.has_padding and is_hidden and not (counts.padding_dropped or counts.padding_warning):
             counts = counts._replace(padding_may_count=True)
 
         indices = self._counted_indices()
@@ -249,13 +268,9 @@ class LoaderTracker:
             self.before_step()
         if not self._steps_match_batches:
             return DrawnBatch()
-        if self._recorded is not None and position + self._batches_missed < len(self._recorded.batches):
-            return self._recorded.batches[position + self._batches_missed]
-        sizes = self._plan.sizes
-        if sizes is None or position >= len(sizes):
-            return DrawnBatch()
-        has_padding = self._plan.has_padding and position == len(sizes) - 1 and sum(sizes) == self._plan.sampler_length
-        return DrawnBatch(sizes[position], padding=sizes[position] - 1 if has_padding else None)
+        if self._recorded is not None and position < len(self._recorded.batches):
+            return self._recorded.batches[position]
+        return self._planned_batches[position] if position < len(self._planned_batches) else DrawnBatch()
 
     @property
     def _may_reorder_unseen(self) -> bool:
@@ -263,22 +278,20 @@ class LoaderTracker:
         plan = self._plan
         return plan.any_rank_has_padding and (plan.has_custom_collate or plan.fetches_whole_batches)
 
-    def _can_hold(self, num_samples: int, preds: Any, target: Any) -> bool:
-        """Whether all samples of the pass surely fit into `max_score_bytes`, judged by one batch."""
+    def _can_hold(self) -> bool:
+        """Whether all samples of the pass surely fit into `max_score_bytes`, judged by the largest so far."""
         if self._options is None or self._options.save_predictions:
             return True
-        num_values = sum(prod(getattr(values, "shape", (num_samples,))) for values in (preds, target))
-        sample_bytes = 8 * num_values / num_samples + _BYTES_PER_SAMPLE
+        sample_bytes = 8 * self._most_values_per_sample + _BYTES_PER_SAMPLE
         return sample_bytes * (self._plan.sampler_length or 0) <= self._options.max_score_bytes
 
     def _note_padding(self, drawn: DrawnBatch, preds: Any, target: Any, batch: Any) -> None:
         """Keep what lets the other ranks confirm that the dropped sample was a repeated one."""
-        if drawn.padding_is_guess and drawn.indices is not None:
-            self._padding = self._padding._replace(guessed_index=drawn.indices[-1].item())
+        self._padding = self._padding._replace(is_guess=drawn.padding_is_guess)
         position = self._padding_finder.position
         if self._may_reorder_unseen and drawn.size and position is not None:
-            hashes = row_hashes.unique_hashes(batch, drawn.size, preds, target)
-            self._padding = self._padding._replace(dropped_hash=hashes[position] if hashes else None)
+            hashes = row_hashes.batch_hashes(batch, drawn.size, preds, target).samples
+            self._padding = self._padding._replace(dropped_hash=None if hashes is None else int(hashes[position]))
 
     def _num_batches(self) -> int | None:
         if self._recorded is not None and self._recorded.is_complete:
@@ -335,16 +348,15 @@ class LoaderTracker:
         """Whether the rows that count are known to be the recorded indices, one by one."""
         counts = self._counts
         has_other_rows = counts.flattened or counts.missing_rows or self._plan.prebatched
-        may_be_reordered = self._plan.has_custom_collate or self._plan.fetches_whole_batches or self._training
-        return not (counts.has_ids or has_other_rows or may_be_reordered) and self._padding_finder.keeps_order()
+        return not (counts.has_ids or has_other_rows) and self._indices_follow_rows()
+
+    def _indices_follow_rows(self) -> bool:
+        """Whether the indices were recorded, and nothing so far may have reordered their samples."""
+        may_be_reordered = not self._plan.indices_can_be_ids or self._plan.fetches_whole_batches or self._training
+        return self._recorded is not None and not may_be_reordered and self._padding_finder.keeps_order()
 
 
 def _is_time_first(preds: Any, target: Any, num_samples: int) -> bool:
     """Whether the samples lie along the second axis of token labels."""
     are_tensors = isinstance(preds, Tensor) and isinstance(target, Tensor)
     return are_tensors and preds.ndim > target.ndim > 1 and target.shape[1] == num_samples
-
-
-def first_length(batch: Any, default: int) -> int:
-    """The length of the batch's first tensor."""
-    return next((len(tensor) for tensor in tensors_in(batch) if tensor.ndim), default)

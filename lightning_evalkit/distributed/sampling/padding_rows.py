@@ -25,7 +25,10 @@ class PaddingFinder:
     def __init__(self, has_custom_collate: bool) -> None:
         self._has_custom_collate = has_custom_collate
         self._layouts = RowLayoutFinder()
-        self._lookups: list[BatchLookup] = []
+        # By the id of the drawn batch.
+        self._lookups: dict[int, BatchLookup] = {}
+        # Whether the items of all those were copied in the order in which they were drawn.
+        self._saw_items_in_order = True
         self._padded_lookup: BatchLookup | None = None
         # What the lookups so far show, once it was asked for.
         self._found: SamplePosition | None = None
@@ -40,7 +43,7 @@ class PaddingFinder:
         self._rows_may_be_tokens = False
 
     def remember(self, drawn: DrawnBatch, target: Any, ids: Any, batch: Any, rows_are_samples: bool) -> None:
-        """Learn from a batch without padding, if its samples were copied."""
+        """Learn from a batch that need not have padding, if its samples were copied."""
         if drawn.copies is None or drawn.size is None or batch is None:
             return
         with suppress(Exception):  # Batches can hold anything.
@@ -55,7 +58,8 @@ class PaddingFinder:
             results = _results(target, ids, tensors, layouts, rows_are_samples)
             lookup = self._look_up(drawn, 0, tensors, results)
             if lookup is not None:
-                self._lookups.append(lookup)
+                self._lookups[id(drawn)] = lookup
+                self._saw_items_in_order &= drawn.item_order == list(range(drawn.size))
                 self._found = None
             if layouts and target is not None:
                 self._layouts.sample_axis(layouts[0], target, tensors, drawn.size)
@@ -68,6 +72,7 @@ class PaddingFinder:
         `rows_are_samples`: whether this batch and the earlier ones have a row for each sample. None for a first batch
         that has, because a mask can leave just as many tokens.
         """
+        self._lookups.pop(id(drawn), None)
         if drawn.size == 1 or not num_rows:
             self._was_alone = True
             return tuple(range(num_rows))
@@ -96,13 +101,16 @@ class PaddingFinder:
         return not self._has_custom_collate or (self._saw_items and found is not None and found.is_confirmed)
 
     def keeps_order(self) -> bool:
-        """Whether nothing shows that rows move between the loader and the step's result."""
-        found = self._position() or (find_position(self._lookups) if self._lookups else SamplePosition(None))
+        """Whether nothing shows that rows move. That a custom collate_fn keeps their order has to be shown."""
+        lookups = list(self._lookups.values())
+        found = self._position() or (find_position(lookups) if lookups else SamplePosition(None))
+        if self._has_custom_collate and not (self._saw_items_in_order and found.all_are_confirmed):
+            return False
         return not (found.has_moved or found.is_doubtful)
 
     def _position(self) -> SamplePosition | None:
         if self._found is None and self._padded_lookup is not None:
-            self._found = find_position([*self._lookups, self._padded_lookup])
+            self._found = find_position([*self._lookups.values(), self._padded_lookup])
         return self._found
 
     def _find(

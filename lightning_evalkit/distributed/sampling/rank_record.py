@@ -18,8 +18,6 @@ class PassCounts(NamedTuple):
     """What has passed so far."""
 
     batches: int = 0
-    # The batches whose indices or hashes the tracker keeps.
-    batches_kept: int = 0
     # The samples that count, and all rows of predictions.
     samples: int = 0
     rows: int = 0
@@ -39,8 +37,8 @@ class PassCounts(NamedTuple):
 
     def after_plain_batch(self, size: int) -> "PassCounts":
         """One with a row for each sample. Several times as fast as `_replace`."""
-        unchanged = self[4:]
-        return PassCounts(self.batches + 1, self.batches_kept, self.samples + size, self.rows + size, *unchanged)
+        unchanged = self[3:]
+        return PassCounts(self.batches + 1, self.samples + size, self.rows + size, *unchanged)
 
 
 class PaddingRecord(NamedTuple):
@@ -51,8 +49,8 @@ class PaddingRecord(NamedTuple):
     # The hash of the dropped sample, and those of the first batch. The padding repeats some rank's first sample.
     dropped_hash: int | None = None
     first_hashes: Sequence[int | None] = ()
-    # The index of the dropped sample, if it was only taken for the padding because it came last.
-    guessed_index: Any = None
+    # Whether the dropped sample was taken for the padding only because it came last.
+    is_guess: bool = False
 
 
 class SamplerShard(NamedTuple):
@@ -81,8 +79,6 @@ class RankSamples(NamedTuple):
     indices: np.ndarray | None = None
     # The same as the user knows them: in the loader's dataset, or in the one that its `Subset` was taken from.
     ids: np.ndarray | None = None
-    # The same as the sampler yielded them.
-    drawn: np.ndarray | None = None
     # Whether the batches came in the order of an unshuffled `DistributedSampler`.
     in_dataset_order: bool = False
 
@@ -130,7 +126,6 @@ def describe_samples(plan: LoaderPlan, dataset: Any, indices: np.ndarray | None,
         subset=subset if plan.reads_all else None,
         indices=None if indices is None else _select(indices, subsets),
         ids=None if indices is None else _select(indices, subsets[:1]),
-        drawn=indices if isinstance(plan.sampler, DistributedSampler) and shard is None else None,
         in_dataset_order=shard is not None and shard.seed is None and plan.sizes is not None,
     )
 

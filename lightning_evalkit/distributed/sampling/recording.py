@@ -2,8 +2,8 @@
 
 import operator
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.utils.data import DistributedSampler
 
 from lightning_evalkit.batches.sample_lookup import FieldCopy, copy_items, copy_rows
-from lightning_evalkit.distributed.sampling.loader_plan import LoaderPlan, plan_of, shards_round_robin
+from lightning_evalkit.distributed.sampling.loader_plan import LoaderPlan, plan_of
 from lightning_evalkit.internals import data_loaders
-from lightning_evalkit.internals.samplers import wrapped_sampler_indices
+from lightning_evalkit.internals.samplers import noting_shard, wrapped_sampler_indices
 
 # The padded batch alone can be too small to show that rows move, so the first samples of a pass are copied too.
 _FIRST_SAMPLES_COPIED = 128
@@ -44,38 +44,37 @@ class DrawnBatch:
 
 
 class RecordedPass:
-    """One pass over a loader."""
+    """One pass over a loader. `shard` is what its `DistributedSampler` subclass gave the batch sampler, if known."""
 
-    def __init__(self, plan: LoaderPlan, keeps_batches: bool, needs_indices: bool) -> None:
+    def __init__(
+        self, plan: LoaderPlan, shard: Sequence[Any] = (), keeps_batches: bool = False, needs_indices: bool = False
+    ) -> None:
         # In the order in which the loader delivered them.
         self.batches: list[DrawnBatch] = []
-        # Whether the sampler has ended, and whether it had begun before the recording did.
+        # Whether the sampler has ended.
         self.is_complete = False
-        self.was_joined = False
         self._plan = plan
         self._keeps_batches = keeps_batches
-        indices_are_ids = (needs_indices or plan.has_custom_sampler) and not plan.has_custom_collate
+        indices_are_ids = (needs_indices or plan.has_custom_sampler) and plan.indices_can_be_ids
         self._copies_first_batches = plan.has_padding or indices_are_ids
         self._drawn: list[DrawnBatch] = []
         self._num_samples = 0
         self._looks_for_padding = plan.has_padding
-        # What torch's formula gives this rank. None once the sampler has yielded something else.
+        # This rank's indices, of which the last is the padding. None once the sampler has yielded others.
         self._shard: set[Any] | None = None
         self._padding_index: Any = None
+        self._has_own_shard = False
         if plan.has_padding and not plan.is_sharded:
-            shard = _shard_indices(plan).tolist()
-            self._shard = set(shard)
-            self._padding_index = shard[-1] if shard else None
+            by_formula = _shard_indices(plan).tolist()
+            observed = [] if plan.batches_follow_sampler else as_indices(shard).tolist()
+            self._has_own_shard = bool(observed) and set(observed) != set(by_formula)
+            indices = observed if self._has_own_shard else by_formula
+            self._shard = set(indices)
+            self._padding_index = indices[-1] if indices else None
 
     @property
     def num_drawn(self) -> int:
         return len(self._drawn)
-
-    def join(self, num_drawn: int, num_delivered: int) -> None:
-        """So many batches came before the recording began."""
-        self.was_joined = True
-        self._drawn = [DrawnBatch() for _ in range(num_drawn)]
-        self.batches = [DrawnBatch() for _ in range(num_delivered)]
 
     def add(self, keys: Any) -> bool:
         """The sampler has yielded a batch. Returns whether to copy the items that the collate_fn gets for it."""
@@ -121,11 +120,12 @@ class RecordedPass:
         if self._shard is not None and not self._shard.issuperset(indices):
             self._shard = None
         if self._shard is not None:
-            # The sampler or the batch sampler has its own order of torch's shard.
+            # The sampler or the batch sampler has its own order of the shard.
             if self._padding_index in indices:
                 drawn.padding = min(indices.index(self._padding_index), drawn.size - 1)
+                drawn.padding_is_guess = self._has_own_shard
         elif self._plan.batches_follow_sampler and self._num_samples == self._plan.sampler_length:
-            drawn.padding_is_guess = not shards_round_robin(self._plan.sampler)
+            drawn.padding_is_guess = self._plan.may_pad_anywhere
             if not (drawn.padding_is_guess and self._indices_ascend()):
                 drawn.padding = drawn.size - 1
         self._looks_for_padding = drawn.padding is None
@@ -166,14 +166,20 @@ class LoaderRecorder:
         # Lightning's wrapper shows whether it pads only once it is iterated.
         may_pad = plan.has_padding or (plan.has_custom_sampler and isinstance(plan.sampler, DistributedSampler))
         self.inspect_collate = _copy_and_collate if may_pad and plan.has_custom_collate else None
+        self._hidden_sampler = plan.sampler if plan.may_pad_anywhere and not plan.batches_follow_sampler else None
+        self._shard: list[Any] = []
         self.keeps_batches = False
         self.needs_indices = False
         # The pass that delivered a batch last.
         self.latest_pass: RecordedPass | None = None
         self.owners: set[int] = set()
 
+    def starting_pass(self) -> AbstractContextManager[None]:
+        """Around the calls in which a batch sampler may begin to iterate its sampler."""
+        return nullcontext() if self._hidden_sampler is None else noting_shard(self._hidden_sampler, self._shard)
+
     def new_pass(self) -> RecordedPass:
-        return RecordedPass(plan_of(self._loader()), self.keeps_batches, self.needs_indices)
+        return RecordedPass(plan_of(self._loader()), self._shard, self.keeps_batches, self.needs_indices)
 
 
 def start_recording(loader: Any, owner: Any, *, needs_indices: bool = False, needs_batches: bool = False) -> None:
@@ -183,8 +189,7 @@ def start_recording(loader: Any, owner: Any, *, needs_indices: bool = False, nee
         loader: Any iterable. Only a `DataLoader` with a sampler can be recorded.
         owner: The object to give to `stop_recording`.
         needs_indices: Record also torch's own samplers.
-        needs_batches: Keep the first batches and the padded one, for a caller that does not see them. Such a caller
-            may also come after the pass has begun.
+        needs_batches: Keep the first batches and the padded one, for a caller that does not see them.
     """
     loader = data_loaders.recordable_loader(loader)
     if loader is None:
@@ -200,8 +205,6 @@ def start_recording(loader: Any, owner: Any, *, needs_indices: bool = False, nee
         recorder.owners.add(id(owner))
         weakref.finalize(owner, data_loaders.remove_owner, id(owner))
     data_loaders.add_recorder(loader, recorder)
-    if needs_batches and plan.has_padding and not plan.batches_follow_sampler:
-        data_loaders.join_running_passes(loader)
 
 
 def stop_recording(owner: Any) -> None:

@@ -75,8 +75,9 @@ class SamplePosition(NamedTuple):
     position: int | None
     # Whether any sample was seen to move.
     has_moved: bool = False
-    # Whether enough was found to rule out that the samples moved unseen.
+    # Whether enough was found to rule out that the samples moved unseen: this one, and all of them.
     is_confirmed: bool = False
+    all_are_confirmed: bool = False
     # Whether some labels contradict the position, but too few to rule out chance.
     is_doubtful: bool = False
     # Those that the position rests on, in the last batch.
@@ -118,6 +119,7 @@ def find_position(lookups: Sequence[BatchLookup]) -> SamplePosition:
         int(positions[-1][0]),
         has_moved,
         is_confirmed=bool(used and is_told_apart) or labels_stayed,
+        all_are_confirmed=labels_stayed,
         is_doubtful=contradicts or bool(shuffles),
         matches=[last.matches[key] for key in used],
     )
