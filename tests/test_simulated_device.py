@@ -13,6 +13,8 @@ import torch
 CHOSEN = [
     "tests/simulated/test_costs.py",
     "tests/simulated/test_limits.py",
+    "tests/simulated/test_by_sample.py",
+    "tests/simulated/test_units_on_device.py",
     "tests/simulated/test_calibration.py",
     "tests/gpu/test_ranking.py",
     *(
