@@ -9,7 +9,7 @@ from lightning_evalkit.metrics.base import supported_metrics
 from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.metrics.confusion_matrix import ConfusionMatrix
 from lightning_evalkit.writers.names import key_part
-from lightning_evalkit.writers.scalars import THRESHOLD_KEY, per_class_key, worst_slice_key
+from lightning_evalkit.writers.scalars import TEMPERATURE_KEYS, THRESHOLD_KEY, per_class_key, worst_slice_key
 
 
 def expected_nans(options: CallbackOptions, stage: str, input_format: InputFormat | None) -> dict[str, float]:
@@ -22,7 +22,7 @@ def expected_nans(options: CallbackOptions, stage: str, input_format: InputForma
     if input_format is not None:
         metrics, _ = supported_metrics(metrics, input_format)
     metrics = {name: metric for name, metric in metrics.items() if not isinstance(metric, ConfusionMatrix)}
-    keys = []
+    keys = list(TEMPERATURE_KEYS) if collection.options.calibrate else []
     if collection.tuning_goal is not None:
         metrics |= {f"{name}_tuned": metric for name, metric in collection.tuning_goal.metrics.items()}
         keys.append(THRESHOLD_KEY)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from lightning_evalkit.analysis.reporting import check_setup, compute_report
+from lightning_evalkit.analysis.reporting import Tuned, check_setup, compute_report
 from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.thresholds import Thresholds
@@ -55,8 +55,9 @@ class LoaderState:
     options: CallbackOptions
     source: PredictionSource
     tracker: AnyLoaderTracker
-    # The tuned thresholds that a test applies.
+    # What a test applies of the validation's results.
     thresholds: Thresholds | None
+    temperature: float | None
     # With several ranks, an error waits for `compute`. Raising it at once would leave the others waiting.
     defers_errors: bool
     fitting: bool
@@ -181,8 +182,8 @@ class LoaderState:
             return None
         return report
 
-    def compute(self, ranks: Ranks, uses_scores: bool, task: TaskChoice) -> tuple[Report | None, Thresholds | None]:
-        """A collective. The report of all ranks, and the thresholds that it tuned.
+    def compute(self, ranks: Ranks, uses_scores: bool, task: TaskChoice) -> tuple[Report | None, Tuned | None]:
+        """A collective. The report of all ranks, and the thresholds and temperature that it found.
 
         `uses_scores`: whether all ranks evaluate the scores behind the returned labels.
         """
@@ -241,7 +242,7 @@ class LoaderState:
         self.source.setup_is_checked = True
 
     def _new_collection(self, inferred: Mapping[str, Any]) -> MetricCollection:
-        stage_options = self.options.for_stage(self.stage, inferred)
+        stage_options = self.options.for_stage(self.stage, inferred).updated(temperature=self.temperature)
         collection = MetricCollection(self.options.metrics, stage_options, self.thresholds)
         collection.pipeline.drops_oversized_groups = self.fitting and not self.sanity_checking
         collection.pipeline.memory_budget = self.memory_budget

@@ -6,9 +6,9 @@ from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 
+from lightning_evalkit.analysis.reporting import Tuned
 from lightning_evalkit.distributed.ranks import Ranks, raise_on_all_ranks
 from lightning_evalkit.inputs.format import InputFormat
-from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.internals import trainer as trainer_internals
 from lightning_evalkit.lightning import loaders
 from lightning_evalkit.lightning.callback_options import CallbackOptions
@@ -81,7 +81,7 @@ class Stage:
         """Give each loader an empty state."""
         self.has_begun = True
         tuned = self._results.thresholds
-        applies_tuned = self.name == "test" and self._options.tunes_threshold
+        applies_tuned = self.name == "test" and self._options.tuning_options
         if applies_tuned:
             self._stale_threshold_warning = tuned.check_for_test(trainer)
         self._ranks = loaders.data_parallel_ranks(trainer)
@@ -95,13 +95,15 @@ class Stage:
             if name not in self._sources:
                 self._sources[name] = PredictionSource(self._options, self.name)
             self._sources[name].begin_pass(tracker.stream_batch_size)
+            thresholds, temperature = tuned.for_loader(name) if applies_tuned else (None, None)
             state = LoaderState(
                 name=name,
                 stage=self.name,
                 options=self._options,
                 source=self._sources[name],
                 tracker=tracker,
-                thresholds=tuned.for_loader(name) if applies_tuned else None,
+                thresholds=thresholds,
+                temperature=temperature,
                 defers_errors=trainer.world_size > 1,
                 fitting=trainer.state.fn == "fit",
                 sanity_checking=trainer.sanity_checking,
@@ -212,7 +214,7 @@ class Stage:
         batch_limits = trainer_internals.batch_limits(trainer)
         reports: dict[str, Report] = {}
         values: dict[str, dict[str, float]] = {}
-        tuned: dict[str, Thresholds] = {}
+        tuned: dict[str, Tuned] = {}
         for loader, status, batch_limit in zip(states, statuses, batch_limits, strict=False):
             uses_scores = allows_scores and bool(status.has_scores)
             task = choose_task(status.task_evidence, uses_scores)
@@ -223,7 +225,7 @@ class Stage:
                 loader.tracker.stop_short()
             try:
                 with progress_bars(self._shows_progress):
-                    report, thresholds = loader.compute(self._ranks, uses_scores, task)
+                    report, found = loader.compute(self._ranks, uses_scores, task)
             except Exception as error:
                 values[loader.name] = self._handle_failure(loader, status, error)
                 continue
@@ -234,11 +236,11 @@ class Stage:
             reports[loader.name] = report
             values[loader.name] = self._scalars(report)
             self._last_values[loader.name] = values[loader.name]
-            if thresholds is not None:
-                tuned[loader.name] = thresholds
+            if found is not None:
+                tuned[loader.name] = found
         # After a failure the earlier thresholds stay, and a test warns that they belong to other weights.
         all_evaluated = values.keys() == reports.keys()
-        if self.name == "val" and self._options.tunes_threshold and all_evaluated:
+        if self.name == "val" and self._options.tuning_options and all_evaluated:
             self._results.thresholds.set_from_validation(trainer, tuned, self._weights or {})
         self.key_logger.log(trainer, values, keys_of_others, can_log)
         if reports:
@@ -286,7 +288,7 @@ class Stage:
     def _look_at_weights(self, trainer: Trainer) -> None:
         """During a step, because a callback may swap in averaged weights for the length of the pass."""
         self._weights = {}
-        if not self._options.tunes_threshold:
+        if not self._options.tuning_options:
             return
         if self.name == "val":
             self._weights = sample_weights(trainer.lightning_module)

@@ -10,6 +10,7 @@ from time import monotonic
 
 from lightning_evalkit.report import Conditions
 from lightning_evalkit.report.data import scalar_results
+from lightning_evalkit.report.records import merit
 from lightning_evalkit.writers.epoch_reports import StageReports
 
 # As many as TensorBoard shows images of one tag.
@@ -73,7 +74,7 @@ class PictureSchedule:
         for loader_report in stage_reports.by_loader:
             for name, result in scalar_results(loader_report.report).items():
                 key = loader_report.key, name
-                value = (result.value or 0) * (1 if result.higher_is_better else -1)
+                value = merit(result, result.value or 0)
                 if value > self._best_values.get(key, -math.inf):
                     self._best_values[key] = value
                     self._best_for_metric[key] = self._count

@@ -6,10 +6,17 @@ from lightning_evalkit.report import Report
 from lightning_evalkit.writers.names import key_part
 
 THRESHOLD_KEY = "threshold"
+TEMPERATURE_KEYS = (
+    "temperature",
+    "log_loss_uncalibrated",
+    "log_loss_calibrated",
+    "calibration_error_uncalibrated",
+    "calibration_error_calibrated",
+)
 
 
 def scalars(report: Report, *, per_class: bool = False) -> dict[str, float]:
-    """The values by key, without the stage: `f1`, `f1_per_class/<class>`, `worst_<group>/f1` and `threshold`."""
+    """The values by key, without the stage: `f1`, `f1_per_class/<class>`, `worst_<group>/f1`, `threshold` and so on."""
     values: dict[str, float] = {}
     for name, result in report.results.items():
         if result.value is not None:
@@ -22,6 +29,12 @@ def scalars(report: Report, *, per_class: bool = False) -> dict[str, float]:
                 values[per_class_key(name, class_name)] = float(value)
     if isinstance(report.tuned_threshold, int | float):
         values[THRESHOLD_KEY] = float(report.tuned_threshold)
+    if report.temperature is not None and report.calibration is not None:
+        before = report.calibration.before
+        after = report.calibration.after
+        losses = (before.log_loss, after.log_loss, before.calibration_error, after.calibration_error)
+        for key, value in zip(TEMPERATURE_KEYS, (report.temperature, *losses), strict=True):
+            values.setdefault(key, value)  # A metric of the user's keeps its name.
     return values
 
 
