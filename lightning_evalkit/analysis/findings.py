@@ -38,7 +38,7 @@ def find_findings(
         sentences[codes.MACRO_OF_TWO_CLASSES] = _macro_of_two_classes(counts, report.class_names)
     # Telling a gap from noise takes the number of independent samples, which weights and flattened tokens hide.
     units_are_unknown = input_format.has_units and synced.unit_counts is None
-    if not (input_format.has_weights or synced.flattened or units_are_unknown):
+    if not (input_format.has_weights or synced.hides_dependence or units_are_unknown):
         sentences[codes.POOR_CALIBRATION] = _poor_calibration(task, report)
         sentences[codes.WEAK_SLICE] = _weak_slices(synced, counts_state)
     return [(code, text) for code, texts in sentences.items() for text in texts]

@@ -71,7 +71,7 @@ class IntervalInputs:
 
 def gather_interval_inputs(synced: SyncResult, metrics: Mapping[str, Metric]) -> IntervalInputs | None:
     """None if the samples were not kept, or no interval can use them. Every rank must call it."""
-    if synced.uses_histograms or synced.flattened:
+    if synced.uses_histograms or synced.hides_dependence:
         return None
     if synced.samples is not None:
         batches, ranks = [synced.samples], Ranks.alone()

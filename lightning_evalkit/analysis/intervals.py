@@ -181,7 +181,7 @@ class _IntervalEstimator:
     def _reason_for_none(self, result: Result) -> str | None:
         if (result.value is not None and not np.isfinite(result.value)) or not self._merged.num_rows:
             return "the metric itself is undefined or infinite"
-        if self._synced.flattened:
+        if self._synced.hides_dependence:
             return (
                 "its rows are flattened tokens or pixels, which are not independent. Pass them as (B, T, C) and (B, T)"
             )

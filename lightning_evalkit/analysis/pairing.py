@@ -33,7 +33,7 @@ def _in_one_order(a: Report, b: Report) -> tuple[Batch, Batch]:
     second = saved_samples(b, "Report b")
     if bool(a.aggregate) != bool(b.aggregate):
         raise ValueError("One report is of pooled units, and the other of samples. Evaluate both with aggregate.")
-    if a.flattened or b.flattened:
+    if (a.flattened or b.flattened) and first.units is None and second.units is None:
         raise ValueError(
             "The rows are flattened tokens or pixels, which are not independent. Evaluate them as (B, T, C)."
         )

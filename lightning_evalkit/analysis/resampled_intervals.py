@@ -43,7 +43,7 @@ def class_sizes(metric: Metric, merged: MergedState, clusters: ClusterCounts) ->
         sizes = np.full_like(clusters.positives, clusters.total)
     # A precision of 1 can rest on two predictions.
     trials = None if merged.input_format.has_weights else trials_per_class(metric, merged)
-    return sizes if trials is None else np.minimum(sizes, trials)
+    return sizes if trials is None else np.minimum(sizes, np.maximum(trials, 1))
 
 
 def overall_size(metric: Metric, merged: MergedState, clusters: ClusterCounts) -> Size:

@@ -71,7 +71,7 @@ class SyncResult:
     mistakes: list[Mistake]
     # Whether any sample has several rows.
     multi_row: bool
-    # Whether what arrived as samples were really their tokens or pixels, with no unit to tell which belong together.
+    # Whether what arrived as samples were really their tokens or pixels.
     flattened: bool
     uses_histograms: bool
     # Warnings about the data, by their code.
@@ -84,6 +84,11 @@ class SyncResult:
     aggregate: str | None = None
     # With a temperature to fit or to apply: what this rank has kept for it.
     calibrator: Calibrator | None = None
+
+    @property
+    def hides_dependence(self) -> bool:
+        """Whether rows belong together, and nothing tells which."""
+        return self.flattened and not self.whole.input_format.has_units
 
     def units_in(self, key: SliceKey) -> int | None:
         """None without units, or if they were not kept."""

@@ -85,7 +85,7 @@ def sync_states(
         ranks=ranks,
         mistakes=most_confident(mistake for payload in payloads for mistake in payload.mistakes),
         multi_row=dataset.multi_row,
-        flattened=coverage.flattened and not dataset.input_format.has_units,
+        flattened=coverage.flattened,
         ids_are_indices=coverage.ids is not None,
         uses_histograms=dataset.uses_histograms,
         notes=notes,

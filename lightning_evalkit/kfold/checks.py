@@ -69,6 +69,17 @@ def check_callback_options(options: Mapping[str, Any]) -> None:
     EvalCallback(**options)
 
 
+def check_groups_can_be_pooled(options: Mapping[str, Any], loader_arguments: Mapping[str, Any]) -> None:
+    """A sample's group is found by its position in the batch."""
+    if options.get("aggregate") is None:
+        return
+    if loader_arguments.get("collate_fn") is not None or options.get("train"):
+        raise ValueError(
+            "With a collate_fn or with train=True, cross_validate cannot tell which of its groups each row belongs to, "
+            'and aggregate needs that. Put the unit into the batch, and say where it is: unit="patient".'
+        )
+
+
 def check_trainer_arguments(arguments: Any) -> None:
     if not isinstance(arguments, Mapping):
         raise ValueError(

@@ -45,6 +45,14 @@ def read_labels(dataset: Any, stratify: Any, nan_is_unknown: bool = False) -> Sa
     return SampleLabels(_as_integers(labels, len(dataset), "stratify"))
 
 
+def read_units(groups: Any, group_numbers: np.ndarray) -> np.ndarray:
+    """The user's own names for the groups where they are integers or strings, and otherwise their numbers."""
+    names = _as_array(groups).reshape(-1)
+    if names.dtype.kind == "O" and all(isinstance(name, str) for name in names):
+        names = names.astype(str)
+    return names if names.dtype.kind in "iuU" and len(names) == len(group_numbers) else group_numbers
+
+
 def read_groups(groups: Any, num_samples: int) -> np.ndarray | None:
     """The group of each sample as 0, 1, 2 and so on, or None without groups."""
     if groups is None:

@@ -3,9 +3,12 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+import numpy as np
+
 from lightning_evalkit.analysis.from_predictions import report_from_predictions, saved_format, saved_samples
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.thresholds import Thresholds
+from lightning_evalkit.lightning.fold_units import FoldUnits
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.clinical import NetBenefit
 from lightning_evalkit.metrics.collection import MetricCollection
@@ -29,6 +32,16 @@ def pooled_report(folds: list[Report], metrics: Metrics | None, options: Options
             f"Each fold's probabilities are calibrated with the temperature fitted for that fold: {temperatures}."
         )
     return report
+
+
+def with_units(fold: Report, units: np.ndarray) -> Report:
+    """A fold of the first release has saved no units. Its samples are in the order of the dataset."""
+    predictions = fold.predictions
+    if predictions is None or predictions.units is not None or fold.aggregate:
+        return fold
+    if fold.flattened or fold.num_samples != len(units):
+        units = FoldUnits(units).one_for_all(fold.num_samples)
+    return replace(fold, predictions=replace(predictions, units=units))
 
 
 def _pool_at_tuned_thresholds(folds: list[Report], metrics: Metrics | None, collection: MetricCollection) -> Report:

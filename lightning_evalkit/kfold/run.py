@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
 from lightning_evalkit import progress
+from lightning_evalkit.kfold import checks
 from lightning_evalkit.kfold.arguments import Arguments
 from lightning_evalkit.kfold.folder import RunFolder
-from lightning_evalkit.kfold.labels import read_groups, read_labels
-from lightning_evalkit.kfold.pooling import pooled_report
+from lightning_evalkit.kfold.labels import read_groups, read_labels, read_units
+from lightning_evalkit.kfold.pooling import pooled_report, with_units
 from lightning_evalkit.kfold.result import CrossValidation
 from lightning_evalkit.kfold.run_description import describe_settings
 from lightning_evalkit.kfold.split import Folds, make_folds
@@ -48,7 +50,8 @@ def cross_validate(
         k: The number of folds, at least 2.
         stratify: What to spread evenly over the folds. True reads the labels from the dataset. You can also pass
             one label per sample, or False to split without labels.
-        groups: One integer or string per sample, such as a patient id. The samples of a group stay together.
+        groups: One integer or string per sample, such as a patient id. The samples of a group stay together,
+            and it is their `unit`: intervals and tests count groups, and `aggregate` pools them.
         seed: Fixes the folds, the initial weights, the order of the batches and the bootstrap.
         val_fraction: About this fraction of a fold's training data becomes its validation set, from 0 to 0.5.
             It gets every class of which training can keep a sample too, and you get a warning if it lacks one.
@@ -113,7 +116,7 @@ def cross_validate(
     runner = FoldRunner(arguments, folds, folder)
     reports = runner.run()
     with _progress_bars(runner.latest_trainer_arguments):
-        pooled = _pool_folds(arguments, reports)
+        pooled = _pool_folds(arguments, folds, reports)
     if is_rank_zero():
         folder.save_pooled(pooled)
     indices = [folds.test_indices(fold) for fold in range(k)]
@@ -133,13 +136,19 @@ def _split_dataset(arguments: Arguments, stratify: Any, groups: Any) -> Folds:
     nan_is_unknown = has_mask or arguments.test_options().ignore_index == IGNORE_NAN
     labels = read_labels(arguments.dataset, stratify, nan_is_unknown)
     group_numbers = read_groups(groups, num_samples)
-    return make_folds(num_samples, arguments.k, labels, group_numbers, arguments.seed)
+    folds = make_folds(num_samples, arguments.k, labels, group_numbers, arguments.seed)
+    if group_numbers is None or arguments.callback_options.get("unit") is not None:
+        return folds
+    checks.check_groups_can_be_pooled(arguments.callback_options, arguments.loader)
+    return replace(folds, units=read_units(groups, group_numbers))
 
 
-def _pool_folds(arguments: Arguments, reports: list[Report]) -> Report:
+def _pool_folds(arguments: Arguments, folds: Folds, reports: list[Report]) -> Report:
+    if folds.units is not None:
+        reports = [with_units(report, folds.units[folds.test_indices(fold)]) for fold, report in enumerate(reports)]
     pooled = pooled_report(reports, arguments.callback_options.get("metrics"), arguments.test_options())
     num_samples = len(arguments.dataset)
-    if pooled.num_samples != num_samples:
+    if pooled.num_samples != num_samples and not pooled.aggregate:
         pooled.notes[codes.POOLED_COUNT_DIFFERS] = (
             f"The pooled report counts {pooled.num_samples:,} samples, but the dataset has {num_samples:,}. "
             "If you do not expect this, check limit_test_batches and what the model's step evaluates."

@@ -15,6 +15,8 @@ class Folds:
     fold_of_sample: np.ndarray
     labels: SampleLabels | None
     groups: np.ndarray | None
+    # The groups as the user named them.
+    units: np.ndarray | None = None
 
     def test_indices(self, fold: int) -> np.ndarray:
         return np.flatnonzero(self.fold_of_sample == fold)

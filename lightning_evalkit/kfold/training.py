@@ -62,7 +62,7 @@ class FoldRunner:
             train_indices, val_indices = self._split(fold, has_validation)
             val_loader = None if val_indices is None else self._eval_loader(val_indices)
             self._print_status(fold, f"training on {counted(len(train_indices), 'sample')}")
-            trainer = FoldTrainer(model, path, trainer_arguments, arguments.callback_options)
+            trainer = FoldTrainer(model, path, trainer_arguments, arguments.callback_options, self._folds.units)
             trainer.fit(self._train_loader(train_indices), val_loader)
             report = trainer.test(self._eval_loader(self._folds.test_indices(fold)))
         return self._save(fold, report, trainer)

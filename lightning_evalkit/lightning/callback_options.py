@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lightning_evalkit.inputs.thresholds import DEFAULT_THRESHOLD
+from lightning_evalkit.lightning.fold_units import FoldUnits
 from lightning_evalkit.lightning.predictions.lookups import Lookups
 from lightning_evalkit.lightning.predictions.losses.torch_losses import check_loss_option
 from lightning_evalkit.metrics.base import Metric
@@ -36,6 +37,8 @@ class CallbackOptions:
     per_class: bool
     train: bool
     x_axis: str
+    # Set by `cross_validate`, where it has groups.
+    fold_units: FoldUnits | None = None
 
     def __post_init__(self) -> None:
         if self.extract is not None and not callable(self.extract):

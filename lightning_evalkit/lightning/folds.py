@@ -6,6 +6,7 @@ import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -18,6 +19,7 @@ from torch.utils.data import DataLoader
 
 from lightning_evalkit.internals.compiled import original_module
 from lightning_evalkit.lightning.callback import EvalCallback
+from lightning_evalkit.lightning.fold_units import FoldUnits
 from lightning_evalkit.report import Report
 
 _SEED_VARIABLES = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")
@@ -39,12 +41,20 @@ class FoldTrainer:
     """Fits the model of one fold, and then tests it on the held-out samples."""
 
     def __init__(
-        self, model: Any, path: str, trainer_arguments: Mapping[str, Any], callback_options: Mapping[str, Any]
+        self,
+        model: Any,
+        path: str,
+        trainer_arguments: Mapping[str, Any],
+        callback_options: Mapping[str, Any],
+        units: np.ndarray | None,
     ) -> None:
+        """`units` has the group of each sample of the whole dataset."""
         if not overrides(model, "test_step"):
             _use_validation_step_for_test(model)
         self._model = model
         self._callback = EvalCallback(**deepcopy(callback_options))
+        if units is not None:
+            self._callback._options = replace(self._callback._options, fold_units=FoldUnits(units))
         # ckpt_path="best" refers to the first ModelCheckpoint, so one that monitors a value goes first.
         user_callbacks = sorted(callbacks_in(trainer_arguments), key=_keeps_best_checkpoint, reverse=True)
         self._arguments = {

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 from lightning_evalkit.analysis.reporting import Tuned, check_setup, compute_report
 from lightning_evalkit.distributed.ranks import Ranks
+from lightning_evalkit.distributed.sampling import LoaderTracker
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.lightning.callback_options import CallbackOptions
+from lightning_evalkit.lightning.fold_units import UNKNOWN_UNITS, FoldUnits
 from lightning_evalkit.lightning.loaders import AnyLoaderTracker
 from lightning_evalkit.lightning.multilabel_collection import MultilabelCollection, WithoutIndices
 from lightning_evalkit.lightning.predictions.axes.label_matrix import as_multilabel
@@ -68,6 +70,7 @@ class LoaderState:
     _collection: MetricCollection | None = field(default=None, init=False)
     _deferred_error: str | None = field(default=None, init=False)
     setup_is_wrong: bool = field(default=False, init=False)
+    _has_unknown_units: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
         self._scores = ScoreCollection()
@@ -86,6 +89,10 @@ class LoaderState:
             if step is None or (none_skips_batch and _was_skipped_for_overflow(step, outputs)):
                 self.tracker.skip()
                 return
+            if self.options.fold_units is not None and "unit" not in step.extras:
+                unit = self._units_of_fold(self.options.fold_units, len(step.preds))
+                step = step._replace(extras={**step.extras, **unit})
+                scores = scores and scores._replace(step=scores.step._replace(extras={**scores.step.extras, **unit}))
             if self._collection is None:
                 if step.is_label_matrix and self._fits_only_multilabel(scores.step if scores else step):
                     self.source.declare_multilabel()
@@ -149,6 +156,8 @@ class LoaderState:
         warnings = dict(self.source.warnings)
         if self.source.warning_at_end is not None:
             warnings["shapes"] = self.source.warning_at_end
+        if self._has_unknown_units and self.stage == "test":
+            warnings["units"] = f"{UNKNOWN_UNITS} Until then such rows count as one unit in intervals and tests."
         if self._scores.labels_differ():
             warnings["labels"] = DIFFERENT_LABELS
         collection = self._best_collection(allows_scores=True)
@@ -200,12 +209,28 @@ class LoaderState:
             collection, ranks, WithoutIndices(self.tracker) if task.leaves_out_batches else self.tracker
         )
 
+    def _units_of_fold(self, fold_units: FoldUnits, num_rows: int) -> dict[str, Any]:
+        """The argument of `update`."""
+        pools = self.options.evaluation.aggregate is not None
+        if self.stage == "train" and not pools:  # It has no intervals.
+            return {}
+        indices = self.tracker.next_indices if isinstance(self.tracker, LoaderTracker) else None
+        units = fold_units.of_rows(indices, num_rows)
+        if units is not None:
+            return {"unit": units}
+        if pools:
+            raise ValueError(UNKNOWN_UNITS)
+        self._has_unknown_units = True
+        return {"unit": fold_units.one_for_all(num_rows)}
+
     def _fits_only_multilabel(self, step: StepPredictions) -> bool:
         """Whether the options rule out a binary task, as a name or a threshold for each label does."""
 
         def fits(reading: StepPredictions) -> bool:
             try:
-                self._new_collection(reading.inferred_options).pipeline.update(reading.preds, reading.target)
+                self._new_collection(reading.inferred_options).pipeline.update(
+                    reading.preds, reading.target, unit=reading.extras.get("unit")
+                )
             except ValueError:
                 return False
             return True

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import IterableDataset
+from torch.utils.data import IterableDataset, Subset
 
 from lightning_evalkit.batches.contents import first_length, tensors_in
 from lightning_evalkit.distributed.coverage import CoverageResult
@@ -101,6 +101,15 @@ class LoaderTracker:
     def next_size(self) -> int | None:
         """The number of samples in the next batch, padding included, if it is known."""
         return None if self._plan.prebatched else self._next_batch().size
+
+    @property
+    def next_indices(self) -> np.ndarray | None:
+        """Those of the next batch, if they were recorded. For a `Subset`, in the dataset that it was taken from."""
+        indices = self._next_batch().indices
+        dataset = getattr(self._loader, "dataset", None)
+        if indices is None or not isinstance(dataset, Subset):
+            return indices
+        return np.array([dataset.indices[index] for index in indices.tolist()])
 
     @property
     def stream_batch_size(self) -> int | None:
