@@ -127,7 +127,8 @@ class Evaluator:
         Args:
             preds: Logits, probabilities or labels, as a tensor, array or list: `(N,)` for a binary task, `(N, C)`
                 for a multiclass or multilabel one. More dimensions hold tokens or pixels.
-            target: The true classes `(N,)`, or for a multilabel task zeros and ones `(N, C)`.
+            target: The true classes `(N,)`, or for a multilabel task zeros and ones `(N, C)`. With `class_names`,
+                true and predicted classes can be given by name.
             weights: One weight per sample, or one per token or pixel.
             ids: An integer or string that names each sample. Each id counts once, and the report lists the most
                 confident mistakes.

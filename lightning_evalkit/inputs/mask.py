@@ -2,6 +2,8 @@
 
 from math import prod
 
+import numpy as np
+
 from lightning_evalkit import arrays
 from lightning_evalkit.arrays import Array
 from lightning_evalkit.inputs.shapes import Shape, squeezed_sample_shape
@@ -18,16 +20,31 @@ def mask_as_rows(mask: Array, preds: Array, target: Array, task: Task, class_axi
 
     if len(mask) != num_samples:
         raise _shape_error(shape, row_shape, target_shape)
-    if prod(shape) == num_samples:
-        mask = mask.reshape(num_samples, *[1] * (target.ndim - 1))
-    elif squeezed_sample_shape(shape) == squeezed_sample_shape(target_shape):
-        mask = mask.reshape(target_shape)
-
+    mask = _with_axes_of(mask, target_shape)
     if _broadcasts(tuple(mask.shape), target_shape):
         return task.target_as_rows(library.broadcast_to(mask, target_shape), preds, class_axis, num_rows)
     if squeezed_sample_shape(shape) == squeezed_sample_shape(row_shape):
         return library.broadcast_to(mask.reshape(num_rows, 1), (num_rows, task.labels_per_row))
     raise _shape_error(shape, row_shape, target_shape)
+
+
+def mask_for_target(mask: np.ndarray, target_shape: Shape) -> np.ndarray:
+    """`mask` in the shape of a target that has one class in each row."""
+    if len(mask) == target_shape[0]:
+        reshaped = _with_axes_of(mask, target_shape)
+        if _broadcasts(reshaped.shape, target_shape):
+            return np.broadcast_to(reshaped, target_shape)
+    raise _shape_error(mask.shape, target_shape, target_shape)
+
+
+def _with_axes_of(mask: Array, target_shape: Shape) -> Array:
+    """Adds or removes axes of size 1, if the mask has one value for each sample or for each target."""
+    shape = tuple(mask.shape)
+    if prod(shape) == target_shape[0]:
+        return mask.reshape(target_shape[0], *[1] * (len(target_shape) - 1))
+    if squeezed_sample_shape(shape) == squeezed_sample_shape(target_shape):
+        return mask.reshape(target_shape)
+    return mask
 
 
 def _row_shape(preds_shape: Shape, class_axis: int | None) -> Shape:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.mask import mask_as_rows
 from lightning_evalkit.inputs.one_hot import Axis, possible_axes
 from lightning_evalkit.inputs.shapes import infer_task
+from lightning_evalkit.inputs.text_labels import holds_text, text_to_indices
 from lightning_evalkit.options import Options
 
 
@@ -114,12 +116,19 @@ class InputReader:
     def _read_anything(
         self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any, mask: Any, unit: Any, known_axis: int | None
     ) -> RawBatch | None:
+        preds_are_text = holds_text(preds)
+        target_is_text = holds_text(target)
+        if preds_are_text:
+            preds = text_to_indices("preds", preds, mask, self._options)
+        if target_is_text:
+            target = text_to_indices("target", target, mask, self._options)
         preds, target = convert_preds_and_target(preds, target)
         if 0 in target.shape and 0 in preds.shape:
             return None
         groups = {} if groups is None else convert_groups(groups, len(target))
 
-        extras = (weights is not None, ids is not None, unit is not None, tuple(groups))
+        has_text = preds_are_text or target_is_text
+        extras = (weights is not None, ids is not None, unit is not None, tuple(groups), has_text)
         signature = (preds.shape, target.shape, preds.dtype, target.dtype, arrays.device_of(preds), extras, known_axis)
         if self._last_batch is None or self._last_batch[0] != signature:
             self._last_batch = signature, self._infer_layout(preds, target, *extras, known_axis)
@@ -149,9 +158,13 @@ class InputReader:
         has_ids: bool,
         has_units: bool,
         groups: tuple[str, ...],
+        has_text: bool,
         known_axis: int | None,
     ) -> BatchLayout:
         options = self._options
+        if has_text and options.task is None and target.ndim > 1 and prod(preds.shape) == prod(target.shape):
+            # Several names for a sample are those of its tokens. Zeros and ones in this shape would be labels.
+            options = replace(options, task="binary" if len(options.class_names or ()) == 2 else "multiclass")
         could_be_labels = not arrays.is_float(preds) and not options.scores
         task, columns, axis = infer_task(tuple(preds.shape), tuple(target.shape), could_be_labels, options, known_axis)
         options.check_against(task.name, task.num_classes)

@@ -128,7 +128,8 @@ class Metric(MovableModule, LoggableModule):
         Args:
             preds: Logits, probabilities or labels: `(N,)` for a binary task, `(N, C)` for a multiclass or
                 multilabel one. More dimensions hold tokens or pixels.
-            target: The true classes `(N,)`, or for a multilabel task zeros and ones `(N, C)`.
+            target: The true classes `(N,)`, or for a multilabel task zeros and ones `(N, C)`. With `class_names`,
+                true and predicted classes can be given by name.
             weights: One weight per sample, or one per token or pixel.
             mask: True or 1 where something counts: one value per sample, one per token or pixel, or one per label
                 of a multilabel target. What stands in the other places is not checked and changes nothing.
