@@ -33,6 +33,11 @@ TEMPERATURE_NOT_FITTED = "no temperature"
 TEMPERATURE_FROM_SAMPLE = "approximate temperature"
 TEMPERATURE_PER_FOLD = "temperatures"
 POOLED_COUNT_DIFFERS = "pooled"
+CLASSES_ASSUMED = "assumed classes"
+ALPHABETICAL_ORDER = "alphabetical order"
+ONLY_PREDICTED = "only predicted"
+SIMILAR_LABELS = "similar labels"
+LOOKS_LIKE_BATCHES = "batches"
 ABRIDGED = "abridged"
 
 
