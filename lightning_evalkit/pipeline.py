@@ -47,6 +47,7 @@ from lightning_evalkit.progress import progress
 from lightning_evalkit.report import codes
 from lightning_evalkit.states.accumulator import Accumulator, DatasetInfo, RankStates
 from lightning_evalkit.states.memory_budget import MemoryBudget
+from lightning_evalkit.states.mistakes_by_position import MistakesByPosition
 from lightning_evalkit.states.plan import StatePlan
 from lightning_evalkit.states.pooling_accumulator import PoolingAccumulator, pooled_format
 from lightning_evalkit.states.slices import check_slice_count, distinct_values
@@ -83,6 +84,8 @@ class Pipeline:
         # Pipelines that are given the same budget keep within `max_score_bytes` together.
         self.memory_budget = MemoryBudget()
         self.frees_memory_first = False
+        # If True, the mistakes are listed also without ids, by the indices that the tracker has recorded.
+        self.follows_mistakes = False
         self.reset()
 
     def reset(self) -> None:
@@ -93,6 +96,7 @@ class Pipeline:
         self._one_hot = OneHotCheck()
         self._first_row_sums: arrays.Array | None = None
         self._accumulator: Accumulator | None = None
+        self._mistakes: MistakesByPosition | None = None
         # What went wrong on this rank. `sync` raises it on all ranks.
         self._deferred_error: str | None = None
 
@@ -184,6 +188,10 @@ class Pipeline:
                 local = accumulator.unit_totals(batches, dataset.score_type)
             else:
                 local = accumulator.finish(batches, dataset)
+                if self._mistakes is not None and ranks.rank in coverage.recorded_ids:
+                    ids = coverage.recorded_ids[ranks.rank]
+                    is_first = (coverage.is_first or {}).get(ranks.rank)
+                    local = replace(local, mistakes=self._mistakes.with_ids(ids, is_first, dataset.score_type))
         except Exception as error:
             abort_sync(ranks, error)
 
@@ -367,7 +375,18 @@ class Pipeline:
         with np.errstate(all="ignore"):
             batch = arrays.with_fallback(lambda: self._check(raw), lambda: self._check(raw.to_host()))
             self._accumulator.add(batch, self._invalid, hold=self.holds_batches)
+            if self.follows_mistakes:
+                self._follow_mistakes(batch, self._accumulator)
         self.memory_budget.enforce(self, self._config.options.max_score_bytes)
+
+    def _follow_mistakes(self, batch: Batch, accumulator: Accumulator) -> None:
+        """Where the batches get ids, or are pooled, the accumulator finds the mistakes among those that it holds."""
+        options = self._config.options
+        if batch.scores is None or batch.ids is not None or options.save_predictions or options.aggregate:
+            return
+        if self._mistakes is None:
+            self._mistakes = MistakesByPosition(accumulator.input_format, accumulator.plan)
+        self._mistakes.add(batch, self._invalid.possible_score_types(accumulator.input_format))
 
     def _check(self, raw: RawBatch) -> Batch:
         """It works on copies of the counts, so that it can be repeated if the device runs out of memory."""

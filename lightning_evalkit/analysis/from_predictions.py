@@ -19,6 +19,7 @@ from lightning_evalkit.metrics.registry import Metrics, from_recipe
 from lightning_evalkit.options import RUN_OPTIONS, Options
 from lightning_evalkit.progress import progress_bars
 from lightning_evalkit.report import Report
+from lightning_evalkit.report.records import array_fields
 
 # Saved units are pooled already, and saved scores have the temperature that their report applied.
 _DONE_BEFORE_SAVING = ("aggregate", "calibrate", "temperature")
@@ -32,7 +33,7 @@ def saved_samples(report: Report, title: str = "The report") -> Batch:
         )
     if report.predictions is None:
         raise ValueError(f"{title} holds no predictions. Evaluate with save_predictions=True.")
-    return Batch(**vars(report.predictions))
+    return Batch(**array_fields(report.predictions))
 
 
 def saved_format(report: Report, samples: Batch, score_type: str) -> InputFormat:

@@ -35,6 +35,7 @@ from lightning_evalkit.pipeline import Pipeline
 from lightning_evalkit.progress import progress_bars
 from lightning_evalkit.report import Confusion, Predictions, Reliability, Report, Result, codes
 from lightning_evalkit.report.curves import decision_curve
+from lightning_evalkit.report.data import attach_predictions
 from lightning_evalkit.report.records import EntityResults
 from lightning_evalkit.states.base import Ranking
 from lightning_evalkit.states.counts import ClassCounts, ConfusionCounts
@@ -138,7 +139,7 @@ def build_report(collection: MetricCollection, synced: SyncResult) -> Report:
     if options.intervals:
         add_intervals(report, synced, interval_inputs, metrics, counts_state, options.intervals, options.seed)
     if options.save_predictions and synced.samples is not None:
-        report.predictions = Predictions(**vars(synced.samples.copy()))
+        attach_predictions(report, Predictions(**vars(synced.samples.copy())))
         report.ids_are_indices = synced.ids_are_indices
     return report
 

@@ -23,6 +23,8 @@ class CoverageResult:
     # By rank, where the recorded indices serve as ids: which samples are the first with their index, and their ids.
     is_first: dict[int, np.ndarray] | None = None
     ids: dict[int, np.ndarray] | None = None
+    # The same ids, also where no sample can be dropped any more. They name the mistakes.
+    recorded_ids: dict[int, np.ndarray] = field(default_factory=dict)
 
     def counts_rank(self, rank: int) -> bool:
         return self.ranks is None or rank in self.ranks

@@ -221,7 +221,9 @@ class EvalCallback(Callback):
             for name in self._options.stages_in(stage)
         }
         if self._stages:
-            loaders.record_loaders(trainer, self._options.train, self._options.evaluation.save_predictions)
+            # The indices name the saved predictions, and the mistakes of a test.
+            needs_indices = self._options.evaluation.save_predictions or stage == "test"
+            loaders.record_loaders(trainer, self._options.train, needs_indices)
         if stage == "fit" and not self._options.train and trainer.is_global_zero:
             setup_checks.warn_without_validation_step(pl_module)
 

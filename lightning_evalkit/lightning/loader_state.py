@@ -272,6 +272,7 @@ class LoaderState:
         collection.pipeline.drops_oversized_groups = self.fitting and not self.sanity_checking
         collection.pipeline.memory_budget = self.memory_budget
         collection.pipeline.frees_memory_first = self.stage == "train"
+        collection.pipeline.follows_mistakes = self.stage == "test"
         return collection
 
 

@@ -51,4 +51,4 @@ class WithoutIndices:
         return self._tracker.record()
 
     def check_coverage(self, records: list[Any], distinct_ids: int | None, can_drop: bool = False) -> CoverageResult:
-        return self._tracker.check_coverage(records, distinct_ids, False)
+        return replace(self._tracker.check_coverage(records, distinct_ids, False), recorded_ids={})

@@ -10,7 +10,8 @@ import numpy as np
 
 from lightning_evalkit.messages import listed
 from lightning_evalkit.report.curves import Curve, DecisionCurve, Reliability
-from lightning_evalkit.report.records import Calibration, Confusion, Mistake, Predictions, Result, merit
+from lightning_evalkit.report.records import Calibration, Confusion, Mistake, Predictions, Result, merit, with_context
+from lightning_evalkit.report.sample_table import PredictionContext
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -58,6 +59,7 @@ class ReportData(Mapping[str, Any]):
         for values in per_class_arrays:
             if values is not None and values.shape != (len(self.class_names),):
                 raise ValueError("the report's per-class values do not match its class names")
+        attach_predictions(self, self.predictions)
 
     def __getitem__(self, name: str) -> Any:
         if name == "confusion_matrix":
@@ -241,6 +243,28 @@ class ReportData(Mapping[str, Any]):
             known = listed(self.slices) or "none: pass groups={'site': ...} with each batch"
             raise KeyError(f"The report has no group {group!r}. It has {known}.")
         return self.slices[group]
+
+
+def attach_predictions(report: ReportData, predictions: Predictions | None) -> None:
+    """Make them the report's, and tell them what their table needs to know."""
+    if predictions is not None:
+        context = PredictionContext(report.task, report.scores, report.class_names, _thresholds_for_scores(report))
+        report.predictions = with_context(predictions, context)
+
+
+def _thresholds_for_scores(report: ReportData) -> np.ndarray | None:
+    """As logits, if the scores are."""
+    if report.threshold is None:
+        return None
+    are_logits = report.scores == "logits"
+    # A recipe has tuned thresholds exactly, while `threshold` has only their probabilities.
+    for result in report.results.values():
+        if result.recipe and result.recipe.get("tuned"):
+            probabilities, logits = result.recipe["tuned"]
+            return np.array(logits if are_logits else probabilities)
+    probabilities = np.atleast_1d(np.array(report.threshold, float))
+    with np.errstate(all="ignore"):
+        return np.log(probabilities) - np.log(1 - probabilities) if are_logits else probabilities
 
 
 def scalar_results(report: ReportData) -> dict[str, Result]:

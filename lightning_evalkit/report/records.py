@@ -1,11 +1,15 @@
 """The small records that a report is made of."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from lightning_evalkit.report.curves import Reliability
+from lightning_evalkit.report.sample_table import PredictionContext, sample_table
+
+if TYPE_CHECKING:
+    import pandas
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,32 +166,37 @@ class Confusion:
 
 @dataclass(frozen=True)
 class Mistake:
-    """One wrong prediction. `report.mistakes` lists the most confident ones if the samples have ids.
+    """One wrong prediction that is worth reviewing. `report.mistakes` lists the 100 with the lowest margins.
+
+    A sample with several tokens, pixels or labels is listed once, with its wrong prediction of the lowest margin.
 
     Attributes:
-        id: The sample's id.
+        id: The sample's id. If none were given, its index in the dataset, or its position in `evaluate`.
         true: The name of the true class.
         predicted: The name of the predicted class.
         confidence: The probability that the model gave to its wrong answer.
+        margin: The probability of the true class minus the highest of any other, from -1 up. A binary task, and each
+            label of a multilabel one, has the two classes "yes" and "no". It is None in reports of the first release.
 
     Example:
         >>> from lightning_evalkit import Evaluator
         >>> evaluator = Evaluator(["accuracy"], class_names=["healthy", "ill"])
         >>> evaluator.update([0.1, 0.4, 0.25, 0.8], [0, 0, 1, 1], ids=["a", "b", "c", "d"])
         >>> mistake = evaluator.compute().mistakes[0]
-        >>> mistake.id, mistake.true, mistake.predicted, mistake.confidence
-        ('c', 'ill', 'healthy', 0.75)
+        >>> mistake.id, mistake.true, mistake.predicted, mistake.confidence, mistake.margin
+        ('c', 'ill', 'healthy', 0.75, -0.5)
     """
 
     id: int | str
     true: str
     predicted: str
     confidence: float
+    margin: float | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """Every prediction that was counted. A report has them with `save_predictions=True`.
+    """Every prediction that was counted. A report has them with `save_predictions=True`, and from `evaluate`.
 
     A row is one prediction. A sample is usually one row. A sentence or an image has a row for each token or
     pixel, and those rows are next to each other.
@@ -224,3 +233,43 @@ class Predictions:
     ids: np.ndarray | None = None
     groups: dict[str, np.ndarray] = field(default_factory=dict)
     units: np.ndarray | None = None
+    # No field, as it is not stored: `with_context` sets it on the copy that a report keeps.
+    _context: ClassVar[PredictionContext | None] = None
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A table with one row for each sample, and the mistakes that are most worth reviewing first. It needs pandas.
+
+        The rows are ordered by `margin`, and equal ones by `id`. A sample with several tokens, pixels or labels is
+        shown by its wrong prediction of the lowest margin or, if none is wrong, by the lowest of the right ones.
+
+        Returns:
+            A DataFrame with the columns `id`, `unit` if there are units, one for each group, `true`, `predicted`,
+            `correct`, `confidence`, `margin` and `loss`. `confidence` is the probability of the predicted class,
+            `margin` that of the true class minus the highest of any other, and `loss` the sample's mean log loss.
+            These three are NaN if the model gave labels. If samples have several predictions, `errors` counts the
+            wrong ones, and `position` says which token or pixel is shown.
+
+        Example:
+            >>> from lightning_evalkit import evaluate
+            >>> report = evaluate([0.125, 0.875, 0.25], [0, 0, 1], ids=["a", "b", "c"])
+            >>> report.predictions.to_pandas()[["id", "true", "predicted", "margin"]]
+              id true predicted  margin
+            0  b    0         1   -0.75
+            1  c    1         0   -0.50
+            2  a    0         0    0.75
+        """
+        if self._context is None:
+            raise ValueError("These predictions belong to no report, so their classes are unknown. Use a report's own.")
+        return sample_table(array_fields(self), self._context)
+
+
+def array_fields(predictions: Predictions) -> dict[str, Any]:
+    """By name. They are those of a `Batch`."""
+    return {part.name: getattr(predictions, part.name) for part in fields(predictions)}
+
+
+def with_context(predictions: Predictions, context: PredictionContext) -> Predictions:
+    """A copy that shares the arrays, and knows what `to_pandas` needs of its report."""
+    copy = Predictions(**array_fields(predictions))
+    vars(copy)["_context"] = context
+    return copy

@@ -150,6 +150,7 @@ MISTAKE = Struct(
         "true": Field(TEXT),
         "predicted": Field(TEXT),
         "confidence": Field(FLOAT),
+        "margin": Field(Nullable(FLOAT), default=None),
     },
     build=Mistake,
 )

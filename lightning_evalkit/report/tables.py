@@ -32,6 +32,8 @@ from lightning_evalkit.report.table_model import (
 from lightning_evalkit.report.tasks import TASK_DISPLAYS
 
 _PRINTED_MISTAKES = 5
+# What loggers and the tab get after each evaluation. The report itself has more.
+LOGGED_MISTAKES = 10
 _LISTED_THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.5)
 
 
@@ -58,7 +60,7 @@ def detailed_tables(report: ReportData, max_rows: int) -> list[Table]:
         confusion_table(report, max_rows),
         *(slice_table(report, group, detailed=True) for group in report.slices),
         decision_table(report),
-        mistake_table(report, len(report.mistakes)),
+        mistake_table(report, LOGGED_MISTAKES),
         finding_table(report),
     ]
     return _with_rows(tables)
@@ -233,7 +235,10 @@ def mistake_table(report: ReportData, max_rows: int) -> Table:
         Column("predicted", [mistake.predicted for mistake in mistakes]),
         Column("confidence", [mistake.confidence for mistake in mistakes], format_score),
     ]
-    return Table("mistake_table", "Most confident mistakes", columns)
+    # With two classes the margin follows from the confidence. With more, it explains the order.
+    if report.task == "multiclass" and all(mistake.margin is not None for mistake in mistakes):
+        columns.append(Column("margin", [mistake.margin for mistake in mistakes], format_score))
+    return Table("mistake_table", "Most confident mistakes, worth reviewing", columns)
 
 
 def finding_table(report: ReportData) -> Table:

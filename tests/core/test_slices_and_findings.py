@@ -90,13 +90,15 @@ def test_the_most_confident_mistakes(task):
     wrong = data.predicted() != data.target
     if task == "multiclass":
         confidence = data.probabilities.max(1) * wrong
+        margin = data.probabilities[np.arange(300), data.target] - confidence
     else:
         confidence = (np.maximum(data.probabilities, 1 - data.probabilities) * wrong).reshape(300, -1).max(1)
+        margin = 1 - 2 * confidence
     evaluator = Evaluator(["f1"])
     for rows in np.array_split(np.arange(300), 4):
         evaluator.update(data.preds[rows], data.target[rows], ids=rows + 1000)
         evaluator.to("cpu")  # This empties the buffer.
-    mistakes, worst = evaluator.compute().mistakes, np.argsort(-confidence)[:10]
+    mistakes, worst = evaluator.compute().mistakes, np.argsort(margin)[: min(100, (confidence > 0).sum())]
     assert [mistake.id for mistake in mistakes] == (worst + 1000).tolist()
     assert_exact([mistake.confidence for mistake in mistakes], confidence[worst])
     if task != "multilabel":

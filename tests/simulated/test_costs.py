@@ -2,6 +2,7 @@
 
 import copy
 import gc
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,7 +10,11 @@ import torch.nn.functional as F
 
 from benchmarks.simulated import ROWS, class_batches, share_brought_to_host, temporary_memory
 from lightning_evalkit import EvalCallback, Evaluator, arrays
+from lightning_evalkit.distributed.coverage import CoverageResult
+from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.inputs import buffer
+from lightning_evalkit.metrics.collection import MetricCollection
+from lightning_evalkit.options import Options
 from lightning_evalkit.pipeline import Pipeline
 from lightning_evalkit.states import histograms
 from tests.gpu.cases import assert_same_report, evaluate, make_batches, moved
@@ -116,3 +121,22 @@ def test_a_trainer_whose_batches_are_on_the_device(device, step):
     trainer(callback).validate(OnDevice(step), loader(data, 250), verbose=False)
     assert dict(callback.reports["val"]) == exactly(reference(data))
     assert 0 < device.kernels["sort"] <= 2
+
+
+@pytest.mark.parametrize("classes", [1, 50])
+def test_following_the_mistakes_waits_for_nothing_and_leaves_the_scores_on_the_device(device, monkeypatch, classes):
+    monkeypatch.setattr(buffer, "BUFFER_SIZE", 2)
+    logits, target, ids = dataset(40_000 if classes == 1 else 4_000, classes).tensors
+    pipeline = MetricCollection(["accuracy"], Options()).pipeline
+    pipeline.follows_mistakes = True
+    batches = moved(list(zip(logits.chunk(4), target.chunk(4), strict=True)), DEVICE)
+    device.clear()
+    for batch in batches:
+        pipeline.update(*batch)
+    assert device.waits == device.bytes_to_host == 0
+    coverage = CoverageResult(recorded_ids={0: ids.numpy()})
+    tracker = SimpleNamespace(record=lambda: None, check_coverage=lambda *_: coverage)
+    mistakes = pipeline.sync(Ranks.alone(), tracker).mistakes
+    assert device.bytes_to_host < 0.1 * logits.nbytes
+    wanted = evaluate([{"preds": logits, "target": target, "ids": ids}], ["accuracy"]).mistakes
+    assert [mistake.id for mistake in mistakes] == [mistake.id for mistake in wanted]

@@ -33,9 +33,10 @@ def check_coverage(records: Sequence[RankRecord], distinct_ids: int | None, can_
     elif distinct_ids is not None and not prebatched:
         num_counted = distinct_ids
 
-    index_ids = None
-    if can_drop and overlap.shares_dataset and not flattened:
-        index_ids = find_index_ids({rank: active[rank] for rank in overlap.ranks})
+    recorded = None
+    if overlap.shares_dataset and not flattened:
+        recorded = find_index_ids({rank: active[rank] for rank in overlap.ranks})
+    index_ids = recorded if can_drop else None
     if index_ids is not None:
         num_counted -= index_ids.num_repeats
         overlap = _after_dropping_repeats(overlap, index_ids)
@@ -55,6 +56,7 @@ def check_coverage(records: Sequence[RankRecord], distinct_ids: int | None, can_
         flattened=flattened,
         is_first=None if index_ids is None else index_ids.is_first,
         ids=None if index_ids is None else index_ids.ids,
+        recorded_ids={} if recorded is None else recorded.ids or {},
     )
 
 

@@ -96,8 +96,17 @@ class Task(ABC):
         """The stated probabilities and whether they came true, each `[rows, labels_per_row]`."""
 
     @abstractmethod
-    def confidence(self, batch: Batch, predicted: Array, cells: tuple[Array, Array], score_type: str) -> np.ndarray:
-        """The probability that the model gave to its prediction, in these rows and columns of the target."""
+    def confidence_and_margin(
+        self, batch: Batch, predicted: Array, cells: tuple[Array, Array], score_type: str
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Of the wrong predictions in these rows and columns of the target, as `Mistake` defines them."""
+
+    @abstractmethod
+    def margin_order(self, batch: Batch, score_type: str) -> Tensor:
+        """On a device, `[rows, labels_per_row]` numbers in the order of the wrong predictions' margins.
+
+        Unlike the margins themselves, those of confident mistakes are not rounded to one value.
+        """
 
     # Ranking
 

@@ -76,10 +76,17 @@ class ThresholdTask(Task):
     def calibration_pairs(self, batch: Batch, probabilities: Tensor) -> tuple[Tensor, Tensor]:
         return probabilities, torch.as_tensor(batch.target)
 
-    def confidence(self, batch: Batch, predicted: Array, cells: tuple[Array, Array], score_type: str) -> np.ndarray:
+    def confidence_and_margin(
+        self, batch: Batch, predicted: Array, cells: tuple[Array, Array], score_type: str
+    ) -> tuple[np.ndarray, np.ndarray]:
         scores = arrays.to_numpy(self.ranking_scores(batch, score_type)[cells])
         of_positive = self.ranking_to_probabilities(scores, score_type)
-        return np.where(arrays.to_numpy(predicted[cells]), of_positive, 1 - of_positive)
+        confidence = np.where(arrays.to_numpy(predicted[cells]), of_positive, 1 - of_positive)
+        return confidence, 1 - 2 * confidence
+
+    def margin_order(self, batch: Batch, score_type: str) -> Tensor:
+        scores = self.class_scores(batch, score_type)
+        return torch.where(batch.target, scores, -scores if score_type == "logits" else 1 - scores)
 
     def ranking_scores(self, batch: Batch, score_type: str) -> Array:
         return self.class_scores(batch, score_type)

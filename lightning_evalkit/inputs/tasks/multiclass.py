@@ -65,14 +65,32 @@ class Multiclass(Task):
         correct = torch.as_tensor(batch.predicted) == torch.as_tensor(batch.target)
         return probabilities.amax(1, keepdim=True), correct[:, None]
 
-    def confidence(self, batch: Batch, predicted: Array, cells: tuple[Array, Array], score_type: str) -> np.ndarray:
+    def confidence_and_margin(
+        self, batch: Batch, predicted: Array, cells: tuple[Array, Array], score_type: str
+    ) -> tuple[np.ndarray, np.ndarray]:
         assert batch.scores is not None
         rows, _ = cells
-        chosen = Batch(batch.target[rows], batch.scores[rows], predicted[rows])
-        highest = [
-            arrays.gather(self.ranking_scores(part, score_type), part.predicted) for part in chosen.in_row_parts()
-        ]
-        return self.ranking_to_probabilities(arrays.to_numpy(arrays.concatenate(highest)), score_type)
+        of_predicted = []
+        of_true = []
+        for part in Batch(batch.target[rows], batch.scores[rows], predicted[rows]).in_row_parts():
+            scores = self.ranking_scores(part, score_type)
+            of_predicted.append(arrays.gather(scores, part.predicted))
+            of_true.append(arrays.gather(scores, part.target))
+        confidence, true_probability = (
+            self.ranking_to_probabilities(arrays.to_numpy(arrays.concatenate(parts)), score_type)
+            for parts in (of_predicted, of_true)
+        )
+        return confidence, true_probability - confidence
+
+    def margin_order(self, batch: Batch, score_type: str) -> Tensor:
+        assert batch.scores is not None and batch.predicted is not None
+        highest = arrays.at_least_float32(batch.scores.gather(1, batch.predicted[:, None]))
+        if score_type != "logits":
+            return batch.scores.gather(1, batch.target[:, None]) + (1 - highest)
+        # The margin plus 1, from the odds of each other class against the predicted one.
+        odds = (batch.scores - highest).exp_().scatter_(1, batch.predicted[:, None], 0.0)
+        of_others = odds.sum(1, keepdim=True)
+        return (of_others + odds.gather(1, batch.target[:, None])) / (of_others + 1)
 
     def ranking_scores(self, batch: Batch, score_type: str) -> Array:
         assert batch.scores is not None and batch.predicted is not None

@@ -12,6 +12,7 @@ from lightning_evalkit.report.curves import Reliability
 from lightning_evalkit.report.data import ReportData, scalar_results
 from lightning_evalkit.report.records import CalibrationQuality, Confusion, EntityResults, Mistake, Result
 from lightning_evalkit.report.shown_classes import weakest_classes
+from lightning_evalkit.report.tables import LOGGED_MISTAKES
 from lightning_evalkit.report.tasks import TASK_DISPLAYS
 from lightning_evalkit.report.view.curve_points import OperatingPoint, curve_points
 from lightning_evalkit.report.view.json_numbers import json_counts, json_number, json_scores
@@ -73,7 +74,7 @@ def view_content(report: ReportData, detail: float = 1) -> dict[str, Any]:
         "slices": [_slices(report, group) for group in report.slices],
         "findings": _findings(report),
         "notes": [{"code": code, "text": text} for code, text in report.notes.items()],
-        "mistakes": [_mistake(mistake) for mistake in report.mistakes],
+        "mistakes": [_mistake(mistake) for mistake in report.mistakes[:LOGGED_MISTAKES]],
     }
 
 
