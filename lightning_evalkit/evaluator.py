@@ -36,7 +36,8 @@ class Evaluator:
             calibration_error. You can change the number in a name. These work too, and are reported as typed: acc,
             ppv, sensitivity, tpr, tnr, iou, miou, auc, roc_auc, ap, auprc, pr_auc, nll and ece.
             For diagnostic tests there are npv, youden, net_benefit, eer, precision_at_recall_0.9,
-            specificity_at_recall_0.9, calibration_slope and calibration_intercept.
+            specificity_at_recall_0.9, calibration_slope and calibration_intercept. For images and tokens there are
+            dice, entity_f1, entity_precision and entity_recall.
         task: "binary", "multiclass" or "multilabel". By default the shapes of the first batch tell it.
         num_classes: The number of classes. It is needed only if the predictions are class indices.
         num_labels: The number of labels. Setting it makes the task multilabel.

@@ -39,7 +39,7 @@ def find_findings(
     # Telling a gap from noise takes the number of independent samples, which weights and flattened tokens hide.
     units_are_unknown = input_format.has_units and synced.unit_counts is None
     if not (input_format.has_weights or synced.hides_dependence or units_are_unknown):
-        sentences[codes.POOR_CALIBRATION] = _poor_calibration(task, report)
+        sentences[codes.POOR_CALIBRATION] = _poor_calibration(task, report, _calibration_remedy(synced))
         sentences[codes.WEAK_SLICE] = _weak_slices(synced, counts_state)
     return [(code, text) for code, texts in sentences.items() for text in texts]
 
@@ -79,7 +79,15 @@ def _macro_of_two_classes(counts: Counts, class_names: list[str]) -> Iterator[st
         )
 
 
-def _poor_calibration(task: Task, report: Report) -> Iterator[str]:
+def _calibration_remedy(synced: SyncResult) -> str:
+    if synced.calibrator is None:
+        return 'To repair that, set calibrate="temperature", which is fitted on validation and applied in the test.'
+    if synced.calibrator.temperature is None:
+        return "That is before the temperature that was fitted here."
+    return "A temperature cannot shift them: check calibration_intercept, and any class weights or resampling."
+
+
+def _poor_calibration(task: Task, report: Report, remedy: str) -> Iterator[str]:
     bins = report.reliability or _bins_from_curves(task, report)
     if bins is None or not bins.count.sum():
         return
@@ -94,7 +102,7 @@ def _poor_calibration(task: Task, report: Report) -> Iterator[str]:
         worst = np.argmax(shares * gaps)
         yield (
             f"The probabilities are poorly calibrated: predictions of about {bins.predicted[worst]:.0%} "
-            f"come true {bins.observed[worst]:.0%} of the time."
+            f"come true {bins.observed[worst]:.0%} of the time. {remedy}"
         )
 
 

@@ -18,6 +18,7 @@ from lightning_evalkit.distributed.result import MergedState
 from lightning_evalkit.inputs.tasks import POSITIVE_CLASS, Binary
 from lightning_evalkit.metrics.accuracy import Accuracy
 from lightning_evalkit.metrics.base import Metric
+from lightning_evalkit.metrics.clinical import NPV, YoudenIndex
 from lightning_evalkit.metrics.count_metric import AllClassesMetric, CountMetric
 from lightning_evalkit.metrics.interval_methods import LOWEST_VALUES, is_whole_auroc, trials_per_class
 from lightning_evalkit.metrics.precision_recall_curve import AveragePrecision
@@ -33,9 +34,9 @@ _UNITS_SKEW = 100
 
 def class_sizes(metric: Metric, merged: MergedState, clusters: ClusterCounts) -> np.ndarray:
     """For each class, the number of clusters that its value rests on."""
-    if isinstance(metric, Specificity):
+    if isinstance(metric, Specificity | NPV):
         sizes = clusters.negatives
-    elif isinstance(metric, AllClassesMetric) or is_whole_auroc(metric):
+    elif isinstance(metric, AllClassesMetric | YoudenIndex) or is_whole_auroc(metric):
         sizes = np.minimum(clusters.positives, clusters.negatives)
     elif isinstance(metric, CountMetric | RankingMetric):
         sizes = clusters.positives

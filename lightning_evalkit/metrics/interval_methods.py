@@ -11,10 +11,18 @@ from lightning_evalkit.inputs.tasks import POSITIVE_CLASS, Binary, Multilabel
 from lightning_evalkit.metrics.accuracy import Accuracy, BalancedAccuracy, ExactMatch
 from lightning_evalkit.metrics.auroc import AUROC
 from lightning_evalkit.metrics.base import Metric
+from lightning_evalkit.metrics.clinical import NPV, YoudenIndex
 from lightning_evalkit.metrics.dice import Dice
 from lightning_evalkit.metrics.entities import EntityF1, EntityPrecision, EntityRecall
 from lightning_evalkit.metrics.mcc_and_kappa import MCC, CohenKappa
-from lightning_evalkit.metrics.precision_recall_curve import AveragePrecision
+from lightning_evalkit.metrics.precision_recall_curve import (
+    AveragePrecision,
+    EqualErrorRate,
+    PrecisionAtRecall,
+    RecallAtFPR,
+    RecallAtPrecision,
+    SpecificityAtRecall,
+)
 from lightning_evalkit.metrics.precision_recall_f1 import F1Score, FBetaScore, Jaccard, Precision, Recall, Specificity
 from lightning_evalkit.metrics.probability_metrics import CalibrationError
 from lightning_evalkit.states.base import State
@@ -35,6 +43,7 @@ _DENOMINATORS: dict[type[Metric], Callable[[Counts], np.ndarray]] = {
     Precision: lambda counts: counts.predicted,
     Recall: lambda counts: counts.support,
     Specificity: lambda counts: counts.negatives,
+    NPV: lambda counts: counts.tn + counts.fn,
     Accuracy: lambda counts: counts.support,
     Jaccard: lambda counts: counts.support + counts.fp,
     F1Score: lambda counts: counts.support + counts.fp,
@@ -43,11 +52,15 @@ _DENOMINATORS: dict[type[Metric], Callable[[Counts], np.ndarray]] = {
 _ONE_TRIAL_PER_ROW = (Precision, Recall, Accuracy)
 
 _SHARES = (
-    *(Accuracy, BalancedAccuracy, ExactMatch, Precision, Recall, Specificity, F1Score, FBetaScore, Jaccard),
-    *(AUROC, AveragePrecision, Dice, EntityF1, EntityPrecision, EntityRecall),
+    *(Accuracy, BalancedAccuracy, ExactMatch, Precision, Recall, Specificity, NPV, F1Score, FBetaScore, Jaccard),
+    *(AUROC, AveragePrecision, RecallAtPrecision, RecallAtFPR, PrecisionAtRecall, SpecificityAtRecall, EqualErrorRate),
+    *(Dice, EntityF1, EntityPrecision, EntityRecall),
 )
 # The lowest value of the metrics that are known to end at 1. That lets them have score intervals.
-LOWEST_VALUES: dict[type[Metric], float] = {**dict.fromkeys(_SHARES, 0.0), MCC: -1.0, CohenKappa: -1.0}
+LOWEST_VALUES: dict[type[Metric], float] = {
+    **dict.fromkeys(_SHARES, 0.0),
+    **dict.fromkeys((MCC, CohenKappa, YoudenIndex), -1.0),
+}
 
 
 def interval_method(metric: Metric, input_format: InputFormat, multi_row: bool, available: Collection[State]) -> str:

@@ -62,7 +62,7 @@ def test_a_threshold_is_tuned_for_an_alias(typed, plain, keys):
         ("ROC-AUC", "Did you mean 'roc_auc'?"),
         ("f1_score", "Did you mean 'f1'?"),
         ("cohen_kappa_score", "Did you mean 'kappa'?"),
-        ("Dice", "'f1' is the Dice coefficient of all pixels together. It is not the mean of each image's Dice."),
+        ("Dice", "Did you mean 'dice'?"),
         *((name, "") for name in ("fpr", "fnr", "mse", "auroc_ovr", "auc_pr", "recall_at_fnr_0.01", "error")),
     ],
 )

@@ -70,10 +70,13 @@ def test_names_stay_text_and_tables_sort(page, show):
 
     f1 = page.locator("#classes").get_by_role("button", name="f1")
     column = page.locator("#classes th").all_inner_texts().index("f1")
-    ascending = sorted((score, name.replace("\n", " ")) for name, score in report.per_class("f1").items())
+    ascending = sorted((score, name) for name, score in report.per_class("f1").items())
+    cells = {name: "{:.4f}\n{:.4f} – {:.4f}".format(score, *report.interval("f1", name)) for score, name in ascending}
     for expected in (ascending, ascending[::-1]):
         f1.press("Enter")
-        assert [(r[column], r[0]) for r in rows(page, "classes")] == [(f"{s:.4f}", n) for s, n in expected]
+        assert [(r[column], r[0]) for r in rows(page, "classes")] == [
+            (cells[n], n.replace("\n", " ")) for _, n in expected
+        ]
     expect(f1).to_be_focused()
 
     for button, axis in (("% of true", 1), ("% of predicted", 0)):

@@ -20,7 +20,7 @@ DEPENDS_ON_THE_PROCESSOR = {
 }
 
 # The others' intervals missed the truth too often, and were corrected. tests/core/test_intervals.py checks them.
-UNCHANGED_INTERVAL = re.compile(r", (log_loss|brier|recall_at\S+) interval$")
+UNCHANGED_INTERVAL = re.compile(r", (log_loss|brier) interval$")
 
 
 def interval_was_corrected(now, then, where):

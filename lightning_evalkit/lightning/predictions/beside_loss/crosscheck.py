@@ -27,7 +27,7 @@ _SCORES_LOOKED_UP = 8
 _MAX_SCORES_RANKED = 1 << 20
 
 
-class _Values(NamedTuple):
+class _MetricValues(NamedTuple):
     num_rows: int
     num_classes: int
     task: str
@@ -50,7 +50,7 @@ class _Scorer:
         except ValueError:  # If it is the side that counts, the evaluation itself says what is wrong.
             self._has_failed = True
 
-    def result(self) -> _Values | None:
+    def result(self) -> _MetricValues | None:
         if self._collection is None or self._has_failed:
             return None
         try:
@@ -61,7 +61,7 @@ class _Scorer:
         if input_format is None or not num_rows:
             return None
         numbers = {name: float(value.value) for name, value in values.items() if value.value is not None}
-        return _Values(num_rows, input_format.task.num_classes, input_format.task.name, numbers)
+        return _MetricValues(num_rows, input_format.task.num_classes, input_format.task.name, numbers)
 
     @property
     def task(self) -> str | None:
@@ -145,7 +145,7 @@ class Crosscheck:
         self._losses = []
 
 
-def _is_other_head(step: StepPredictions, loss: LossInputs, returned: _Values, of_loss: _Values) -> bool:
+def _is_other_head(step: StepPredictions, loss: LossInputs, returned: _MetricValues, of_loss: _MetricValues) -> bool:
     """For a loss with another target: whether nothing links it to what the step returns."""
     if returned.num_classes == of_loss.num_classes > 2 or same_values(step.preds, loss.step.target):
         return False
@@ -155,7 +155,7 @@ def _is_other_head(step: StepPredictions, loss: LossInputs, returned: _Values, o
     return not any(torch.isin(form.flatten()[:_SCORES_LOOKED_UP].float(), preds).all() for form in forms)
 
 
-def _difference(returned: _Values, loss: _Values) -> str | None:
+def _difference(returned: _MetricValues, loss: _MetricValues) -> str | None:
     """The largest difference in words, or None if they agree."""
     # One logit and two, or labels and their flattened cells, have the same accuracy but other averages.
     names = returned.values.keys() & loss.values.keys() if returned.task == loss.task else {"accuracy"}
