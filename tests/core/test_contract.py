@@ -53,7 +53,9 @@ def data(request):
 def test_every_public_metric_is_under_contract():
     public = {getattr(evalkit, name) for name in evalkit.metrics.__all__}
     covered = {base for make in MAKERS.values() for base in type(make()).__mro__}
-    assert public - {evalkit.NetBenefit} <= covered  # It has no multiclass form. See test_clinical_metrics.py.
+    # These refuse multiclass tasks, or samples of one row, and have test files of their own.
+    special = {evalkit.NetBenefit, evalkit.Dice, evalkit.EntityF1, evalkit.EntityPrecision, evalkit.EntityRecall}
+    assert public - special <= covered
     assert {kind for kind in public if inspect.isclass(kind) and issubclass(kind, Metric)} == public
     assert set(evalkit.metrics.__all__) <= set(evalkit.__all__)
 

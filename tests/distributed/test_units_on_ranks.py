@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 
@@ -93,3 +94,13 @@ def test_a_missing_unit_raises_in_the_sanity_check_with_the_line_to_add():
     with pytest.raises(ValueError, match=r'EvalCallback\(unit="patient"\)'):
         run.fit(Echo(only_a_loss), loader(as_dataset(patients())), loader(as_dataset(patients())))
     assert run.global_step == 0
+
+
+@pytest.mark.parametrize(
+    ("unit_of", "num_units"), [(lambda ids: ids // 2, 51), (lambda ids: "mm", None), (torch.sin, None)]
+)
+def test_a_returned_unit_is_used_if_it_can_name_the_samples(unit_of, num_units):
+    callback = EvalCallback()
+    model = Echo(lambda batch: {"logits": batch[0], "target": batch[1], "unit": unit_of(batch[2])})
+    trainer(callback).validate(model, loader(), verbose=False)
+    assert callback.reports["val"].num_units == num_units

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from lightning_evalkit import arrays
 from lightning_evalkit.lightning.predictions.axes.restore_batch_dim import BatchDimRestorer
 from lightning_evalkit.lightning.predictions.lookups import Lookups, Places
 from lightning_evalkit.lightning.predictions.named_values import like_target, without_applied_mask
@@ -69,8 +70,17 @@ def _returned(lookups: Lookups, places: Places) -> dict[str, Any]:
             continue
         # A key that the user named for something else, as in mask="weights", keeps only that meaning.
         keys = [key for key in RETURNED_KEYS if key not in lookups.paths and named.get(key) is not None]
+        if "unit" in keys and not _could_name_samples(named["unit"]):
+            keys.remove("unit")
         extras |= {key: named[key] for key in keys if key == "groups" or getattr(lookups, key) is None}
     return extras
+
+
+def _could_name_samples(values: Any) -> bool:
+    """A step may return something else as "unit", such as "mm" or a layer's activations."""
+    if isinstance(values, list | tuple):
+        return all(isinstance(value, int | str) for value in values)
+    return getattr(values, "ndim", 0) == 1 and not arrays.is_float(values)
 
 
 def _with_batch_dim(values: Any) -> Any:
