@@ -1,6 +1,7 @@
 """`EvalCallback`: its options, and what it does in each of Lightning's hooks."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Literal
 
 from lightning.pytorch import LightningModule, Trainer
@@ -10,6 +11,7 @@ from lightning_evalkit.internals import trainer as trainer_internals
 from lightning_evalkit.lightning import loaders, setup_checks
 from lightning_evalkit.lightning.callback_base import Callback
 from lightning_evalkit.lightning.callback_options import TEST_CONFIDENCE, CallbackOptions
+from lightning_evalkit.lightning.fold_units import FoldUnits
 from lightning_evalkit.lightning.predictions.lookups import Lookups
 from lightning_evalkit.lightning.report_output import print_reports
 from lightning_evalkit.lightning.results import LatestResults, ReportsByStage
@@ -385,3 +387,8 @@ class EvalCallback(Callback):
             Failures().attempt("the reports for the parent process", lambda: self._spawn_folder.send(self._results))
         for stage in stages:
             stage.key_logger.trim_for_parent(trainer)
+
+
+def use_fold_units(callback: EvalCallback, fold_units: FoldUnits) -> None:
+    """For `cross_validate`. It is no option of the callback, because only a k-fold run knows the dataset's groups."""
+    callback._options = replace(callback._options, fold_units=fold_units)

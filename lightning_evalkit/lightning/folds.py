@@ -6,7 +6,6 @@ import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import replace
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -18,7 +17,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from torch.utils.data import DataLoader
 
 from lightning_evalkit.internals.compiled import original_module
-from lightning_evalkit.lightning.callback import EvalCallback
+from lightning_evalkit.lightning.callback import EvalCallback, use_fold_units
 from lightning_evalkit.lightning.fold_units import FoldUnits
 from lightning_evalkit.report import Report
 
@@ -54,7 +53,7 @@ class FoldTrainer:
         self._model = model
         self._callback = EvalCallback(**deepcopy(callback_options))
         if units is not None:
-            self._callback._options = replace(self._callback._options, fold_units=FoldUnits(units))
+            use_fold_units(self._callback, FoldUnits(units))
         # ckpt_path="best" refers to the first ModelCheckpoint, so one that monitors a value goes first.
         user_callbacks = sorted(callbacks_in(trainer_arguments), key=_keeps_best_checkpoint, reverse=True)
         self._arguments = {
