@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -28,9 +28,13 @@ from lightning_evalkit.metrics.registry import Metrics, resolve_metrics
 from lightning_evalkit.options import Options
 from lightning_evalkit.progress import progress_bars
 from lightning_evalkit.report import Report
-from lightning_evalkit.report.table_model import format_score
-from lightning_evalkit.report.text import table
+from lightning_evalkit.report.html_tables import notebook_html, table_html
+from lightning_evalkit.report.table_model import Column, Table, format_score
+from lightning_evalkit.report.text import table_text
 from lightning_evalkit.states.counts import ClassCounts
+
+if TYPE_CHECKING:
+    import pandas
 
 _NO_MEMORY_LIMIT = 2**62
 
@@ -46,8 +50,8 @@ class Difference:
         interval: The confidence interval of the difference, `(low, high)`.
         p_value: Two-sided: the chance of a difference this large if the models are equally good. With a
             `correction`, it allows for the number of metrics.
-        method: "delong", "mcnemar" or "bootstrap". With units, "clustered" comes first. With "undefined", the
-            interval and the p-value are NaN.
+        method: "delong", "mcnemar" or "bootstrap". With units, "clustered" comes first. In a summary of seeds it is
+            "seeds and samples" or "seeds and units". With "undefined", the interval and the p-value are NaN.
 
     Example:
         >>> from lightning_evalkit import Evaluator, compare
@@ -73,14 +77,63 @@ class Comparison(dict[str, Difference]):
     # "holm" if the p-values are corrected for the number of metrics.
     correction: str | None = None
 
+    def to_pandas(self) -> pandas.DataFrame:
+        """The comparison as a table, with one row for each metric. This needs pandas.
+
+        Returns:
+            A DataFrame with the columns `metric`, `a`, `b`, `difference`, `low`, `high`, `p_value` and `method`.
+
+        Example:
+            >>> from lightning_evalkit import Evaluator, compare
+            >>> evaluator = Evaluator(["accuracy"], save_predictions=True)
+            >>> evaluator.update([0.6, 0.9], [0, 1])
+            >>> report = evaluator.compute()
+            >>> compare(report, report).to_pandas()["p_value"].tolist()
+            [1.0]
+        """
+        import pandas
+
+        rows = [
+            (name, change.a, change.b, change.difference, *change.interval, change.p_value, change.method)
+            for name, change in self.items()
+        ]
+        return pandas.DataFrame(rows, columns=["metric", "a", "b", "difference", "low", "high", "p_value", "method"])
+
     def __repr__(self) -> str:
-        p_title = "p-value" if self.correction is None else "p-value (Holm)"
-        rows = [["metric", "a", "b", "b - a", "interval", p_title, "test"]]
-        for name, change in self.items():
-            low, high = change.interval
-            values = [format_score(change.a), format_score(change.b), f"{change.difference:+.4f}"]
-            rows.append([name, *values, f"{low:+.4f} to {high:+.4f}", f"{change.p_value:.3g}", change.method])
-        return table(rows)
+        return table_text(self._table())
+
+    def _repr_html_(self) -> str:
+        return notebook_html([table_html(self._table())])
+
+    def _table(self) -> Table:
+        changes = self.values()
+        columns = [
+            Column("metric", list(self)),
+            Column("a", [change.a for change in changes], format_score),
+            Column("b", [change.b for change in changes], format_score),
+            Column("b - a", [change.difference for change in changes], format_change),
+            Column("interval", [change.interval for change in changes], format_change_interval),
+            Column(p_value_title(self.correction), [change.p_value for change in changes], _format_p_value),
+            Column("test", [change.method for change in changes]),
+        ]
+        return Table("comparison_table", "", columns)
+
+
+def format_change(value: float, digits: int = 4) -> str:
+    return "-" if math.isnan(value) else f"{value:+.{digits}f}"
+
+
+def format_change_interval(interval: tuple[float, float], digits: int = 4) -> str:
+    low, high = interval
+    return "-" if math.isnan(low) else f"{format_change(low, digits)} to {format_change(high, digits)}"
+
+
+def _format_p_value(p_value: float) -> str:
+    return "-" if math.isnan(p_value) else f"{p_value:.3g}"
+
+
+def p_value_title(correction: str | None) -> str:
+    return "p-value" if correction is None else "p-value (Holm)"
 
 
 def compare(
@@ -108,7 +161,7 @@ def compare(
 
     Returns:
         A dict from each metric's name to its `.a`, `.b`, `.difference`, `.interval`, `.p_value` and `.method`.
-        It prints as a table.
+        It prints as a table, and has `to_pandas()`.
 
     Example:
         >>> from lightning_evalkit import Evaluator, compare
@@ -120,38 +173,54 @@ def compare(
         >>> change.difference, round(change.p_value, 3)
         (0.5, 0.002)
     """
-    if correction not in (None, "holm"):
-        raise ValueError(f"correction={correction!r} is not supported. Use 'holm' or None.")
+    check_correction(correction)
     options = Options.create(intervals=intervals, seed=seed)
     level = options.intervals or 0.95
     samples_a, samples_b = pair_samples(a, b)
-    comparison = Comparison()
     with progress_bars(), np.errstate(all="ignore"):
         metrics_a, metrics_b = _metrics_to_compare(a, b, metrics)
-        first = _Model(a, samples_a, metrics_a, options.seed)
-        second = _Model(b, samples_b, metrics_b, options.seed)
-        for name in first.metrics:
-            value_a = first.value(name)
-            value_b = second.value(name)
-            if value_a is None or value_b is None:
-                continue
-            difference = value_b - value_a
-            test = _paired_test(name, first, second, difference, level)
-            low, high = test.interval
-            # No spread at all, as in a handful of samples, is no evidence of a difference.
-            if high - low < 1e-12 < abs(difference):
-                test = _UNDEFINED
-            comparison[name] = Difference(value_a, value_b, difference, *test)
-    return comparison if correction is None else _with_holm(comparison)
+        first = PairedModel(a, samples_a, metrics_a, options.seed)
+        second = PairedModel(b, samples_b, metrics_b, options.seed)
+        comparison = compare_models(first, second, level)
+    return comparison if correction is None else with_holm([comparison])[0]
 
 
-def _with_holm(comparison: Comparison) -> Comparison:
-    p_values = statistics.holm(np.array([change.p_value for change in comparison.values()]))
-    corrected = Comparison()
-    corrected.correction = "holm"
-    for (name, change), p_value in zip(comparison.items(), p_values.tolist(), strict=True):
-        corrected[name] = replace(change, p_value=p_value)
-    return corrected
+def compare_models(first: PairedModel, second: PairedModel, level: float) -> Comparison:
+    comparison = Comparison()
+    for name in first.metrics:
+        value_a = first.value(name)
+        value_b = second.value(name)
+        if value_a is None or value_b is None:
+            continue
+        difference = value_b - value_a
+        test = _paired_test(name, first, second, difference, level)
+        low, high = test.interval
+        # No spread at all, as in a handful of samples, is no evidence of a difference.
+        if high - low < 1e-12 < abs(difference):
+            test = _UNDEFINED
+        comparison[name] = Difference(value_a, value_b, difference, *test)
+    return comparison
+
+
+def untested_difference(a: float, b: float) -> Difference:
+    return Difference(a, b, b - a, *_UNDEFINED)
+
+
+def check_correction(correction: str | None) -> None:
+    if correction not in (None, "holm"):
+        raise ValueError(f"correction={correction!r} is not supported. Use 'holm' or None.")
+
+
+def with_holm(comparisons: list[Comparison]) -> list[Comparison]:
+    """Copies whose p-values are corrected for the number of tests in all of them."""
+    p_values = np.array([change.p_value for comparison in comparisons for change in comparison.values()])
+    corrected_p_values = iter(statistics.holm(p_values).tolist())
+    copies = []
+    for comparison in comparisons:
+        copy = Comparison({name: replace(old, p_value=next(corrected_p_values)) for name, old in comparison.items()})
+        copy.correction = "holm"
+        copies.append(copy)
+    return copies
 
 
 def _metrics_to_compare(a: Report, b: Report, asked: Metrics | None) -> tuple[dict[str, Metric], dict[str, Metric]]:
@@ -169,8 +238,8 @@ def _metrics_to_compare(a: Report, b: Report, asked: Metrics | None) -> tuple[di
         shared = [name for name in shared if name in asked_for]
 
     for name in shared:
-        meaning_a = _meaning(saved_a[name], a.results[name].average)
-        meaning_b = _meaning(saved_b[name], b.results[name].average)
+        meaning_a = metric_meaning(saved_a[name], a.results[name].average)
+        meaning_b = metric_meaning(saved_b[name], b.results[name].average)
         if meaning_a != meaning_b:
             raise ValueError(
                 f"{name!r} is {meaning_a} in a but {meaning_b} in b. Pass it as a module in metrics=[...]."
@@ -178,11 +247,14 @@ def _metrics_to_compare(a: Report, b: Report, asked: Metrics | None) -> tuple[di
     return new | {name: saved_a[name] for name in shared}, new | {name: saved_b[name] for name in shared}
 
 
-def _meaning(metric: Metric, average: str | None) -> tuple[Any, ...]:
-    return type(metric).__name__, average, *metric.own_arguments().values()
+def metric_meaning(metric: Metric, average: str | None) -> str:
+    """What must be equal for two values to be of one metric. The threshold is part of the model instead."""
+    settings = {"average": average, **metric.own_arguments(), "labels": metric.options.labels}
+    arguments = [f"{name}={value!r}" for name, value in settings.items() if value is not None]
+    return f"{type(metric).__name__}({', '.join(arguments)})"
 
 
-class _Model:
+class PairedModel:
     """One model's predictions, evaluated again in the order that pairs them with the other's."""
 
     def __init__(self, report: Report, samples: Batch, metrics: Metrics, seed: int) -> None:
@@ -227,7 +299,7 @@ class _Test(NamedTuple):
 _UNDEFINED = _Test((math.nan, math.nan), math.nan, "undefined")
 
 
-def _paired_test(name: str, first: _Model, second: _Model, difference: float, level: float) -> _Test:
+def _paired_test(name: str, first: PairedModel, second: PairedModel, difference: float, level: float) -> _Test:
     if not math.isfinite(difference):
         return _UNDEFINED
     metric = first.metrics[name]
@@ -248,8 +320,8 @@ def _student_test(difference: float, variance: float, degrees: float, level: flo
     return _Test(interval, statistics.student_p_value(difference, variance, degrees), method)
 
 
-def _delong_test(first: _Model, second: _Model, difference: float, level: float) -> _Test:
-    def placements(model: _Model) -> np.ndarray:
+def _delong_test(first: PairedModel, second: PairedModel, difference: float, level: float) -> _Test:
+    def placements(model: PairedModel) -> np.ndarray:
         return placement_of_rows(model.samples, model.merged)[model.samples.valid_mask().ravel()]
 
     # The two models can have other padding between the rows that count.
@@ -263,7 +335,7 @@ def _delong_test(first: _Model, second: _Model, difference: float, level: float)
     return test._replace(interval=(max(test.interval[0], -1.0), min(test.interval[1], 1.0)))
 
 
-def _mcnemar_test(name: str, first: _Model, second: _Model, level: float) -> _Test:
+def _mcnemar_test(name: str, first: PairedModel, second: PairedModel, level: float) -> _Test:
     counted = first.samples.valid_mask().ravel()
     changes = second.is_correct(name)[counted].astype(int) - first.is_correct(name)[counted]
     gained = int((changes > 0).sum())
@@ -286,7 +358,7 @@ def _mcnemar_test(name: str, first: _Model, second: _Model, level: float) -> _Te
     return _Test(interval, statistics.clustered_mcnemar_p_value(net_gains), "mcnemar")
 
 
-def _bootstrap_test(name: str, first: _Model, second: _Model, difference: float, level: float) -> _Test:
+def _bootstrap_test(name: str, first: PairedModel, second: PairedModel, difference: float, level: float) -> _Test:
     metric = first.metrics[name]
     num_blocks = affordable_blocks(metric, first.input_format)
     if num_blocks is None:

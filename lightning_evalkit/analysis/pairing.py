@@ -28,17 +28,47 @@ def pair_samples(a: Report, b: Report) -> tuple[Batch, Batch]:
     return replace(first, units=units[0]), replace(second, units=units[0])
 
 
+def samples_in_order_of(reference: Report, report: Report) -> Batch:
+    """The samples of `report`, in the order that pairs `reference` with itself. So any number of reports pair up."""
+    first, second = pair_samples(reference, report)
+    if first.ids is None:
+        return second
+    # Pairing by position leaves the reference in its own order, while pairing by id sorts it.
+    order = np.argsort(np.asarray(first.ids).astype(str), kind="stable")
+    return second.take(order)
+
+
+def check_same_data(a: Report, b: Report) -> None:
+    """Raises unless both reports are of the same samples, as far as they show it with or without predictions."""
+    _check_same_size(a, b)
+    has_names = [report.class_names != list(map(str, range(len(report.class_names)))) for report in (a, b)]
+    if all(has_names) and a.class_names != b.class_names:
+        raise ValueError(
+            f"The reports have different classes: {listed(a.class_names)} against {listed(b.class_names)}. "
+            "Evaluate both models with the same class names, in the same order."
+        )
+    if a.num_rows != b.num_rows or not np.allclose(a.support, b.support, rtol=1e-6):
+        raise ValueError(f"The reports are of different samples: the sizes of their classes differ. {_ADVICE}")
+    if a.predictions is not None and b.predictions is not None and not (a.flattened or b.flattened):
+        pair_samples(a, b)
+
+
+def _check_same_size(a: Report, b: Report) -> None:
+    if bool(a.aggregate) != bool(b.aggregate):
+        raise ValueError("One report is of pooled units, and the other of samples. Evaluate both with aggregate.")
+    # Flattened rows include padding, which can differ with the batch size.
+    if _describe(a) != _describe(b) and not (a.flattened and b.flattened and a.support.shape == b.support.shape):
+        raise ValueError(f"The reports are of different samples: {_describe(a)} against {_describe(b)}. {_ADVICE}")
+
+
 def _in_one_order(a: Report, b: Report) -> tuple[Batch, Batch]:
     first = saved_samples(a, "Report a")
     second = saved_samples(b, "Report b")
-    if bool(a.aggregate) != bool(b.aggregate):
-        raise ValueError("One report is of pooled units, and the other of samples. Evaluate both with aggregate.")
     if a.flattened or b.flattened:
         raise ValueError(
             "The rows are flattened tokens or pixels, which are not independent. Evaluate them as (B, T, C)."
         )
-    if _describe(a) != _describe(b):
-        raise ValueError(f"The reports are of different samples: {_describe(a)} against {_describe(b)}. {_ADVICE}")
+    _check_same_size(a, b)
 
     if first.ids is None or second.ids is None:
         return _pair_by_position(first, second)

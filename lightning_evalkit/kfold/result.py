@@ -1,6 +1,5 @@
 """What `cross_validate` returns."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +7,9 @@ import numpy as np
 
 from lightning_evalkit.messages import counted
 from lightning_evalkit.report import Report
-from lightning_evalkit.report.table_model import format_score
-from lightning_evalkit.report.text import table
+from lightning_evalkit.report.html_tables import notebook_html, table_html
+from lightning_evalkit.report.table_model import Column, Table, format_count, format_score
+from lightning_evalkit.report.text import table_text
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,18 +71,21 @@ class CrossValidation:
         return {name: np.array([fold[name] for fold in self.folds]) for name in names}
 
     def __repr__(self) -> str:
-        names = [name for name, value in self.mean.items() if isinstance(value, float)]
+        return table_text(self._table())
 
-        def row(title: str, samples: str, values: Mapping[str, Any]) -> list[str]:
-            return [title, samples, *(format_score(values.get(name)) for name in names)]
+    def _repr_html_(self) -> str:
+        return notebook_html([table_html(self._table())])
 
-        rows = [[counted(len(self.folds), "fold"), "samples", *names]]
-        for fold, report in enumerate(self.folds):
-            rows.append(row(f"fold {fold}", f"{report.num_samples:,}", report))
-        rows.append(row("mean", "", self.mean))
-        rows.append(row("std", "", self.std))
-        rows.append(row("pooled", f"{self.pooled.num_samples:,}", self.pooled))
-        return table(rows)
+    def _table(self) -> Table:
+        mean = self.mean
+        rows = [*self.folds, mean, self.std, self.pooled]
+        titles = [*(f"fold {fold}" for fold in range(len(self.folds))), "mean", "std", "pooled"]
+        sizes = [row.num_samples if isinstance(row, Report) else None for row in rows]
+        columns = [Column(counted(len(self.folds), "fold"), titles), Column("samples", sizes, format_count)]
+        for name, value in mean.items():
+            if isinstance(value, float):
+                columns.append(Column(name, [row.get(name) for row in rows], format_score, placeholder="-"))
+        return Table("fold_table", "", columns)
 
 
 def _float_or_array(value: np.ndarray) -> Any:
