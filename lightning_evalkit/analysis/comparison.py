@@ -19,10 +19,11 @@ from lightning_evalkit.analysis.pairing import pair_samples
 from lightning_evalkit.analysis.reporting import single_value_metrics
 from lightning_evalkit.analysis.resampled_intervals import overall_size
 from lightning_evalkit.inputs.batch import Batch
-from lightning_evalkit.inputs.tasks import Binary
+from lightning_evalkit.inputs.format import InputFormat
+from lightning_evalkit.inputs.tasks import TASKS, Binary
 from lightning_evalkit.messages import listed
 from lightning_evalkit.metrics.accuracy import Accuracy
-from lightning_evalkit.metrics.base import Metric
+from lightning_evalkit.metrics.base import Metric, check_whole_samples
 from lightning_evalkit.metrics.interval_methods import DELONG, WILSON, closed_form, is_whole_auroc
 from lightning_evalkit.metrics.registry import Metrics, resolve_metrics
 from lightning_evalkit.options import Options
@@ -238,8 +239,8 @@ def _metrics_to_compare(a: Report, b: Report, asked: Metrics | None) -> tuple[di
         shared = [name for name in shared if name in asked_for]
 
     for name in shared:
-        meaning_a = metric_meaning(saved_a[name], a.results[name].average)
-        meaning_b = metric_meaning(saved_b[name], b.results[name].average)
+        meaning_a = metric_meaning(saved_a[name], a, a.results[name].average)
+        meaning_b = metric_meaning(saved_b[name], b, b.results[name].average)
         if meaning_a != meaning_b:
             raise ValueError(
                 f"{name!r} is {meaning_a} in a but {meaning_b} in b. Pass it as a module in metrics=[...]."
@@ -247,9 +248,14 @@ def _metrics_to_compare(a: Report, b: Report, asked: Metrics | None) -> tuple[di
     return new | {name: saved_a[name] for name in shared}, new | {name: saved_b[name] for name in shared}
 
 
-def metric_meaning(metric: Metric, average: str | None) -> str:
+def metric_meaning(metric: Metric, report: Report, average: str | None) -> str:
     """What must be equal for two values to be of one metric. The threshold is part of the model instead."""
-    settings = {"average": average, **metric.own_arguments(), "labels": metric.options.labels}
+    settings = {"average": average, **metric.own_arguments()}
+    task = TASKS[report.task](len(report.class_names))
+    if metric.options.labels and metric.averages_classes(task):
+        ignore_index = Options.create(ignore_index=report.ignore_index).ignore_index
+        classes = InputFormat(task, 0, ignore_index, declared_class_names=tuple(report.class_names))
+        settings["labels"] = np.flatnonzero(metric.covered_classes(classes)).tolist()
     arguments = [f"{name}={value!r}" for name, value in settings.items() if value is not None]
     return f"{type(metric).__name__}({', '.join(arguments)})"
 
@@ -264,6 +270,7 @@ class PairedModel:
         self.merged = synced.whole
         self.input_format = synced.whole.input_format
         self.metrics, _ = single_value_metrics(collection, synced.whole)
+        check_whole_samples(self.metrics, synced)
         self._seed = seed
         self._bootstraps: dict[int, SampleBootstrap] = {}
 

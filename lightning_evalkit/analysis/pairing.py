@@ -38,6 +38,13 @@ def samples_in_order_of(reference: Report, report: Report) -> Batch:
     return second.take(order)
 
 
+def can_pair(*reports: Report) -> bool:
+    """Whether all have their predictions, and tell which rows belong together."""
+    saved = [report.predictions for report in reports if report.predictions is not None]
+    has_units = any(predictions.units is not None for predictions in saved)
+    return len(saved) == len(reports) and (has_units or not any(report.flattened for report in reports))
+
+
 def check_same_data(a: Report, b: Report) -> None:
     """Raises unless both reports are of the same samples, as far as they show it with or without predictions."""
     _check_same_size(a, b)
@@ -49,7 +56,7 @@ def check_same_data(a: Report, b: Report) -> None:
         )
     if a.num_rows != b.num_rows or not np.allclose(a.support, b.support, rtol=1e-6):
         raise ValueError(f"The reports are of different samples: the sizes of their classes differ. {_ADVICE}")
-    if a.predictions is not None and b.predictions is not None and not (a.flattened or b.flattened):
+    if can_pair(a, b):
         pair_samples(a, b)
 
 
@@ -64,7 +71,7 @@ def _check_same_size(a: Report, b: Report) -> None:
 def _in_one_order(a: Report, b: Report) -> tuple[Batch, Batch]:
     first = saved_samples(a, "Report a")
     second = saved_samples(b, "Report b")
-    if a.flattened or b.flattened:
+    if not can_pair(a, b):
         raise ValueError(
             "The rows are flattened tokens or pixels, which are not independent. Evaluate them as (B, T, C)."
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lightning_evalkit.inputs.thresholds import DEFAULT_THRESHOLD
+from lightning_evalkit.lightning.fold_units import FoldUnits
 from lightning_evalkit.lightning.predictions.lookups import Lookups
 from lightning_evalkit.lightning.predictions.losses.torch_losses import check_loss_option
 from lightning_evalkit.metrics.base import Metric
@@ -14,6 +15,8 @@ from lightning_evalkit.writers.names import key_part
 
 # What `intervals="test"` stands for.
 TEST_CONFIDENCE = 0.95
+# The options with which validation finds something for the test to apply, and what messages call that.
+TUNING_OPTIONS = {"tune_threshold": "tuned threshold", "calibrate": "fitted temperature"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class CallbackOptions:
     per_class: bool
     train: bool
     x_axis: str
+    # Set by `cross_validate`, where it has groups.
+    fold_units: FoldUnits | None = None
 
     def __post_init__(self) -> None:
         if self.extract is not None and not callable(self.extract):
@@ -56,6 +61,11 @@ class CallbackOptions:
     @property
     def tunes_threshold(self) -> bool:
         return self.evaluation.tune_threshold is not None
+
+    @property
+    def tuning_options(self) -> list[str]:
+        """Those of `TUNING_OPTIONS` that are set."""
+        return [name for name in TUNING_OPTIONS if getattr(self.evaluation, name) is not None]
 
     def stages_in(self, trainer_method: str) -> list[str]:
         """The stages that are evaluated during "fit", "validate", "test" or "predict"."""
@@ -83,7 +93,7 @@ class CallbackOptions:
         given = self.given()
         changes = {name: value for name, value in inferred.items() if name not in given}
         if stage != "val":
-            changes["tune_threshold"] = None
+            changes |= dict.fromkeys(TUNING_OPTIONS)
         if stage == "val" and self.intervals_in_test_only:
             changes["intervals"] = None
         if stage == "train":

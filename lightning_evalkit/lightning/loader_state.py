@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from lightning_evalkit.analysis.reporting import check_setup, compute_report
+from lightning_evalkit.analysis.reporting import Tuned, check_setup, compute_report
 from lightning_evalkit.distributed.ranks import Ranks
+from lightning_evalkit.distributed.sampling import LoaderTracker
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.thresholds import Thresholds
 from lightning_evalkit.lightning.callback_options import CallbackOptions
+from lightning_evalkit.lightning.fold_units import UNKNOWN_UNITS, FoldUnits
 from lightning_evalkit.lightning.loaders import AnyLoaderTracker
 from lightning_evalkit.lightning.multilabel_collection import MultilabelCollection, WithoutIndices
 from lightning_evalkit.lightning.predictions.axes.label_matrix import as_multilabel
@@ -30,7 +32,6 @@ class LoaderStatus(NamedTuple):
 
     # About likely mistakes in the step, by topic.
     warnings: dict[str, str]
-    setup_is_wrong: bool
     input_format: InputFormat | None
     # Whether the scores behind returned labels can be evaluated in their place. None without a batch.
     has_scores: bool | None
@@ -41,7 +42,6 @@ class LoaderStatus(NamedTuple):
     def combine(cls, ranks: Sequence["LoaderStatus"]) -> "LoaderStatus":
         return cls(
             warnings={topic: text for rank in reversed(ranks) for topic, text in rank.warnings.items()},
-            setup_is_wrong=any(rank.setup_is_wrong for rank in ranks),
             input_format=next((rank.input_format for rank in ranks if rank.input_format), None),
             has_scores={rank.has_scores for rank in ranks} - {None} == {True},
             task_evidence=[evidence for rank in ranks for evidence in rank.task_evidence],
@@ -57,34 +57,42 @@ class LoaderState:
     options: CallbackOptions
     source: PredictionSource
     tracker: AnyLoaderTracker
-    # The tuned thresholds that a test applies.
+    # What a test applies of the validation's results.
     thresholds: Thresholds | None
+    temperature: float | None
     # With several ranks, an error waits for `compute`. Raising it at once would leave the others waiting.
     defers_errors: bool
     fitting: bool
     sanity_checking: bool
-    # Whether a step that returns None skips its batch, as in training with automatic optimization.
-    none_skips_batch: bool
     # Shared by the rank's loaders.
     memory_budget: MemoryBudget
     # Made at the first batch, which may show options that the user left out.
     _collection: MetricCollection | None = field(default=None, init=False)
     _deferred_error: str | None = field(default=None, init=False)
     setup_is_wrong: bool = field(default=False, init=False)
+    _has_unknown_units: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
         self._scores = ScoreCollection()
         self._multilabel = MultilabelCollection()
 
-    def update(self, outputs: Any, batch: Any) -> None:
-        """Read one step's predictions and add those that count."""
+    def update(self, outputs: Any, batch: Any, may_end_fit: bool, none_skips_batch: bool) -> None:
+        """Read one step's predictions and add those that count.
+
+        `may_end_fit`: whether it is early enough for a wrong set-up to raise. Later it costs only this pass.
+        `none_skips_batch`: whether a step that returned None has skipped its batch, as a training step can.
+        """
         if self._deferred_error is not None:
             return
         try:
             step, scores = self.source.read(outputs, batch, self.tracker.next_size)
-            if step is None or self._was_skipped_for_overflow(step, outputs):
+            if step is None or (none_skips_batch and _was_skipped_for_overflow(step, outputs)):
                 self.tracker.skip()
                 return
+            if self.options.fold_units is not None and "unit" not in step.extras:
+                unit = self._units_of_fold(self.options.fold_units, len(step.preds))
+                step = step._replace(extras={**step.extras, **unit})
+                scores = scores and scores._replace(step=scores.step._replace(extras={**scores.step.extras, **unit}))
             if self._collection is None:
                 if step.is_label_matrix and self._fits_only_multilabel(scores.step if scores else step):
                     self.source.declare_multilabel()
@@ -112,7 +120,7 @@ class LoaderState:
                 # The metrics may all need scores. This matters only if the labels have to be evaluated after all.
                 self._collection.pipeline.defer_error(str(error))
         except Exception as error:
-            self.setup_is_wrong = self._checks_setup
+            self.setup_is_wrong = self._checks_setup and may_end_fit
             costs_only_this_pass = self.fitting and not self.setup_is_wrong
             if not (self.defers_errors or costs_only_this_pass):
                 raise
@@ -148,12 +156,13 @@ class LoaderState:
         warnings = dict(self.source.warnings)
         if self.source.warning_at_end is not None:
             warnings["shapes"] = self.source.warning_at_end
+        if self._has_unknown_units and self.stage == "test":
+            warnings["units"] = f"{UNKNOWN_UNITS} Until then such rows count as one unit in intervals and tests."
         if self._scores.labels_differ():
             warnings["labels"] = DIFFERENT_LABELS
         collection = self._best_collection(allows_scores=True)
         return LoaderStatus(
             warnings=warnings,
-            setup_is_wrong=self.setup_is_wrong or self.source.no_predictions_error is not None,
             input_format=None if collection is None else collection.pipeline.input_format,
             has_scores=self._scores.is_usable(),
             task_evidence=[self._multilabel.complete(self.source.task_evidence)],
@@ -182,8 +191,8 @@ class LoaderState:
             return None
         return report
 
-    def compute(self, ranks: Ranks, uses_scores: bool, task: TaskChoice) -> tuple[Report | None, Thresholds | None]:
-        """A collective. The report of all ranks, and the thresholds that it tuned.
+    def compute(self, ranks: Ranks, uses_scores: bool, task: TaskChoice) -> tuple[Report | None, Tuned | None]:
+        """A collective. The report of all ranks, and the thresholds and temperature that it found.
 
         `uses_scores`: whether all ranks evaluate the scores behind the returned labels.
         """
@@ -200,12 +209,28 @@ class LoaderState:
             collection, ranks, WithoutIndices(self.tracker) if task.leaves_out_batches else self.tracker
         )
 
+    def _units_of_fold(self, fold_units: FoldUnits, num_rows: int) -> dict[str, Any]:
+        """The argument of `update`."""
+        pools = self.options.evaluation.aggregate is not None
+        if self.stage == "train" and not pools:  # It has no intervals.
+            return {}
+        indices = self.tracker.next_indices if isinstance(self.tracker, LoaderTracker) else None
+        units = fold_units.of_rows(indices, num_rows)
+        if units is not None:
+            return {"unit": units}
+        if pools:
+            raise ValueError(UNKNOWN_UNITS)
+        self._has_unknown_units = True
+        return {"unit": fold_units.one_for_all(num_rows)}
+
     def _fits_only_multilabel(self, step: StepPredictions) -> bool:
         """Whether the options rule out a binary task, as a name or a threshold for each label does."""
 
         def fits(reading: StepPredictions) -> bool:
             try:
-                self._new_collection(reading.inferred_options).pipeline.update(reading.preds, reading.target)
+                self._new_collection(reading.inferred_options).pipeline.update(
+                    reading.preds, reading.target, unit=reading.extras.get("unit")
+                )
             except ValueError:
                 return False
             return True
@@ -232,7 +257,7 @@ class LoaderState:
 
     @property
     def _checks_setup(self) -> bool:
-        """Whether an error now ends a fit. Later ones cost only the results of their pass."""
+        """Whether a fit has yet to see a step of this loader succeed."""
         return self.fitting and not self.source.setup_is_checked
 
     def _check_first_step(self, collection: MetricCollection, step: StepPredictions, keep: list[int] | None) -> None:
@@ -241,19 +266,18 @@ class LoaderState:
         check_setup(collection, trial)
         self.source.setup_is_checked = True
 
-    def _was_skipped_for_overflow(self, step: StepPredictions, outputs: Any) -> bool:
-        """The step called its loss, saw NaN or infinity, and returned None. Only then are the values read."""
-        if not (self.none_skips_batch and is_empty(outputs)):
-            return False
-        return bool((step.preds.isnan() | (step.preds == math.inf)).any())
-
     def _new_collection(self, inferred: Mapping[str, Any]) -> MetricCollection:
-        stage_options = self.options.for_stage(self.stage, inferred)
+        stage_options = self.options.for_stage(self.stage, inferred).updated(temperature=self.temperature)
         collection = MetricCollection(self.options.metrics, stage_options, self.thresholds)
         collection.pipeline.drops_oversized_groups = self.fitting and not self.sanity_checking
         collection.pipeline.memory_budget = self.memory_budget
         collection.pipeline.frees_memory_first = self.stage == "train"
         return collection
+
+
+def _was_skipped_for_overflow(step: StepPredictions, outputs: Any) -> bool:
+    """The step called its loss, saw NaN or infinity, and returned None. Only then are the values read."""
+    return is_empty(outputs) and bool((step.preds.isnan() | (step.preds == math.inf)).any())
 
 
 def describe_failure(error: Exception) -> str:

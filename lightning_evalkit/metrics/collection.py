@@ -13,6 +13,7 @@ from lightning_evalkit.metrics.accuracy import ExactMatch
 from lightning_evalkit.metrics.base import Metric, metric_settings
 from lightning_evalkit.metrics.confusion_matrix import ConfusionMatrix
 from lightning_evalkit.metrics.count_metric import CountMetric
+from lightning_evalkit.metrics.dice import Dice
 from lightning_evalkit.metrics.ranking_metric import RankingMetric
 from lightning_evalkit.metrics.registry import Metrics, by_name, resolve_metrics
 from lightning_evalkit.metrics.required_states import plan_report_states
@@ -31,6 +32,11 @@ class MetricCollection:
     """
 
     def __init__(self, metrics: Metrics | None, options: Options, thresholds: Thresholds | None = None) -> None:
+        if options.calibrate and options.temperature:
+            raise ValueError(
+                "calibrate fits a temperature, and temperature applies one, so only one of them can be set. Use "
+                "calibrate on validation data, and temperature=report.temperature on test data."
+            )
         given = resolve_metrics(metrics)
         options = _with_options_of_metrics(options, given)
         self.metrics = {name: metric.with_defaults(options, thresholds) for name, metric in given.items()}
@@ -105,7 +111,7 @@ def _report_thresholds(metrics: Mapping[str, Metric], options: Options) -> Thres
     """Those of a `ConfusionMatrix` module, else those that all count metrics share, else the evaluation's."""
     deciding: list[Metric] = [metric for metric in metrics.values() if isinstance(metric, ConfusionMatrix)]
     if not deciding:
-        deciding = [metric for metric in metrics.values() if isinstance(metric, CountMetric | ExactMatch)]
+        deciding = [metric for metric in metrics.values() if isinstance(metric, CountMetric | Dice | ExactMatch)]
     values = {metric.options.threshold for metric in deciding if metric.tuned_thresholds is None}
     if len(values) != 1:
         return Thresholds.at(options.threshold)

@@ -14,13 +14,14 @@ from lightning_evalkit.options import Options
 from lightning_evalkit.progress import progress_bars
 from lightning_evalkit.report import Result
 from lightning_evalkit.report.estimates import Estimate
+from lightning_evalkit.report.records import merit
 from lightning_evalkit.summary.differences import BaselineTests
 from lightning_evalkit.summary.metric_choice import choose_metrics, result_of, shared_definition, with_new_metrics
 from lightning_evalkit.summary.models import Entry, ModelRuns, read_models
 from lightning_evalkit.summary.notes import coverage_notes, unranked_note, value_notes
 from lightning_evalkit.summary.result import Summary
 from lightning_evalkit.summary.same_data import check_data
-from lightning_evalkit.summary.tables import SummaryContent, merit
+from lightning_evalkit.summary.tables import SummaryContent
 
 _MAX_DIGITS = 15
 

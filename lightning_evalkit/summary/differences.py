@@ -13,7 +13,7 @@ from lightning_evalkit.analysis.comparison import (
     compare_models,
     untested_difference,
 )
-from lightning_evalkit.analysis.pairing import pair_samples, samples_in_order_of
+from lightning_evalkit.analysis.pairing import can_pair, pair_samples, samples_in_order_of
 from lightning_evalkit.analysis.resampled_intervals import overall_size
 from lightning_evalkit.messages import listed
 from lightning_evalkit.metrics.base import Metric
@@ -52,7 +52,7 @@ class BaselineTests:
 
     def compare(self, baseline: ModelRuns, model: ModelRuns, same_samples: bool) -> Comparison:
         """Of the metrics that all reports of both models have."""
-        obstacle = _obstacle(baseline, model, same_samples)
+        obstacle = _obstacle(baseline, model, same_samples, self._reference)
         is_one_pair = len(baseline.on_all_samples) == len(model.on_all_samples) == 1
         paired = self._compare_pair(baseline, model) if is_one_pair and obstacle is None else {}
         comparison = Comparison()
@@ -107,9 +107,10 @@ class BaselineTests:
         metrics_a, metrics_b = self._metrics_of(a), self._metrics_of(b)
         if not metrics_a or not metrics_b:
             return {}
-        samples_a, samples_b = pair_samples(a, b)
-        if samples_a.units is None and self._reference_has_units():
+        if self._reference_has_units() and self._reference is not a and self._reference is not b:
             samples_a, samples_b = (samples_in_order_of(self._reference, report) for report in (a, b))
+        else:
+            samples_a, samples_b = pair_samples(a, b)
         first = PairedModel(a, samples_a, metrics_a, self._seed)
         second = PairedModel(b, samples_b, metrics_b, self._seed)
         return compare_models(first, second, self._level)
@@ -152,14 +153,14 @@ class BaselineTests:
         return resampled
 
 
-def _obstacle(baseline: ModelRuns, model: ModelRuns, same_samples: bool) -> str | None:
+def _obstacle(baseline: ModelRuns, model: ModelRuns, same_samples: bool, reference: Report) -> str | None:
     """Why no metric of these two models can be tested."""
     if not same_samples:
         return "the test needs all seeds on the same samples"
     for runs in (baseline, model):
         if any(report.predictions is None for report in runs.on_all_samples):
             return f"a report of {runs.name!r} holds no predictions. Evaluate with save_predictions=True"
-        if any(report.flattened for report in runs.on_all_samples):
+        if not can_pair(reference, *runs.on_all_samples):
             return "the rows are flattened tokens or pixels, which are not independent. Evaluate them as (B, T, C)"
     return None
 

@@ -92,7 +92,7 @@ def shared_definition(models: list[ModelRuns], name: str) -> Result:
         results.append(result)
         # Folds that were pooled at their own thresholds keep no recipe.
         if result.recipe or codes.THRESHOLD_PER_FOLD not in report.notes:
-            meanings.setdefault(_meaning(result), model.name)
+            meanings.setdefault(_meaning(report, result), model.name)
     if not results:
         raise ValueError(
             f"{name!r} is not one number for any model. Give it an average over the classes, or leave it out."
@@ -106,11 +106,11 @@ def shared_definition(models: list[ModelRuns], name: str) -> Result:
     return results[0]
 
 
-def _meaning(result: Result) -> str:
+def _meaning(report: Report, result: Result) -> str:
     if not result.recipe:
         direction = "higher" if result.higher_is_better else "lower"
         return f"your own metric (average={result.average!r}, {direction} is better)"
     metric = from_recipe(result.recipe)
-    meaning = metric_meaning(metric, result.average)
+    meaning = metric_meaning(metric, report, result.average)
     zero_division = metric.options.zero_division
     return f"{meaning} with zero_division={zero_division:g}" if zero_division else meaning

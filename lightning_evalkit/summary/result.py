@@ -148,6 +148,6 @@ class Summary:
         Example:
             >>> summary.plot("roc").savefig("roc.pdf")  # doctest: +SKIP
         """
-        from lightning_evalkit.plots.figures import plot_models
+        from lightning_evalkit.report.plots.figures import plot_models
 
         return plot_models(self.reports, kind, ax)

@@ -33,7 +33,7 @@ def reference_report(reports: list[Report]) -> Report:
 
     def knowledge(report: Report) -> tuple[bool, ...]:
         saved = report.predictions
-        return () if saved is None else (not report.flattened, saved.units is not None, saved.ids is not None)
+        return () if saved is None else (saved.units is not None, not report.flattened, saved.ids is not None)
 
     return max(reports, key=knowledge)
 

@@ -39,16 +39,6 @@ class SummaryContent:
     difference_notes: list[str]
 
 
-def best_value(result: Result) -> float | None:
-    return getattr(result, "best_value", None)
-
-
-def merit(result: Result, value: float) -> float:
-    if (best := best_value(result)) is not None:
-        return -abs(value - best)
-    return value if result.higher_is_better else -value
-
-
 def document_tables(content: SummaryContent) -> list[Table]:
     """For the forms that have bold type and arrows."""
     columns = [_estimate_column(content, name) for name in content.definitions]
@@ -64,8 +54,8 @@ def terminal_tables(content: SummaryContent) -> list[Table]:
     lower = [name for name, result in content.definitions.items() if _arrow(result) == "↓"]
     directions = [f"lower is better for {', '.join(lower)}"] if lower else []
     for name, result in content.definitions.items():
-        if best_value(result) is not None:
-            directions.append(f"nearer to {best_value(result):g} is better for {name}")
+        if result.best_value is not None:
+            directions.append(f"nearer to {result.best_value:g} is better for {name}")
     tables = _tables(content, columns, "; ".join(["* marks the best", *directions]) + ".")
     return [replace(table, columns=[_left_aligned(column) for column in table.columns]) for table in tables]
 
@@ -91,8 +81,8 @@ def _size_columns(models: list[ModelRuns]) -> list[Column]:
 
 
 def _arrow(result: Result) -> str:
-    if best_value(result) is not None:
-        return f"→ {best_value(result):g}"
+    if result.best_value is not None:
+        return f"→ {result.best_value:g}"
     return "↑" if result.higher_is_better else "↓"
 
 

@@ -6,7 +6,7 @@ import { runName } from "./widgets.js";
 
 function facts({ entry, content }) {
   const { task, classes, rows, noun, scores, threshold, tuned_threshold } = content;
-  const { units, aggregate } = content;
+  const { units, aggregate, calibration } = content;
   const level = (title, value) =>
     value !== null &&
     `${title} ${Array.isArray(value) ? "per label" : probability(Number(value.toPrecision(6)))}`;
@@ -17,7 +17,9 @@ function facts({ entry, content }) {
       ? `${counted(entry.samples, "unit")} (the ${aggregate} of their samples)`
       : counted(entry.samples, "sample") + (units ? ` of ${counted(units, "unit")}` : ""),
     rows !== entry.samples && counted(rows, "counted row"),
-    `read as ${scores}`,
+    `read as ${calibration?.scores ?? scores}`,
+    calibration &&
+      `${calibration.applied ? "" : "fitted "}temperature ${Number(calibration.temperature.toPrecision(4))}`,
     level("threshold", threshold),
     level("tuned threshold", tuned_threshold),
   ];
