@@ -11,6 +11,7 @@ from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.report import Mistake
 from lightning_evalkit.states.base import State
+from lightning_evalkit.states.calibrator import Calibrator
 from lightning_evalkit.states.counts import SampleCounts
 from lightning_evalkit.states.slices import SliceKey
 
@@ -81,6 +82,8 @@ class SyncResult:
     unit_counts: dict[SliceKey, UnitCount] | None = None
     # "mean" or "max" if the samples of these states are pooled units.
     aggregate: str | None = None
+    # With a temperature to fit or to apply: what this rank has kept for it.
+    calibrator: Calibrator | None = None
 
     def units_in(self, key: SliceKey) -> int | None:
         """None without units, or if they were not kept."""
