@@ -1,0 +1,1 @@
+"""Draws the charts of `charts.py` with matplotlib. Nothing here knows reports."""

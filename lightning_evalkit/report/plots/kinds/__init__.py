@@ -1,0 +1,1 @@
+"""What each kind of figure shows, worked out from reports. Nothing here draws."""
