@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from lightning_evalkit.report.html_tables import notebook_html, table_html
 from lightning_evalkit.report.latex_tables import table_latex
@@ -13,6 +13,8 @@ from lightning_evalkit.writers.csv_tables import table_csv
 
 if TYPE_CHECKING:
     import pandas
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _NOT_FLOATS = ("model", "metric", "runs", "best", "method")
 
@@ -135,12 +137,23 @@ class Summary:
         # A piece of a page cannot declare its encoding.
         return markup.encode("ascii", "xmlcharrefreplace").decode()
 
-    def plot(self, kind: str | None = None, ax: Any = None) -> Any:
+    def plot(
+        self,
+        kind: str | None = None,
+        ax: Axes | None = None,
+        *,
+        class_name: str | int | None = None,
+        metric: str | None = None,
+        group: str | None = None,
+    ) -> Figure:
         """Draw all models on shared axes, with a band over each model's seeds or folds. This needs matplotlib.
 
         Args:
             kind: As for `Report.plot`, such as "roc" or "pr". Without it, an overview.
             ax: The matplotlib axes to draw on. By default, those of a new figure.
+            class_name: The class or label whose curves to draw.
+            metric: For "threshold" and "slices", the metric to draw.
+            group: For "slices", the group to draw.
 
         Returns:
             The matplotlib figure.
@@ -150,4 +163,4 @@ class Summary:
         """
         from lightning_evalkit.report.plots.figures import plot_models
 
-        return plot_models(self.reports, kind, ax)
+        return plot_models(self.reports, kind, ax, class_name=class_name, metric=metric, group=group)
