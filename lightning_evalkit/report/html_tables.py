@@ -1,12 +1,14 @@
 """Tables as HTML for notebooks: without scripts, in the page's colours, and still tidy where styles are removed."""
 
 import html
+import re
 from collections.abc import Iterable
 
 from lightning_evalkit.report.estimates import is_left_aligned, split_best
 from lightning_evalkit.report.table_model import Table
 from lightning_evalkit.report.text import printable
 
+_MINUS = re.compile(r"(?<!e)-(?=\d)")
 # Lines are a see-through grey, which shows on light and on dark. The class comes twice to outweigh a notebook's own
 # styles for tables.
 _STYLE = """
@@ -53,11 +55,16 @@ def table_html(table: Table) -> str:
     for column in table.columns:
         side = "left" if is_left_aligned(column) else "right"
         headings.append(f'<th align="{side}">{escape_html(column.name)}</th>')
-        cells_by_column.append([f'<td align="{side}">{_cell(*parts)}</td>' for parts in split_best(column)])
+        cells = [_cell(*parts) for parts in split_best(column)]
+        if column.format is not None:
+            # A true minus is as wide as a plus.
+            cells = [_MINUS.sub("−", cell) for cell in cells]
+        cells_by_column.append([f'<td align="{side}">{cell}</td>' for cell in cells])
     rows = [f"<tr>{''.join(cells)}</tr>" for cells in zip(*cells_by_column, strict=True)]
 
     lines = [title_html(table.title)] if table.title else []
-    lines += ["<table>", f"<thead><tr>{''.join(headings)}</tr></thead>", "<tbody>", *rows, "</tbody>", "</table>"]
+    lines += ['<table cellpadding="6">', f"<thead><tr>{''.join(headings)}</tr></thead>"]
+    lines += ["<tbody>", *rows, "</tbody>", "</table>"]
     if table.footnotes:
         lines.append(f"<p><small>{'<br>'.join(map(escape_html, table.footnotes))}</small></p>")
     return "\n".join(lines)

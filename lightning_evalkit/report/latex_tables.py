@@ -52,13 +52,14 @@ def escape_latex(text: str) -> str:
 
 
 def table_latex(table: Table) -> str:
-    """A `tabular`. The title and the footnotes are comments, to write the caption from. Users' text stays text."""
+    """A `tabular`. The footnotes follow as comments, to write the caption from. Users' text stays text."""
     alignments = "".join("l" if is_left_aligned(column) else "r" for column in table.columns)
     lines_by_column = [_lines(column) for column in table.columns]
     heading, *rows = [" & ".join(row) + r" \\" for row in zip(*lines_by_column, strict=True)]
-    lines = [f"% {printable(table.title)}"] if table.title else []
-    lines += [rf"\begin{{tabular}}{{{alignments}}}", r"\toprule", heading, r"\midrule"]
-    lines += [*rows, r"\bottomrule", r"\end{tabular}"]
+    lines = [rf"\begin{{tabular}}{{{alignments}}}"]
+    if table.title:
+        lines.append(rf"\multicolumn{{{len(alignments)}}}{{l}}{{{escape_latex(table.title)}}} \\")
+    lines += [r"\toprule", heading, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
     lines += [f"% {printable(footnote)}" for footnote in table.footnotes]
     return "\n".join(lines)
 

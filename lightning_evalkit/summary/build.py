@@ -105,6 +105,8 @@ def summarize(
             differences = {model.name: comparison for model, comparison in zip(others, comparisons, strict=True)}
             methods = {change.method for comparison in comparisons for change in comparison.values()}
             difference_notes = coverage_notes(rows, methods) + tests.notes()
+            if unrelated := [name for name, comparison in differences.items() if not comparison]:
+                difference_notes.append(f"No metric in common with the baseline: {listed(unrelated)}.")
 
     content = SummaryContent(
         models=rows,
@@ -161,5 +163,5 @@ def _mark_best(estimates: dict[str, dict[str, Estimate]], name: str, definition:
     merits = [merit(definition, row[name].value) for row in rivals]
     for row, value in zip(rivals, merits, strict=True):
         # Equal means can differ in their last bits.
-        if math.isclose(value, max(merits), rel_tol=1e-12):
+        if math.isclose(value, max(merits), rel_tol=1e-12, abs_tol=1e-12):
             row[name] = replace(row[name], best=True)

@@ -19,7 +19,7 @@ from lightning_evalkit.messages import listed
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.registry import from_recipe
 from lightning_evalkit.progress import progress
-from lightning_evalkit.report import Report
+from lightning_evalkit.report import Report, codes
 from lightning_evalkit.summary.metric_choice import result_of
 from lightning_evalkit.summary.models import ModelRuns
 from lightning_evalkit.summary.same_data import reference_report
@@ -66,7 +66,7 @@ class BaselineTests:
                 tested = paired.get(name) if is_one_pair else self._compare_seeds(name, baseline, model, a, b)
             comparison[name] = tested or untested_difference(float(a.mean()), float(b.mean()))
             if comparison[name].method == "undefined":
-                reason = reason or "the samples are too few for a test, or the classes too many"
+                reason = reason or "the samples are too few or show no spread, or the classes are too many"
                 self._untested.setdefault(reason, {})[name] = None
         return comparison
 
@@ -87,7 +87,7 @@ class BaselineTests:
             return None
         if name.endswith("_tuned") and lacking[0].tuned_threshold is not None:
             return "the threshold was tuned on these samples, so the values are optimistic"
-        if any(runs.pooled is not None and _has_recipe(runs.reports[0], name) for runs in (baseline, model)):
+        if codes.THRESHOLD_PER_FOLD in lacking[0].notes:
             return "each fold has its own threshold"
         return "a report does not keep the code of your own metric. Pass it as a module in metrics=[...]"
 
@@ -169,8 +169,3 @@ def _values(model: ModelRuns, name: str) -> np.ndarray | None:
     results = [result_of(report, name) for report in model.on_all_samples]
     values = [result.value for result in results if result is not None]
     return np.array(values) if len(values) == len(results) else None
-
-
-def _has_recipe(report: Report, name: str) -> bool:
-    result = result_of(report, name)
-    return result is not None and bool(result.recipe)

@@ -72,7 +72,10 @@ def with_new_metrics(model: ModelRuns, metrics: dict[str, Metric], options: Opti
             raise ValueError(f"{problem}, whose folds have their own thresholds. Give the metrics to cross_validate.")
         level = report.confidence if shows_intervals else None
         run_options = Options(intervals=level, seed=options.seed, max_score_bytes=sys.maxsize)
-        new = report_from_predictions([report], metrics, run_options)
+        try:
+            new = report_from_predictions([report], metrics, run_options)
+        except ValueError as error:
+            raise ValueError(f"{problem}. {error}") from error
         # An old result must not stay in the place of one that the predictions cannot give.
         kept = {name: result for name, result in report.results.items() if name not in metrics}
         return replace(report, results=kept | new.results)

@@ -32,7 +32,8 @@ class ModelRuns:
     @property
     def size(self) -> str:
         """As in `5 seeds`."""
-        return counted(len(self.reports), "seed" if self.pooled is None else "fold")
+        count = len(self.reports)
+        return "1" if count == 1 else counted(count, "seed" if self.pooled is None else "fold")
 
     def title_of(self, index: int) -> str:
         """What a message calls one of `on_all_samples`."""

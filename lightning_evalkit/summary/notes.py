@@ -1,5 +1,7 @@
 """The sentences below a summary's tables, which say what the numbers are and what they leave out."""
 
+import math
+
 from lightning_evalkit.messages import listed
 from lightning_evalkit.report import Report
 from lightning_evalkit.summary.metric_choice import result_of
@@ -48,7 +50,15 @@ def _gap_notes(models: list[ModelRuns], names: list[str]) -> list[str]:
         partial = [name for name in names if len(has_metric[name]) > 1]
         if partial:
             notes.append(f"Only some reports of {model.name!r} have {listed(partial)}, so there is no mean.")
+        undefined = [name for name in names if any(_is_undefined(report, name) for report in model.reports)]
+        if undefined:
+            notes.append(f"Undefined in a report of {model.name!r}, whose notes say why: {listed(undefined)}.")
     return notes
+
+
+def _is_undefined(report: Report, name: str) -> bool:
+    result = result_of(report, name)
+    return result is not None and result.value is not None and math.isnan(result.value)
 
 
 def _is_approximate(report: Report, name: str) -> bool:

@@ -49,11 +49,8 @@ def difference_of_means(
     counted_twice = sum(side.from_samples for side in sides)
     variance = over_samples + max(observed - counted_twice, 0)
     if variance < _NO_SPREAD:
-        # No spread at all, as in a handful of samples, is no evidence of a difference.
-        is_tie = abs(difference) < 1e-12
-        return (
-            Difference(mean_a, mean_b, 0.0, (0.0, 0.0), 1.0, method) if is_tie else untested_difference(mean_a, mean_b)
-        )
+        # No spread at all, as in a handful of samples, is no evidence for a difference or against one.
+        return untested_difference(mean_a, mean_b)
 
     degrees = _degrees(sides, variance, sample_degrees)
     interval = statistics.student_interval(difference, variance, degrees, level)

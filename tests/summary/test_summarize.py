@@ -1,5 +1,7 @@
 """The values of a summary, its best models, and what it refuses to rank."""
 
+import warnings
+
 import numpy as np
 import pytest
 from sklearn.metrics import accuracy_score, log_loss, matthews_corrcoef
@@ -59,14 +61,22 @@ def test_models_can_differ_in_their_metrics_and_in_the_names_for_them():
     assert list(summary.differences["b"]) == ["auroc"] and summary.differences["b"]["auroc"].p_value > 0
 
 
+def test_an_undefined_seed_is_not_left_out_of_the_mean():
+    values = iter([0.5, np.nan, 0.1, 0.2])
+    metrics = [FunctionMetric(lambda target, scores: next(values), name="own")]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        summary = summarize({"a": seeds_of([0, 1], metrics=metrics), "b": seeds_of([2, 3], metrics=metrics)})
+    assert np.isnan(summary.estimates["a"]["own"].value) and not best_of(summary, "own")
+    assert "Undefined in a report of 'a'" in str(summary)
+
+
 def test_metrics_pick_columns_and_compute_new_ones():
     reports = seeds_of([0, 1])
     own = FunctionMetric(lambda target, scores: np.mean((scores >= 0.5) != target), name="error")
     row = summarize({"a": reports}, ["mcc", "accuracy", own]).estimates["a"]
     assert list(row) == ["mcc", "accuracy", "error"] and "mcc" not in reports[0]
-    assert row["mcc"].value == pytest.approx(
-        np.mean([matthews_corrcoef(TARGET, logits(seed) > 0) for seed in (0, 1)])
-    )
+    assert row["mcc"].value == pytest.approx(np.mean([matthews_corrcoef(TARGET, logits(seed) > 0) for seed in (0, 1)]))
     assert row["error"].value == pytest.approx(1 - row["accuracy"].value)
 
 

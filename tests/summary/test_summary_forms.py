@@ -96,7 +96,7 @@ def test_a_notebook_shows_the_same_numbers_as_print():
     for result in (compare(a, b), k_fold(logits(0))):
         shown, _ = DisplayFormatter().format(result)
         assert shown["text/plain"] == str(result)
-        (table,), _ = tables_in(shown["text/html"])
+        (table,), _ = tables_in(shown["text/html"].replace("−", "-"))
         assert [" ".join(row).split() for row in table] == [line.split() for line in str(result).splitlines()]
     summary = summarize({"a": a, "b": b})
     assert DisplayFormatter().format(summary)[0] == {"text/plain": str(summary), "text/html": summary.to_html()}
