@@ -62,12 +62,12 @@ class LineChart:
 
 @dataclass(frozen=True)
 class MatrixChart:
-    """A confusion matrix. `shares` gives the colours, and is NaN in a row without samples."""
+    """A confusion matrix. `shares` are of `share_of`, give the colours, and are NaN in a row without samples."""
 
     title: str
     x_label: str
     y_label: str
-    share_label: str
+    share_of: str
     row_names: list[str]
     column_names: list[str]
     shares: np.ndarray
@@ -90,6 +90,7 @@ class SliceChart:
     """A metric on the whole dataset and in each slice. `worst_first` holds the indices of `rows`."""
 
     x_label: str
+    y_label: str
     models: list[str]
     whole: SliceRow
     rows: list[SliceRow]

@@ -12,7 +12,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from lightning_evalkit.report.plots.charts import Chart, LineChart, MatrixChart, SliceChart
 from lightning_evalkit.report.plots.drawing.legends import LegendContent, add_legend
 from lightning_evalkit.report.plots.drawing.lines import draw_lines
-from lightning_evalkit.report.plots.drawing.matrix import draw_matrix, matrix_height, write_cells
+from lightning_evalkit.report.plots.drawing.matrix import draw_matrix, finish_matrix, matrix_height
 from lightning_evalkit.report.plots.drawing.paper_figure import PaperFigure
 from lightning_evalkit.report.plots.drawing.slice_dots import draw_slices, slices_height
 from lightning_evalkit.report.plots.drawing.style import COLUMN_WIDTH, add_heading
@@ -35,7 +35,10 @@ def new_figure(charts: Sequence[Chart], headings: Sequence[str] = ()) -> Figure:
     figure = PaperFigure(figsize=size, dpi=150, layout=engine)
     FigureCanvasAgg(figure)
     grid = figure.add_gridspec(num_rows, num_columns)
-    axes = [figure.add_subplot(grid[divmod(index, num_columns)]) for index in range(len(charts))]
+    cells = [grid[divmod(index, num_columns)] for index in range(len(charts))]
+    if isinstance(charts[-1], SliceChart):  # It can use the rest of its row.
+        cells[-1] = grid[-1, (len(charts) - 1) % num_columns :]
+    axes = [figure.add_subplot(cell) for cell in cells]
     legends = [_draw(ax, chart, height) for ax, chart in zip(axes, charts, strict=True)]
     for ax, heading in zip(axes, headings, strict=False):
         add_heading(ax, heading)
@@ -75,14 +78,15 @@ def _draw(ax: Axes, chart: Chart, height: float) -> LegendContent:
     if isinstance(chart, LineChart):
         return draw_lines(ax, chart)
     if isinstance(chart, MatrixChart):
-        return draw_matrix(ax, chart, height)
+        draw_matrix(ax, chart, height)
+        return LegendContent([])
     return draw_slices(ax, chart, height)
 
 
 def _finish(ax: Axes, chart: Chart, legend: LegendContent) -> float:
     """Add what depends on the size of the axes. Returns the height that this takes below them."""
     if isinstance(chart, MatrixChart):
-        write_cells(ax, chart)
+        legend = finish_matrix(ax, chart)
     return add_legend(ax, legend)
 
 

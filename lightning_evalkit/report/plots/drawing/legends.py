@@ -23,7 +23,7 @@ from lightning_evalkit.report.plots.drawing.style import (
 )
 
 _PLACES = ("lower right", "lower left", "upper right", "upper left", "lower center", "center left", "center right")
-_MAX_NAME_LENGTH = 70
+_MAX_NAME_LENGTH = 100
 # In points.
 _HANDLE_WIDTH = 28
 _CLEARANCE = 2
@@ -65,13 +65,15 @@ def add_legend(ax: Axes, content: LegendContent) -> float:
             if is_inside and not _touches(box.padded(_CLEARANCE * pixels_per_point), paths):
                 legend.set_in_layout(False)
                 return 0.0
-        legend.remove()
 
     with_labels = Bbox.union([ax.bbox, *filter(None, [ax.xaxis.get_tightbbox(), ax.yaxis.get_tightbbox()])])
     whole_width = (ax.bbox.x1 - with_labels.x0) / pixels_per_point
     drop = (ax.bbox.y0 - with_labels.y0) / pixels_per_point + 3
     below = offset_copy(ax.transAxes, fig=ax.figure.figure, y=-drop, units="points")
-    legend = _legend(ax, content, whole_width, frameon=False, borderaxespad=0, borderpad=0.1)
+    style = {"frameon": False, "borderaxespad": 0, "borderpad": 0.1, "columnspacing": 1.2}
+    legend = _legend(ax, content, whole_width, ncols=2, **style)
+    if legend.get_window_extent().width > ax.bbox.width:
+        legend = _legend(ax, content, whole_width, **style)
     box = legend.get_window_extent()
     # A wide legend also takes the room under the labels of the y axis.
     is_narrow = box.width <= ax.bbox.width
@@ -86,7 +88,8 @@ def interval_name(confidence: float | None) -> str:
 
 def _legend(ax: Axes, content: LegendContent, width: float, **options: Any) -> Legend:
     """A legend that is at most `width` points wide."""
-    characters = max(int((width - _HANDLE_WIDTH) / CHARACTER_WIDTH), 20)
+    has_handles = any(entry.handle for entry in content.entries)
+    characters = max(int((width - _HANDLE_WIDTH * has_handles) / CHARACTER_WIDTH), 20)
     values = [entry.value for entry in content.entries if entry.value is not None]
     names = short_names([entry.name for entry in content.entries], _MAX_NAME_LENGTH)
     # The numbers come first, so that they line up.
@@ -103,8 +106,8 @@ def _legend(ax: Axes, content: LegendContent, width: float, **options: Any) -> L
         title_fontsize=SMALL_TEXT_SIZE,
         fontsize=SMALL_TEXT_SIZE,
         alignment="left",
-        handlelength=2.8,
-        handletextpad=0.6,
+        handlelength=2.8 * has_handles,
+        handletextpad=0.6 * has_handles,
         labelspacing=0.3,
         framealpha=0.9,
         edgecolor="none",
@@ -126,7 +129,7 @@ def _heading(value_name: str, values: Sequence[ShownValue]) -> str | None:
 
 
 def _value_text(shown: ShownValue | None, all_values: Sequence[ShownValue]) -> str:
-    """`0.912 (0.881–0.940)` or `0.912 ± 0.004`, with spaces at which no line breaks."""
+    """The value with its interval or its standard deviation, joined by spaces at which no line breaks."""
     if shown is None:
         return ""
     # 0.9996 must not read as perfect.

@@ -1,6 +1,7 @@
 """Draws a `MatrixChart`."""
 
 from dataclasses import replace
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -21,6 +22,7 @@ from lightning_evalkit.report.plots.drawing.style import (
 # In points: the least height of a row that has a name or a number.
 _ROW_HEIGHT = 8.0
 _MAX_LABEL_ROWS = 24
+_MAX_NUMBERED_COLUMNS = 14
 _MAX_NAME_LENGTH = 14
 _LISTED_CONFUSIONS = 5
 
@@ -32,17 +34,16 @@ def matrix_height(chart: MatrixChart) -> float | None:
     return float(np.clip(0.3 * len(chart.row_names), 2.2, 0.16 * _MAX_LABEL_ROWS))
 
 
-def draw_matrix(ax: Axes, chart: MatrixChart, height: float) -> LegendContent:
-    """`height` is about that which the axes will have, in inches."""
-    room = min(int(72 * height / (1.25 * _ROW_HEIGHT)), _MAX_LABEL_ROWS)
-    if chart.weakest_rows is not None and len(chart.row_names) > room:
-        chart = _weakest_labels(chart, chart.weakest_rows[:room])
+def draw_matrix(ax: Axes, chart: MatrixChart, height: float) -> None:
+    """All but the numbers. `height` is about that which the axes will have, in inches."""
+    room = min(max(int(72 * height / (1.15 * _ROW_HEIGHT)), 1), _MAX_LABEL_ROWS)
+    chart = _with_rows(chart, room)
     has_names = len(chart.row_names) <= room
-    # The square root makes rare mistakes visible beside the diagonal.
-    image = ax.imshow(
+    # With many classes each mistake is rare, and the square root makes it visible beside the diagonal.
+    ax.imshow(
         chart.shares,
         cmap=matplotlib.colormaps["Blues"].with_extremes(bad="white"),
-        norm=PowerNorm(0.5, 0, 1),
+        norm=PowerNorm(1.0 if len(chart.column_names) <= 4 else 0.5, 0, 1),
         aspect="auto",
         interpolation="none" if len(chart.shares) <= 200 else "antialiased",
     )
@@ -50,62 +51,74 @@ def draw_matrix(ax: Axes, chart: MatrixChart, height: float) -> LegendContent:
     label_axes(ax, chart.title, chart.x_label + index_word, chart.y_label + index_word)
     ax.grid(False)
     ax.spines[:].set_visible(False)
-
-    colour_bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.035, 1)), ticks=[0, 0.05, 0.25, 0.5, 1])
-    colour_bar.set_label(chart.share_label, fontsize=SMALL_TEXT_SIZE, labelpad=0, **PLAIN_TEXT)
-    colour_bar.ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    colour_bar.ax.tick_params(labelsize=SMALL_TEXT_SIZE, length=0, pad=2)
-    colour_bar.ax.spines[:].set_visible(False)
-
     if has_names:
         _name_rows_and_columns(ax, chart)
     else:
         for axis in (ax.xaxis, ax.yaxis):
             axis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
-    return LegendContent([] if has_names else _commonest_confusions(chart), fits_inside=False)
+    # Where numbers will fit, they need the room more than a colour bar does.
+    if not has_names or len(chart.column_names) > _MAX_NUMBERED_COLUMNS:
+        _add_colour_bar(ax, chart)
 
 
-def write_cells(ax: Axes, chart: MatrixChart) -> None:
+def finish_matrix(ax: Axes, chart: MatrixChart) -> LegendContent:
     """Write the numbers into the cells, if they fit. The axes must have their final size."""
-    shares = np.ma.filled(ax.images[-1].get_array(), np.nan)
-    num_rows, num_columns = shares.shape
-    cell_width, cell_height = ax.bbox.size * 72 / ax.figure.dpi / (num_columns, num_rows)
-    if cell_height < _ROW_HEIGHT or cell_width < 2 * CHARACTER_WIDTH:
-        return
-    counts = chart.counts
-    if counts is not None and chart.weakest_rows is not None and num_rows < len(counts):
-        counts = counts[chart.weakest_rows[:num_rows]]
+    image: Any = ax.images[-1]
+    chart = _with_rows(chart, len(image.get_array()))
+    texts, meaning = _cell_texts(chart, *(ax.bbox.size * 72 / ax.figure.dpi / chart.shares.shape[::-1]))
+    if not texts:
+        if image.colorbar is None:
+            _add_colour_bar(ax, chart)
+        entries = _largest_confusions(chart) if chart.weakest_rows is None else []
+        return LegendContent(entries, fits_inside=False)
 
-    # From the most to the least that a cell can say.
-    percentages = [_percentage(share) for share in shares.ravel()]
-    choices = [percentages]
-    if counts is not None:
-        numbers = [_count(count) for count in counts.ravel()]
-        choices.insert(0, numbers)
-        if cell_height > 3 * _ROW_HEIGHT:
-            choices.insert(
-                0, [f"{number}\n{share}".strip() for number, share in zip(numbers, percentages, strict=True)]
-            )
-    # Bare percentages could be taken for counts, so the label of the colour bar says what they are.
-    bare_percentages = [text.removesuffix("%") for text in percentages]
-    texts = next((texts for texts in [*choices, bare_percentages] if _width(texts) <= cell_width), None)
-    if texts is None:
-        return
-    if texts is bare_percentages:
-        ax.images[-1].colorbar.ax.yaxis.label.set_text(f"{chart.share_label} (cells in %)")  # type: ignore[union-attr]
-    for (row, column), share, text in zip(np.ndindex(shares.shape), shares.ravel(), texts, strict=True):
-        if share > 0 or num_columns <= 4:
-            colour = "white" if share > 0.4 else "black"
-            cell = ax.text(column, row, text, ha="center", va="center_baseline", color=colour, **PLAIN_TEXT)
-            cell.set(fontsize=SMALL_TEXT_SIZE, in_layout=False)
-            if "\n" in text:
-                cell.set_verticalalignment("center")
+    for (row, column), share, text in zip(np.ndindex(chart.shares.shape), chart.shares.ravel(), texts, strict=True):
+        if share > 0 or len(chart.column_names) <= 4:
+            colour = "white" if image.norm(np.nan_to_num(share)) > 0.62 else "black"
+            cell = ax.text(column, row, text, ha="center", color=colour, fontsize=SMALL_TEXT_SIZE, **PLAIN_TEXT)
+            cell.set(verticalalignment="center" if "\n" in text else "center_baseline", in_layout=False)
+    return LegendContent([LegendEntry(None, meaning)], fits_inside=False)
 
 
-def _weakest_labels(chart: MatrixChart, rows: list[int]) -> MatrixChart:
+def _cell_texts(chart: MatrixChart, width: float, height: float) -> tuple[list[str], str]:
+    """The most that cells of this size in points can say, and what it means."""
+    if height < _ROW_HEIGHT or width < 2 * CHARACTER_WIDTH:
+        return [], ""
+    percentages = [_percentage(share) for share in chart.shares.ravel()]
+    choices = []
+    if chart.counts is not None:
+        counts = [_count(count) for count in chart.counts.ravel()]
+        if height > 3 * _ROW_HEIGHT:
+            both = [f"{count}\n{share}".strip() for count, share in zip(counts, percentages, strict=True)]
+            choices.append((both, f"Count, and % of {chart.share_of}"))
+        choices.append((counts, f"Count, shaded by % of {chart.share_of}"))
+    choices.append((percentages, f"% of {chart.share_of}"))
+    choices.append(([text.removesuffix("%") for text in percentages], f"% of {chart.share_of}"))
+    return next((choice for choice in choices if _width(choice[0]) <= width), ([], ""))
+
+
+def _add_colour_bar(ax: Axes, chart: MatrixChart) -> None:
+    ticks = [0, 0.05, 0.25, 0.5, 1]
+    colour_bar = ax.figure.colorbar(ax.images[-1], cax=ax.inset_axes((1.03, 0, 0.035, 1)), ticks=ticks)
+    colour_bar.set_label(f"Share of {chart.share_of}", fontsize=SMALL_TEXT_SIZE, labelpad=0, **PLAIN_TEXT)
+    colour_bar.ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    colour_bar.ax.tick_params(labelsize=SMALL_TEXT_SIZE, length=0, pad=2)
+    colour_bar.ax.spines[:].set_visible(False)
+
+
+def _with_rows(chart: MatrixChart, room: int) -> MatrixChart:
+    """A table of labels, cut to the weakest that there is room for."""
+    if chart.weakest_rows is None or len(chart.row_names) <= room:
+        return chart
+    rows = chart.weakest_rows[:room]
     remark = f"{len(rows)} of {len(chart.row_names):,} labels with the lowest F1"
-    title = ", ".join(filter(None, [chart.title, remark]))
-    return replace(chart, title=title, row_names=[chart.row_names[row] for row in rows], shares=chart.shares[rows])
+    return replace(
+        chart,
+        title=", ".join(filter(None, [chart.title, remark])),
+        row_names=[chart.row_names[row] for row in rows],
+        shares=chart.shares[rows],
+        counts=None if chart.counts is None else chart.counts[rows],
+    )
 
 
 def _name_rows_and_columns(ax: Axes, chart: MatrixChart) -> None:
@@ -120,15 +133,15 @@ def _name_rows_and_columns(ax: Axes, chart: MatrixChart) -> None:
         ax.axvline(1.5, color="white", linewidth=3)  # Between the negatives and the positives.
 
 
-def _commonest_confusions(chart: MatrixChart) -> list[LegendEntry]:
-    """With too many classes to name, these say where to look."""
+def _largest_confusions(chart: MatrixChart) -> list[LegendEntry]:
+    """Where the cells have no room for numbers, these say where to look."""
     mistakes = np.nan_to_num(chart.shares)
     np.fill_diagonal(mistakes, 0)
     cells = np.flatnonzero(mistakes)
     largest = cells[np.argsort(-mistakes.ravel()[cells], kind="stable")[:_LISTED_CONFUSIONS]]
     names = short_names(chart.row_names, _MAX_NAME_LENGTH + 2)
     remarks = [
-        f"{_percentage(mistakes[true, predicted])} of {names[true]} → {names[predicted]}"
+        f"{_percentage(mistakes[true, predicted])}  {names[true]} → {names[predicted]}"
         for true, predicted in zip(*np.divmod(largest, len(mistakes)), strict=True)
     ]
     return [LegendEntry(None, remark) for remark in ["Largest confusions (true → predicted):", *remarks] if remarks]
@@ -137,7 +150,7 @@ def _commonest_confusions(chart: MatrixChart) -> list[LegendEntry]:
 def _percentage(share: float) -> str:
     if np.isnan(share):
         return ""
-    if 0 < share < 0.005:
+    if 0 < share <= 0.005:
         return "<1%"
     return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
 

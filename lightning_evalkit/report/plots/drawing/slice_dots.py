@@ -35,7 +35,7 @@ def draw_slices(ax: Axes, chart: SliceChart, height: float) -> LegendContent:
         rows, title = [rows[index] for index in chart.worst_first[:room]], f"{room} worst of {len(rows):,} slices"
     rows = [chart.whole, *rows]
 
-    label_axes(ax, title, chart.x_label, "")
+    label_axes(ax, title, chart.x_label, chart.y_label)
     light_grid(ax, "x")
     names = short_names([row.name for row in rows], _MAX_NAME_LENGTH)
     labels = [f"{name} ({row.size})" for name, row in zip(names, rows, strict=True)]

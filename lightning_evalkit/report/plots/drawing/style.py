@@ -57,7 +57,7 @@ def ink(strength: float = 1.0) -> tuple[float, float, float]:
 def label_axes(ax: Axes, title: str, x_label: str, y_label: str) -> None:
     ax.set_title(wrapped(title, 42, max_lines=2), fontsize=TEXT_SIZE, loc="left", pad=5, **PLAIN_TEXT)
     ax.set_xlabel(wrapped(x_label, 36, max_lines=2), fontsize=TEXT_SIZE, labelpad=3, **PLAIN_TEXT)
-    ax.set_ylabel(y_label, fontsize=TEXT_SIZE, labelpad=3, **PLAIN_TEXT)
+    ax.set_ylabel(shortened(y_label, 24), fontsize=TEXT_SIZE, labelpad=3, **PLAIN_TEXT)
     ax.tick_params(labelsize=SMALL_TEXT_SIZE, length=2.5, width=0.6, pad=2, color=ink(0.6))
     for side, spine in ax.spines.items():
         spine.set(visible=side in ("left", "bottom"), linewidth=0.6, color=ink(0.6))

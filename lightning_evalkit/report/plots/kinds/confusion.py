@@ -24,8 +24,7 @@ def _model_chart(model: str, reports: Sequence[ReportData]) -> MatrixChart:
     shown_counts = counts if len(reports) == 1 else None
     title = ", ".join(filter(None, [model, f"{len(reports)} runs pooled" if len(reports) > 1 else ""]))
     if counts.ndim == 2:
-        share_label = "Share of the true class"
-        return MatrixChart(title, "Predicted class", "True class", share_label, names, names, shares, shown_counts)
+        return MatrixChart(title, "Predicted class", "True class", "the true class", names, names, shares, shown_counts)
 
     (_, fp), (fn, tp) = counts.transpose(1, 2, 0)
     with np.errstate(invalid="ignore"):
@@ -34,7 +33,7 @@ def _model_chart(model: str, reports: Sequence[ReportData]) -> MatrixChart:
         title,
         x_label="Outcome",
         y_label="Label",
-        share_label="Share of the label's negatives or positives",
+        share_of="the negatives or positives",
         row_names=names,
         column_names=["TN", "FP", "FN", "TP"],
         shares=shares.reshape(-1, 4),

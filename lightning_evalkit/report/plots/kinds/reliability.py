@@ -47,10 +47,10 @@ def reliability_chart(selection: PlotSelection) -> LineChart:
     if selection.one_class:
         title = selection.class_title()
     elif selection.first.task == "multiclass" and not from_curves:
-        title, x_label, y_label = f"Top class of {classes}", "Confidence", "Accuracy"
+        title, x_label, y_label = f"Top-1 prediction among {classes}", "Confidence", "Accuracy"
     else:
         title, value_name = f"{classes}, pooled", f"ECE, average of {selection.display.classes_word}"
-    remarks = ["larger marker: more predictions"]
+    remarks = ["marker size: count"]
     return LineChart(title, x_label, y_label, lines, selection.runs_text(), value_name, remarks=remarks)
 
 
@@ -64,7 +64,7 @@ def _before_and_after(selection: PlotSelection, calibrations: Sequence[Calibrati
     if len(calibrations) == 1:
         after_name += f" {selection.first.temperature:.3g}"
     if not all(calibration.applied for calibration in calibrations):
-        after_name += ", fitted on these samples"
+        after_name += " (fitted on this data)"
     stages = {
         "without temperature": [calibration.before for calibration in calibrations],
         after_name: [calibration.after for calibration in calibrations],

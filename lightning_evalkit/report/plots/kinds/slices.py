@@ -18,13 +18,14 @@ _Parts = Mapping[str, Sequence[ReportData | None]]
 def slice_chart(selection: PlotSelection) -> SliceChart:
     keys = _slice_keys(selection)
     metric = _metric(selection, keys)
+    groups = list(dict.fromkeys(group for group, _ in keys))
     rows = []
     for group, value in keys:
         parts = {
             name: [report.slices.get(group, {}).get(value) for report in reports]
             for name, reports in selection.models.items()
         }
-        rows.append(_row(selection, f"{group} = {value}", parts, metric))
+        rows.append(_row(selection, value if len(groups) == 1 else f"{group} = {value}", parts, metric))
     measured = [row for row in rows if any(row.values)]
     if not measured:
         raise CannotPlotError(f"no slice has the samples that {metric!r} needs. Choose another with metric=")
@@ -37,6 +38,7 @@ def slice_chart(selection: PlotSelection) -> SliceChart:
     has_average = result.average in ("macro", "micro", "weighted", "samples")
     return SliceChart(
         x_label=f"{metric} ({result.average} average)" if has_average else metric,
+        y_label=groups[0] if len(groups) == 1 else "",
         models=list(selection.models),
         whole=_row(selection, "all", selection.models, metric),
         rows=measured,

@@ -32,12 +32,14 @@ def threshold_chart(selection: PlotSelection) -> LineChart:
         metrics = list(_FORMULAS) if selection.one_class else ["f1", "precision", "recall"]
         lines = [_metric_line(metric.replace("f1", "F1"), metric, all_runs) for metric in metrics]
     else:
-        metric = _chosen_metric(selection.metric or "f1")
-        y_label = metric.capitalize()
-        lines = [_metric_line(name, metric, runs) for name, runs in curves.items()]
+        metrics = [_chosen_metric(selection.metric or "f1")]
+        y_label = metrics[0].capitalize()
+        lines = [_metric_line(name, metrics[0], runs) for name, runs in curves.items()]
     lines += _threshold_marks(selection)
     title = _title(selection, [len(run) for run in all_runs])
-    return LineChart(title, "Threshold", y_label, lines, selection.runs_text())
+    has_macro_precision = "precision" in metrics and any(len(run) > 1 for run in all_runs)
+    remarks = ["precision is 0 if never predicted"] if has_macro_precision else []
+    return LineChart(title, "Threshold", y_label, lines, selection.runs_text(), remarks=remarks)
 
 
 def decision_chart(selection: PlotSelection) -> LineChart:
