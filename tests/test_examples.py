@@ -85,7 +85,15 @@ def test_multilabel_cli(tmp_path):
 def test_segmentation(tmp_path):
     output = run(tmp_path, "segmentation.py")
     assert f"40 samples, {40 * 30 * 30:,} counted rows" in output
-    assert row(output, "jaccard")[0] > 0.7
+    (report,) = saved(tmp_path, "test")
+    assert row(output, "dice")[0] == pytest.approx(report["dice"], abs=1e-4)
+    assert report.interval("dice")[0] > report["jaccard"] > 0.7
+
+
+def test_entities(tmp_path):
+    output = run(tmp_path, "entities.py")
+    assert "200 samples" in output
+    assert 0.5 < row(output, "entity_f1")[0] < row(output, "accuracy")[0] - 0.05
 
 
 def test_fraud(tmp_path):
@@ -96,6 +104,14 @@ def test_fraud(tmp_path):
     assert test.interval("f1")[0] > best["f1"]
     assert f"test F1 is {test['f1']:.2f}" in output
     assert test.worst_slice("place", "recall")[0] == "abroad"
+
+
+def test_patients(tmp_path):
+    output = run(tmp_path, "patients.py")
+    titles = ("images, as if independent", "images, counting patients", "patients")
+    naive, images, patients = (row(output, title) for title in titles)
+    assert naive[0] == images[0] < patients[0]
+    assert images[2] - images[1] > 1.5 * (naive[2] - naive[1])
 
 
 def test_noisy_digits(tmp_path):
