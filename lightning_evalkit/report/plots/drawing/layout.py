@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import cast
 
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -45,7 +44,8 @@ def new_figure(charts: Sequence[Chart], headings: Sequence[str] = ()) -> Figure:
 
     # Only now is it known how much room the labels take, and so how high square axes are.
     engine.execute(figure)
-    width_now, height_now = axes[0].bbox.size / figure.dpi
+    width_now = axes[0].bbox.width / figure.dpi
+    height_now = axes[0].bbox.height / figure.dpi
     _grow(figure, num_rows * ((needed_height or width_now) - height_now))
     engine.execute(figure)
 
@@ -58,7 +58,7 @@ def new_figure(charts: Sequence[Chart], headings: Sequence[str] = ()) -> Figure:
 
 def draw_into(ax: Axes, chart: Chart) -> Figure:
     """Draw on the user's axes. Their figure keeps its size."""
-    figure = cast(Figure, ax.figure.figure)  # The axes can be on a subfigure.
+    figure = ax.figure.figure  # The axes can be on a subfigure.
     legend = _draw(ax, chart, ax.bbox.height / figure.dpi)
     engine = figure.get_layout_engine()
     if engine is not None:

@@ -22,7 +22,15 @@ from lightning_evalkit.report.plots.drawing.style import (
     wrapped,
 )
 
-_PLACES = ("lower right", "lower left", "upper right", "upper left", "lower center", "center left", "center right")
+_PLACES: tuple[Any, ...] = (
+    "lower right",
+    "lower left",
+    "upper right",
+    "upper left",
+    "lower center",
+    "center left",
+    "center right",
+)
 _MAX_NAME_LENGTH = 100
 # In points.
 _HANDLE_WIDTH = 28

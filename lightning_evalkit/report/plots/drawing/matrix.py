@@ -65,7 +65,10 @@ def finish_matrix(ax: Axes, chart: MatrixChart) -> LegendContent:
     """Write the numbers into the cells, if they fit. The axes must have their final size."""
     image: Any = ax.images[-1]
     chart = _with_rows(chart, len(image.get_array()))
-    texts, meaning = _cell_texts(chart, *(ax.bbox.size * 72 / ax.figure.dpi / chart.shares.shape[::-1]))
+    points_per_pixel = 72 / ax.figure.dpi
+    cell_width = ax.bbox.width * points_per_pixel / len(chart.column_names)
+    cell_height = ax.bbox.height * points_per_pixel / len(chart.row_names)
+    texts, meaning = _cell_texts(chart, cell_width, cell_height)
     if not texts:
         if image.colorbar is None:
             _add_colour_bar(ax, chart)
@@ -126,7 +129,8 @@ def _name_rows_and_columns(ax: Axes, chart: MatrixChart) -> None:
     columns = short_names(chart.column_names, _MAX_NAME_LENGTH)
     ax.set_yticks(range(len(rows)), rows, **PLAIN_TEXT)
     fit_side_by_side = len(columns) * (max(map(len, columns)) + 1) <= 34
-    turned = {"rotation": 45 if len(columns) <= 12 else 90, "ha": "right", "va": "center", "rotation_mode": "anchor"}
+    angle = 45 if len(columns) <= 12 else 90
+    turned: dict[str, Any] = {"rotation": angle, "ha": "right", "va": "center", "rotation_mode": "anchor"}
     ax.set_xticks(range(len(columns)), columns, **({} if fit_side_by_side else turned), **PLAIN_TEXT)
     ax.tick_params(length=0, pad=3 if fit_side_by_side else 4)
     if chart.weakest_rows is not None:

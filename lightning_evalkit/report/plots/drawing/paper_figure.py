@@ -22,6 +22,16 @@ class PaperFigure(Figure):
         with matplotlib.rc_context(settings):
             super().savefig(fname, **kwargs)
 
+    def show(self, warn: bool = True) -> None:
+        """Hand the figure to pyplot, and show it as `plt.show()` does: in a window, or in the notebook."""
+        from matplotlib import pyplot
+
+        manager = self.canvas.manager
+        if manager is None or not pyplot.fignum_exists(manager.num):
+            this_figure: Any = lambda **options: self  # noqa: E731
+            pyplot.figure(FigureClass=this_figure)
+        pyplot.show()
+
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
         picture = io.BytesIO()
         self.savefig(picture, format="png", dpi=2 * _CSS_PIXELS_PER_INCH)

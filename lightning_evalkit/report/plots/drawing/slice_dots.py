@@ -1,5 +1,7 @@
 """Draws a `SliceChart`: a row for each slice, with a dot for each model."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -19,7 +21,7 @@ from lightning_evalkit.report.plots.drawing.style import (
 
 # In inches.
 _MAX_HEIGHT = 4.5
-_MAX_NAME_LENGTH = 20
+_MAX_NAME_LENGTH = 18
 
 
 def slices_height(chart: SliceChart) -> float:
@@ -38,8 +40,7 @@ def draw_slices(ax: Axes, chart: SliceChart, height: float) -> LegendContent:
     label_axes(ax, title, chart.x_label, chart.y_label)
     light_grid(ax, "x")
     names = short_names([row.name for row in rows], _MAX_NAME_LENGTH)
-    labels = [f"{name} ({row.size})" for name, row in zip(names, rows, strict=True)]
-    labels[0] = f"{names[0]} (n = {chart.whole.size})"
+    labels = [f"{name} (n={row.size})" for name, row in zip(names, rows, strict=True)]
     ax.set_yticks(range(len(rows)), labels, **PLAIN_TEXT)
     ax.set_ylim(len(rows) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0, pad=3)
@@ -73,8 +74,8 @@ def _draw_model(ax: Axes, chart: SliceChart, rows: list[SliceRow], index: int) -
     if bars:
         ax.hlines(list(bars), *np.transpose(list(bars.values())), color=colour, linewidth=1)
     values = [value.value for value in shown.values()]
-    style = {"color": colour, "marker": series_marker(index), "markersize": 3.5, "linestyle": "none"}
-    (dots,) = ax.plot(values, list(shown), label=chart.models[index], **style)  # type: ignore[arg-type]
+    style: dict[str, Any] = {"color": colour, "marker": series_marker(index), "markersize": 3.5, "linestyle": "none"}
+    (dots,) = ax.plot(values, list(shown), label=chart.models[index], **style)
     return LegendEntry(dots, chart.models[index])
 
 

@@ -47,7 +47,7 @@ def _roc_points(curve: Curve) -> Polyline:
 def _pr_steps(curve: Curve) -> Polyline:
     """The steps whose area is the average precision. Slopes between the points would promise too much."""
     recall, precision = curve.pr()
-    rises = np.diff(recall, prepend=0) > 0
+    rises = np.diff(recall, prepend=0) > 1e-12  # Sums of weights can differ by rounding alone.
     edges = np.append(0, recall[rises])
     return Polyline(edges.repeat(2)[1:-1], precision[rises].repeat(2))
 
@@ -74,7 +74,7 @@ class _RunCurves:
         all_curves = class_curves(selection, report, is_whole)
         if not selection.one_class:
             all_curves = _among_labels(all_curves, report, result_options(result).get("labels"))
-        curves = with_positives(selection, all_curves, kind.needs_negatives)
+        curves = with_positives(selection, all_curves, kind.needs_negatives or report.task == "multiclass")
 
         self.lines = {name: kind.points(curve) for name, curve in curves.items()}
         self.areas: dict[str, ShownValue] = {}

@@ -71,7 +71,7 @@ def decision_chart(selection: PlotSelection) -> LineChart:
 def _title(selection: PlotSelection, class_counts: Sequence[int]) -> str:
     if selection.one_class:
         return selection.class_title()
-    against = ", each vs. rest" if selection.first.task == "multiclass" else ""
+    against = " vs. rest" if selection.first.task == "multiclass" else ""
     return f"Macro average of {selection.classes_text(class_counts)}{against}"
 
 
