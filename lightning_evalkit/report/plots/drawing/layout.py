@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import cast
 
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -12,7 +11,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from lightning_evalkit.report.plots.charts import Chart, LineChart, MatrixChart, SliceChart
 from lightning_evalkit.report.plots.drawing.legends import LegendContent, add_legend
 from lightning_evalkit.report.plots.drawing.lines import draw_lines
-from lightning_evalkit.report.plots.drawing.matrix import draw_matrix, matrix_height, write_cells
+from lightning_evalkit.report.plots.drawing.matrix import draw_matrix, finish_matrix, matrix_height
 from lightning_evalkit.report.plots.drawing.paper_figure import PaperFigure
 from lightning_evalkit.report.plots.drawing.slice_dots import draw_slices, slices_height
 from lightning_evalkit.report.plots.drawing.style import COLUMN_WIDTH, add_heading
@@ -35,14 +34,18 @@ def new_figure(charts: Sequence[Chart], headings: Sequence[str] = ()) -> Figure:
     figure = PaperFigure(figsize=size, dpi=150, layout=engine)
     FigureCanvasAgg(figure)
     grid = figure.add_gridspec(num_rows, num_columns)
-    axes = [figure.add_subplot(grid[divmod(index, num_columns)]) for index in range(len(charts))]
+    cells = [grid[divmod(index, num_columns)] for index in range(len(charts))]
+    if isinstance(charts[-1], SliceChart):  # It can use the rest of its row.
+        cells[-1] = grid[-1, (len(charts) - 1) % num_columns :]
+    axes = [figure.add_subplot(cell) for cell in cells]
     legends = [_draw(ax, chart, height) for ax, chart in zip(axes, charts, strict=True)]
     for ax, heading in zip(axes, headings, strict=False):
         add_heading(ax, heading)
 
     # Only now is it known how much room the labels take, and so how high square axes are.
     engine.execute(figure)
-    width_now, height_now = axes[0].bbox.size / figure.dpi
+    width_now = axes[0].bbox.width / figure.dpi
+    height_now = axes[0].bbox.height / figure.dpi
     _grow(figure, num_rows * ((needed_height or width_now) - height_now))
     engine.execute(figure)
 
@@ -55,7 +58,7 @@ def new_figure(charts: Sequence[Chart], headings: Sequence[str] = ()) -> Figure:
 
 def draw_into(ax: Axes, chart: Chart) -> Figure:
     """Draw on the user's axes. Their figure keeps its size."""
-    figure = cast(Figure, ax.figure.figure)  # The axes can be on a subfigure.
+    figure = ax.figure.figure  # The axes can be on a subfigure.
     legend = _draw(ax, chart, ax.bbox.height / figure.dpi)
     engine = figure.get_layout_engine()
     if engine is not None:
@@ -75,14 +78,15 @@ def _draw(ax: Axes, chart: Chart, height: float) -> LegendContent:
     if isinstance(chart, LineChart):
         return draw_lines(ax, chart)
     if isinstance(chart, MatrixChart):
-        return draw_matrix(ax, chart, height)
+        draw_matrix(ax, chart, height)
+        return LegendContent([])
     return draw_slices(ax, chart, height)
 
 
 def _finish(ax: Axes, chart: Chart, legend: LegendContent) -> float:
     """Add what depends on the size of the axes. Returns the height that this takes below them."""
     if isinstance(chart, MatrixChart):
-        write_cells(ax, chart)
+        legend = finish_matrix(ax, chart)
     return add_legend(ax, legend)
 
 
