@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from lightning_evalkit.messages import EvalWarning
     from lightning_evalkit.metrics import *  # noqa: F403
     from lightning_evalkit.report import Report
+    from lightning_evalkit.summary import summarize
     from lightning_evalkit.writers.tensorboard import write_tensorboard
 
 # Names load on first use: Lightning takes seconds to import, and the TensorBoard tab needs no torch.
@@ -23,6 +24,7 @@ _MODULES = {
     "Report": "report",
     "compare": "analysis.comparison",
     "cross_validate": "kfold.run",
+    "summarize": "summary",
     "write_tensorboard": "writers.tensorboard",
 }
 
@@ -67,6 +69,7 @@ __all__ = [  # noqa: F405
     "YoudenIndex",
     "compare",
     "cross_validate",
+    "summarize",
     "write_tensorboard",
 ]
 

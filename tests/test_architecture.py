@@ -37,6 +37,7 @@ ORDER = [
         "evaluator",
         "lightning",
         "kfold",
+        "summary",
     ),
     *("cli", "__main__", "__init__"),
 ]

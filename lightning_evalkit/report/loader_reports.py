@@ -1,6 +1,7 @@
 """The reports of several loaders, side by side."""
 
 from lightning_evalkit.report.data import metric_drop
+from lightning_evalkit.report.html_tables import notebook_html, table_html
 from lightning_evalkit.report.report import Report
 from lightning_evalkit.report.tables import condition_table
 from lightning_evalkit.report.text import table_text
@@ -48,3 +49,8 @@ class Conditions(dict[str, Report]):
         if not self:
             return "no reports"
         return table_text(condition_table(self, detailed=False))
+
+    def _repr_html_(self) -> str | None:
+        if not self:
+            return None
+        return notebook_html([table_html(condition_table(self, detailed=False))])

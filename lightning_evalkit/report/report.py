@@ -11,6 +11,7 @@ from lightning_evalkit.report.dataframe import to_dataframe
 from lightning_evalkit.report.file_io import write_atomically
 from lightning_evalkit.report.json_file import load_report, save_report
 from lightning_evalkit.report.migrations import code_of_version_1_finding
+from lightning_evalkit.report.notebook import report_html
 from lightning_evalkit.report.text import report_text
 from lightning_evalkit.report.view.page import html_page
 
@@ -86,6 +87,9 @@ class Report(ReportData):
 
     def __repr__(self) -> str:
         return report_text(self)
+
+    def _repr_html_(self) -> str:
+        return report_html(self)
 
     def to_pandas(self) -> pandas.DataFrame:
         """All values as a table, with one row for each value. This needs pandas.

@@ -12,7 +12,7 @@ from lightning_evalkit.report.tasks import TASK_DISPLAYS
 
 def report_text(report: ReportData) -> str:
     """What `print(report)` shows."""
-    sections = [_heading(report)]
+    sections = [report_heading(report)]
     sections += [table_text(summary) for summary in summary_tables(report)]
     if report.findings:
         sections.append(_bullet_list("Findings", report.findings))
@@ -21,7 +21,7 @@ def report_text(report: ReportData) -> str:
     return "\n\n".join(sections)
 
 
-def _heading(report: ReportData) -> str:
+def report_heading(report: ReportData) -> str:
     display = TASK_DISPLAYS[report.task]
     facts = [report.task, describe_samples(report)]
     if report.num_rows != report.num_samples:

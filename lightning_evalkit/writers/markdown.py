@@ -3,8 +3,8 @@
 import re
 from functools import lru_cache
 
+from lightning_evalkit.report.markdown_tables import escape_markdown
 from lightning_evalkit.report.table_model import Column, Table
-from lightning_evalkit.report.text import printable
 
 # All ASCII punctuation, except `,`, `-`, `.` and `;`.
 _MARKUP = re.compile(r"[!-+/:<-@\[-`{-~]")
@@ -30,5 +30,4 @@ def _cells(column: Column) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def _escape(text: str) -> str:
-    """Write punctuation as numeric entities. A backslash would not protect `<`, and `|` would shift the columns."""
-    return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", printable(text))
+    return escape_markdown(text, _MARKUP)
