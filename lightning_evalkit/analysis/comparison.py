@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -231,12 +232,16 @@ def _metrics_to_compare(a: Report, b: Report, asked: Metrics | None) -> tuple[di
     shared = [name for name in saved_a if name in saved_b]
     if asked is None and not shared:
         raise ValueError(f"The reports share no built-in metric: {listed(a)} against {listed(b)}. Pass metrics=[...].")
-    new = {} if asked is None else resolve_metrics(asked)
     if isinstance(asked, Mapping):
         shared = []
     elif asked is not None:
-        asked_for = [asked] if isinstance(asked, str | Metric) else asked
+        asked_for = [asked] if isinstance(asked, str | Metric) else list(asked)
         shared = [name for name in shared if name in asked_for]
+        # A report can hold a built-in metric under a name of the user's choice.
+        asked = [
+            _renamed(saved_a[item], item) if isinstance(item, str) and item in shared else item for item in asked_for
+        ]
+    new = {} if asked is None else resolve_metrics(asked)
 
     for name in shared:
         meaning_a = metric_meaning(saved_a[name], a, a.results[name].average)
@@ -246,6 +251,12 @@ def _metrics_to_compare(a: Report, b: Report, asked: Metrics | None) -> tuple[di
                 f"{name!r} is {meaning_a} in a but {meaning_b} in b. Pass it as a module in metrics=[...]."
             )
     return new | {name: saved_a[name] for name in shared}, new | {name: saved_b[name] for name in shared}
+
+
+def _renamed(metric: Metric, name: str) -> Metric:
+    renamed = copy.copy(metric)
+    renamed.name = name
+    return renamed
 
 
 def metric_meaning(metric: Metric, report: Report, average: str | None) -> str:

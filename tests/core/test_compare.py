@@ -142,3 +142,11 @@ def test_holm_corrects_the_p_values_and_nothing_else():
     assert "Holm" in str(corrected)
     with pytest.raises(ValueError, match="'holm' or None"):
         compare(*reports, correction="bonferroni")
+
+
+def test_a_metric_is_found_under_the_name_that_the_user_gave_it():
+    evaluator = Evaluator({"hit rate": "recall", "f1": "f1"}, save_predictions=True)
+    evaluator.update([0.9, 0.2, 0.1], [1, 1, 0])
+    report = evaluator.compute()
+    values = [(name, change.a) for name, change in compare(report, report, ["accuracy", "hit rate"]).items()]
+    assert values == [("accuracy", 2 / 3), ("hit rate", 0.5)]
