@@ -5,7 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from lightning_evalkit.evaluation_function.column_names import as_numbers, labels_of_columns, match_columns
+from lightning_evalkit.evaluation_function.column_names import (
+    as_numbers,
+    labels_of_columns,
+    match_columns,
+    without_common_parts,
+)
 from lightning_evalkit.evaluation_function.values import Label
 from lightning_evalkit.messages import counted, listed
 from lightning_evalkit.report import codes
@@ -196,13 +201,21 @@ class ClassFinder:
         if labels is not None:
             has_all_categories = self.categories is not None and set(self.categories) == set(labels)
             return Classes.of(labels).in_order(self.categories if self.categories and has_all_categories else labels)
-        if self._has_text or as_numbers(names) is not None:
+        # Names such as "class_1" to "class_3" can well count from 1 where the labels count from 0.
+        numbers = as_numbers(without_common_parts(names)) or []
+        if self._has_text or as_numbers(names) is not None or numbers != sorted(numbers):
             unmatched = [label for label in self.true if str(label) not in names]
             raise ValueError(
                 f"target has {listed(unmatched)}, but the columns of preds are {listed(names, 10)}. They are matched "
                 "by name. Rename the columns to the labels, or name the class of each: class_names=[...]."
             )
         classes = self._numbered(self.true, len(names), f"preds has the {len(names)} columns {listed(names)}")
+        if len(names) == 2:  # Many tools put the positive class first.
+            self.notes[codes.CLASSES_ASSUMED] = (
+                f"The column {names[0]!r} was taken for the label {classes.labels[0]!r}, and {names[1]!r} for "
+                f"{classes.labels[1]!r}. To confirm or change that, list the columns in the order of the labels: "
+                f"class_names={list(names)} or class_names={list(names)[::-1]}."
+            )
         return replace(classes, names=list(names))
 
     def _for_columns_with_class_names(self, count: int, names: Sequence[str]) -> Classes:

@@ -34,6 +34,7 @@ class Request:
     listed_labels: Sequence[Label]
     # Whether a threshold or an average needs a positive class.
     needs_positive: bool
+    has_threshold_per_label: bool
     # Whether no metric could use predicted labels.
     only_ranks_scores: bool
 
@@ -63,11 +64,13 @@ def encode_classes(preds: InputValues, target: InputValues, mask: np.ndarray | N
         array, classes, options = encoder.with_columns(preds)
         has_scores = True
     else:
+        given_shape = preds.array.shape
         shape = target.array.shape
         preds = replace(preds, array=preds.array.reshape(shape), missing=preds.missing.reshape(shape))
         preds.check_nothing_is_missing(is_counted, MISSING_PREDS_ADVICE)
         has_scores = encoder.are_scores(preds)
         array, classes, options = encoder.with_one_score(preds) if has_scores else encoder.with_labels(preds)
+        array = array.reshape(given_shape)  # A channel of size 1 tells the pipeline that the task is binary.
 
     are_indices = classes.names == [str(index) for index in range(len(classes.names))]
     options["class_names"] = None if are_indices and not request.options.class_names else classes.names

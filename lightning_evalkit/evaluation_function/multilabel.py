@@ -61,7 +61,7 @@ def encode_multilabel(preds: InputValues, target: InputValues, mask: np.ndarray 
         target.check_nothing_is_missing(True, MISSING_TARGET_ADVICE)
         preds.check_nothing_is_missing(True, MISSING_PREDS_ADVICE)
 
-    scores, names = _in_order_of_target(preds, target)
+    scores, names = _in_order_of_target(preds, target, request)
     truth = target.array
     uses_signs = request.ignored != -1 and mask is None and bool((np.abs(truth) == 1).all() and (truth == -1).any())
     if uses_signs:
@@ -71,17 +71,18 @@ def encode_multilabel(preds: InputValues, target: InputValues, mask: np.ndarray 
 
     options: dict[str, Any] = {"ignore_index": math.nan if request.ignores_missing else request.ignored}
     class_names = request.options.class_names
-    if class_names and names and match_columns(names, class_names) is not None:
-        # The same names in another order: the columns keep theirs, as a mask or thresholds belong to them.
-        order = match_columns(class_names, names) or []
-        options["class_names"] = [class_names[position] for position in order]
+    order = match_columns(names, class_names) if class_names and names else None
+    if order is not None and scores.shape == truth.shape:
+        scores = scores[:, order]
+        truth = truth[:, order]
+        mask = mask[:, order] if mask is not None and mask.shape == truth.shape else mask
     elif names and not class_names:
         options["class_names"] = names
     has_scores = scores.dtype.kind == "f" or bool(request.options.scores) or request.only_ranks_scores
     return Encoded(scores, truth, mask, options, has_scores)
 
 
-def _in_order_of_target(preds: InputValues, target: InputValues) -> tuple[np.ndarray, list[str]]:
+def _in_order_of_target(preds: InputValues, target: InputValues, request: Request) -> tuple[np.ndarray, list[str]]:
     """The predictions, and the names of the labels if any column has one."""
     if preds.array.ndim == 1:
         return preds.array, []
@@ -94,6 +95,11 @@ def _in_order_of_target(preds: InputValues, target: InputValues) -> tuple[np.nda
         raise ValueError(
             f"The columns of preds are {listed(of_preds, 10)}, but those of target are {listed(of_target, 10)}. They "
             "are matched by name, so give both the same names. To pair them by position, pass preds.to_numpy()."
+        )
+    if columns != sorted(columns) and request.has_threshold_per_label and not request.options.class_names:
+        raise ValueError(
+            "preds and target have their columns in different orders, so it is not clear which threshold belongs to "
+            "which label. List the labels in the order of the thresholds: class_names=[...]."
         )
     in_order = [of_preds[position] for position in columns]
     if in_order == of_target or without_common_parts(in_order) == of_target:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from lightning_evalkit.evaluation_function.classes import Classes
 from lightning_evalkit.evaluation_function.encoding import Encoded, Request
 from lightning_evalkit.evaluation_function.values import Label, as_label
 from lightning_evalkit.messages import listed
-from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.metrics.entities import EntityMetric
 from lightning_evalkit.metrics.mcc_and_kappa import CohenKappa
@@ -47,6 +47,7 @@ class EvaluationSettings:
         self._options = replace(self._options, **{name: getattr(shared, name) for name in DATA_OPTIONS})
         ignores_missing = shared.ignore_index == IGNORE_NAN
         averages = [metric.options.average for metric in collection.metrics.values()]
+        thresholds = [metric.options.threshold for metric in collection.metrics.values()]
         self.request = Request(
             options=replace(shared, ignore_index=None),
             pos_label=None if pos_label is None else as_label(pos_label),
@@ -54,17 +55,23 @@ class EvaluationSettings:
             ignores_missing=ignores_missing,
             listed_labels=self._listed_classes(),
             needs_positive=shared.threshold is not None or "binary" in averages,
+            has_threshold_per_label=any(isinstance(threshold, tuple) for threshold in thresholds),
             only_ranks_scores=all(metric.only_ranks_scores for metric in self._metrics.values()),
         )
 
     def collection(self, encoded: Encoded) -> MetricCollection:
         """For the data as it is encoded."""
-        metrics = {name: self._for_classes(metric, encoded.classes) for name, metric in self._metrics.items()}
+        options = self._options.updated(**encoded.options)
+        translate = partial(self._translated, classes=encoded.classes, names=options.class_names)
+        # What a metric said about the data is among these options by now.
+        unset = dict.fromkeys(DATA_OPTIONS)
+        metrics = {
+            name: metric.with_options(**unset, labels=translate(metric.options.labels))
+            for name, metric in self._metrics.items()
+        }
         if self._has_default_metrics and not encoded.has_scores:
             metrics = {name: metric for name, metric in metrics.items() if not metric.only_ranks_scores}
-        options = self._options.updated(**encoded.options)
-        labels = self._translated(self._labels, encoded.classes, options.class_names)
-        return MetricCollection(metrics, options.updated(labels=labels))
+        return MetricCollection(metrics, options.updated(labels=translate(self._labels)))
 
     def notes(self, classes: Classes | None) -> dict[str, str]:
         """The warning for a metric that needs ordered classes, if the alphabet has ordered them."""
@@ -84,11 +91,6 @@ class EvaluationSettings:
             return []
         of_metrics = [label for metric in self._metrics.values() for label in metric.options.labels or ()]
         return [*(self._labels or ()), *of_metrics]
-
-    def _for_classes(self, metric: Metric, classes: Classes | None) -> Metric:
-        """A copy that leaves it to the evaluation to say what the data is."""
-        labels = self._translated(metric.options.labels, classes, None)
-        return metric.with_options(**dict.fromkeys(DATA_OPTIONS), labels=labels)
 
     def _translated(
         self, labels: Sequence[Label] | None, classes: Classes | None, names: Sequence[str] | None

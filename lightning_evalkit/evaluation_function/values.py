@@ -96,7 +96,8 @@ def read_values(argument: str, value: Any) -> InputValues:
     if frames.is_column(value):
         column = frames.read_column(value)
         values = _from_anything(argument, column.values)
-        names = None if column.name is None else [as_label(column.name)]
+        # The name of a column of sequences is that of no class.
+        names = None if column.name is None or values.array.ndim > 1 else [as_label(column.name)]
         categories = None if column.categories is None else [as_label(item) for item in column.categories]
         return replace(values, names=names, categories=categories)
     return _from_anything(argument, value)
@@ -109,7 +110,7 @@ def _from_frame(argument: str, frame: Any) -> InputValues:
         raise ValueError(f"{argument} is a DataFrame without columns. Select those that hold the values.")
     only_numbered = names in (list(range(len(names))), [f"column_{index}" for index in range(len(names))])
     if len(columns) == 1:
-        return replace(columns[0], argument=argument, names=None if only_numbered else names)
+        return replace(columns[0], argument=argument, names=None if only_numbered else columns[0].names)
     for column in columns:
         if column.is_text or column.array.ndim > 1:
             raise ValueError(

@@ -257,6 +257,12 @@ def test_multilabel_frames_with_mixed_columns():
     signs = quick(2 * LABELS.predicted() - 1, 2 * LABELS.target - 1, class_names=NAMES)
     assert signs.per_class("f1") == pytest.approx(wanted)
 
+    at_thresholds = quick(scores, target, threshold=[0.5, 0.0, 0.5], class_names=["cat", "dog", "owl"])
+    all_positive = sk.f1_score(LABELS.target[:, 2], np.ones(90))
+    assert at_thresholds.per_class("f1") == pytest.approx(wanted | {"dog": all_positive})
+    numbered = target.set_axis([7, 0, 1], axis=1)
+    assert_exact(quick(LABELS.preds, numbered, [F1Score(labels=[0])])["f1"], wanted["cat"])
+
     known = pd.DataFrame({"dog": SAMPLES < 50, "cat": True, "owl": True})
     wanted["dog"] = sk.f1_score(LABELS.target[:50, 2], LABELS.predicted()[:50, 2])
     assert quick(scores, target, mask=known).per_class("f1") == pytest.approx(wanted)
@@ -272,6 +278,17 @@ def test_sequences_of_different_lengths():
     assert_of_data(quick(pd.Series(np.split(PREDICTED, cuts)), pl.Series([list(p) for p in np.split(TRUE, cuts)])))
     assert_of_binary(quick(np.split(BINARY.preds, cuts), np.split(BINARY.target, cuts)), ["0", "1"])
     assert_of_data(quick(DATA.predicted().reshape(9, 10), DATA.target.reshape(9, 10)), [0, 1, 2])
+
+
+def test_a_column_that_holds_a_sequence_for_each_sample():
+    frame = pd.DataFrame({"scores": list(DATA.preds), "label": DATA.target})
+    assert_of_data(quick(frame["scores"], frame["label"]), [0, 1, 2])
+    tokens = pl.DataFrame({"predicted": DATA.predicted().reshape(9, 10), "true": DATA.target.reshape(9, 10)})
+    assert_of_data(quick(tokens[["predicted"]], tokens["true"]), [0, 1, 2])
+
+
+def test_images_with_one_channel():
+    assert_of_binary(quick(BINARY.preds.reshape(3, 1, 5, 6), BINARY.target.reshape(3, 5, 6)), ["0", "1"])
 
 
 def test_tags_for_entities():
@@ -332,6 +349,8 @@ ERRORS = [
     (([[0.1, 0.7]], [[1, -100]]), {"ignore_index": -100}, "padded tokens or labels"),
     ((SCORES.rename(columns={"cat": "Cat"}), TRUE), {}, "target has 'cat', but the columns"),
     ((SCORES.set_axis([1, 2, 3], axis=1), DATA.target), {}, "target has 0, but the columns"),
+    ((SCORES.set_axis(["p2", "p1", "p3"], axis=1), DATA.target), {}, "but the columns of preds are 'p2'"),
+    ((SCORES, SCORES[NAMES[::-1]] > 0.2), {"threshold": [0.1, 0.2, 0.3]}, "which threshold"),
     ((SCORES.assign(label=TRUE), TRUE), {}, "Column 'label' of preds holds text"),
     ((DATA.preds[:3], WORDS), {}, "target has 2 labels"),
     ((DATA.preds, pd.Categorical(TRUE, NAMES)), {}, r"class_names=\['owl', 'cat', 'dog'\] or"),
@@ -366,6 +385,7 @@ def test_an_unknown_option():
         ((DATA.predicted(), DATA.target + 1), "only predicted", "preds has 0"),
         ((["x", "y"], ["a", "b"]), "only predicted", "same names"),
         ((DATA.preds[:2], [1, 2]), "assumed classes", "0 never occurs"),
+        ((pd.DataFrame({"yes": [0.9, 0.2], "no": [0.1, 0.8]}), [1, 0]), "assumed classes", "'yes' was taken for"),
         ((PREDICTED, TRUE, ["kappa_linear"]), "alphabetical order", "lowest to highest"),
         ((np.split(DATA.preds, [32, 64]), np.split(DATA.target, [32, 64])), "batches", "torch.cat"),
     ],
