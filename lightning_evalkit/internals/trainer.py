@@ -84,11 +84,16 @@ class LoggedKeyWatcher:
         self._results = results
         # By hook and key: whom to tell.
         self._listeners: dict[tuple[str, str], Callable[[str], None]] = {}
-        vars(results).update(log=torch.compiler.disable(self._log), key_watcher=self)
+        vars(results)["log"] = self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Spawned loader workers can pickle the Trainer, through a DataModule's `collate_fn`."""
+        return {**vars(self), "_listeners": {}}
 
     @classmethod
     def of(cls, trainer: Any) -> "LoggedKeyWatcher":
-        return vars(trainer._results).get("key_watcher") or cls(trainer._results)
+        log = vars(trainer._results).get("log")
+        return log if isinstance(log, cls) else cls(trainer._results)
 
     def watch(self, trainer: Any, keys: Iterable[str], on_takeover: Callable[[str], None]) -> None:
         hook = trainer.lightning_module._current_fx_name
@@ -99,17 +104,31 @@ class LoggedKeyWatcher:
         hook = trainer.lightning_module._current_fx_name
         for key in keys:
             self._listeners.pop((hook, key), None)
+            # What the module logged in an earlier run of this Trainer would refuse our other arguments.
+            earlier = self._results.get(f"{hook}.{key}")
+            if earlier is not None and earlier.has_reset and not _has_our_arguments(earlier.meta):
+                del self._results[f"{hook}.{key}"]
 
     def close(self) -> None:
-        for name in ("log", "key_watcher"):
-            vars(self._results).pop(name, None)
+        vars(self._results).pop("log", None)
 
-    def _log(self, fx: str, name: str, *args: Any, **kwargs: Any) -> None:
+    @torch.compiler.disable
+    def __call__(self, fx: str, name: str, *args: Any, **kwargs: Any) -> None:
         on_takeover = self._listeners.pop((fx, name), None)
         if on_takeover is not None:
             self._results.pop(f"{fx}.{name}", None)
             on_takeover(name)
         type(self._results).log(self._results, fx, name, *args, **kwargs)
+
+
+def _has_our_arguments(meta: Any) -> bool:
+    return meta.is_sum_reduction and meta.sync.rank_zero_only
+
+
+def keys_of_other_loop(trainer: Any) -> list[str]:
+    """In a fit, those that were ever logged in training if a validation is running, and the other way round."""
+    loop = trainer.fit_loop.epoch_loop.val_loop if trainer.training else trainer.fit_loop.epoch_loop
+    return [result.meta.name for result in loop._results.values()]
 
 
 def logger_step(trainer: Any) -> int:

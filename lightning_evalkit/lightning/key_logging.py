@@ -57,7 +57,8 @@ class KeyLogger:
         values, bar_keys, self.unknown_bar_names = self._keyed_values(trainer, by_loader)
         fitting = trainer.state.fn == "fit"
         if fitting:
-            self.give_up(keys_of_others.intersection([*values, *self.values]))
+            taken = keys_of_others.union(trainer_internals.keys_of_other_loop(trainer))
+            self.give_up(taken.intersection([*values, *self.values]) - self.given_up_keys)
             values = {key: value for key, value in values.items() if key not in self.given_up_keys}
             self._watcher = trainer_internals.LoggedKeyWatcher.of(trainer)
             self._watcher.release(trainer, values)

@@ -1,6 +1,7 @@
 """A wrong set-up raises at once. Whatever shows later costs its own results, and the fit finishes."""
 
 import math
+import pickle
 import sys
 
 import numpy as np
@@ -274,3 +275,32 @@ def test_all_ranks_go_on_or_raise_together():
             check_history(history)
             assert [cause in text for text in warnings] == ([] if rank else [True])
         assert (seen["sanity check"], seen["first validation"], seen["training"], seen["classes"]) == (0, 7, 1, 0)
+
+
+class LogsLate(Echo):
+    def __init__(self, hook):
+        super().__init__()
+        self.hook, self.num_pickles = hook, 0
+
+    def on_validation_epoch_end(self):
+        if self.hook == "validation":
+            self.log("val/f1", 0.125)
+
+    def on_train_epoch_end(self):
+        if self.hook == "training":
+            self.log("val/f1", 0.125)
+        # A DataModule's `collate_fn` takes the Trainer along to spawned workers.
+        self.num_pickles += bool(pickle.dumps(self.trainer.fit_loop.epoch_loop.val_loop._results))
+
+
+@pytest.mark.parametrize("hook", ["validation", "training"])
+def test_a_late_key_stays_the_modules_in_every_fit_of_a_trainer(hook):
+    model = LogsLate(hook)
+    run = trainer(EvalCallback(), num_sanity_val_steps=0)
+    for max_epochs in (2, 4):
+        run.fit_loop.max_epochs = max_epochs
+        with our_warnings() as texts:
+            run.fit(model, loader(), loader())
+        assert run.callback_metrics["val/f1"] == 0.125
+        assert len(texts) == 1 and 'prefix="eval"' in texts[0]
+    assert model.num_pickles == 4

@@ -159,3 +159,11 @@ def test_zero_weights_and_a_loss_that_is_seen_to_have_no_mask_get_no_warning():
     assert run(lambda x, y, known: {"logits": x, "y": y, "weights": known.float()}, columns)[1] == []
     unmasked = F.binary_cross_entropy_with_logits
     assert run(lambda x, y, known: {"logits": x, "y": y, "loss": unmasked(x, y)})[1] == []
+
+
+def test_a_flag_of_each_sample_is_a_mask_only_by_its_name():
+    flag = torch.arange(61) % 2
+    columns = {"x": LOGITS[:, 0], "y": TRUTH[:, 0] * flag}
+    assert run(returns, {**columns, "sex": flag})[1] == []
+    assert option_in(*run(returns, {**columns, "has_label": flag})[1]) == "has_label"
+    assert run(returns, {"x": PIXEL_LOGITS, "y": PIXELS * flag[:, None, None], "label": flag})[1] == []

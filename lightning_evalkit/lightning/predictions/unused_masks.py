@@ -39,6 +39,9 @@ _NAME_OF_KNOWN = re.compile(
     re.IGNORECASE,
 )
 _NAME_OF_UNKNOWN = re.compile(r"(is_)?(unknown|unlabell?ed|ignored?|pad|padding)(_masks?)?", re.IGNORECASE)
+_NAME_OF_A_SAMPLES_MASK = re.compile(
+    "mask|known|valid|labell?ed|has_|annotated|measured|observed|keep|ignore|pad|missing|weight", re.IGNORECASE
+)
 
 
 class _Values(NamedTuple):
@@ -220,12 +223,21 @@ def _possible_masks(step: StepPredictions, tensors: Mapping[str, Tensor]) -> Ite
             continue
         if _may_be_lengths(tensor, target):
             yield MaskRule(path, "lengths")
-        if _lined_up(tensor, target) is None:
+        if _lined_up(tensor, target) is None or _is_plain_flag(path, tensor, target):
             continue
         if _is_named_weight(path):
             yield MaskRule(path, "true")
         elif are_whole_numbers(_some_values(tensor)) and not _is_copy(tensor, step):
             yield from _rules_from_values(path, tensor)
+
+
+def _is_plain_flag(path: str, tensor: Tensor, target: Tensor) -> bool:
+    """One value a sample, such as "sex" or "abnormal". Such a flag often goes with one label, and is no mask."""
+    name = path.rpartition(".")[2]
+    if not tensor.numel() == len(tensor) == len(target) or _NAME_OF_A_SAMPLES_MASK.search(name):
+        return False
+    # A position in a tuple tells nothing, so it stays a candidate where the target has one value a sample too.
+    return not name.isdigit() or target.numel() > len(target)
 
 
 def _rules_from_values(path: str, tensor: Tensor) -> Iterator[MaskRule]:
