@@ -26,7 +26,7 @@ def draw_lines(ax: Axes, chart: LineChart) -> LegendContent:
     margin = _MARGIN * (high - low)
     ax.set(xlim=(-_MARGIN, 1 + _MARGIN), ylim=(low - margin, high + margin))
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
 
     num_bands = sum(line.deviation is not None for line in chart.lines)
     band_opacity = 0.2 if num_bands <= 3 else 0.1

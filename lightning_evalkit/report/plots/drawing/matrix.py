@@ -91,7 +91,7 @@ def _cell_texts(chart: MatrixChart, width: float, height: float) -> tuple[list[s
     choices = []
     if chart.counts is not None:
         counts = [_count(count) for count in chart.counts.ravel()]
-        if height > 3 * _ROW_HEIGHT:
+        if height > 3 * _ROW_HEIGHT and len(chart.column_names) <= 6:
             both = [f"{count}\n{share}".strip() for count, share in zip(counts, percentages, strict=True)]
             choices.append((both, f"Count, and % of {chart.share_of}"))
         choices.append((counts, f"Count, shaded by % of {chart.share_of}"))

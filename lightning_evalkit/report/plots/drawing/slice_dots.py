@@ -45,7 +45,7 @@ def draw_slices(ax: Axes, chart: SliceChart, height: float) -> LegendContent:
     ax.set_ylim(len(rows) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0, pad=3)
     ax.spines["left"].set_visible(False)
-    ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
     ax.ticklabel_format(axis="x", useOffset=False)
     for position in range(0, len(rows), 2):
         ax.axhspan(position - 0.5, position + 0.5, color=ink(0.04), linewidth=0, zorder=0)
