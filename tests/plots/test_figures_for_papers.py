@@ -125,6 +125,16 @@ def test_pyplot_and_the_settings_are_left_alone(report, monkeypatch):
         pyplot.close("all")
 
 
+def test_a_legend_moves_when_a_later_panel_shrinks_its_axes(report):
+    figure = Figure(figsize=(6.8, 3.6), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    plot_models({f"model {name}": [report] * 2 for name in "abcde"}, "roc", left)
+    assert left.get_legend().get_window_extent().overlaps(left.bbox)
+    plot_models({f"a model with a long name, number {index}": [report] for index in range(8)}, "roc", right)
+    assert not left.get_legend().get_window_extent().overlaps(left.bbox)
+    assert_legible(figure)
+
+
 def test_axes_on_a_subfigure(report):
     figure = Figure(layout="constrained")
     assert report.plot("threshold", ax=figure.subfigures(1, 2)[0].subplots()) is figure

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from lightning_evalkit.report.plots.charts import Chart, LineChart, MatrixChart, SliceChart
-from lightning_evalkit.report.plots.drawing.legends import LegendContent, add_legend
+from lightning_evalkit.report.plots.drawing.legends import LegendContent, add_legend, move_crowded_legend
 from lightning_evalkit.report.plots.drawing.lines import draw_lines
 from lightning_evalkit.report.plots.drawing.matrix import draw_matrix, finish_matrix, matrix_height
 from lightning_evalkit.report.plots.drawing.paper_figure import PaperFigure
@@ -63,7 +63,16 @@ def draw_into(ax: Axes, chart: Chart) -> Figure:
     engine = figure.get_layout_engine()
     if engine is not None:
         engine.execute(figure)
-    _finish(ax, chart, legend)
+    needs_layout = _finish(ax, chart, legend) > 0
+    if engine is None:
+        return figure
+    # The room for this panel's labels and legend is taken from the panels that were drawn before it.
+    for _ in figure.axes:
+        if needs_layout:
+            engine.execute(figure)
+        needs_layout = any(map(move_crowded_legend, figure.axes))
+        if not needs_layout:
+            break
     return figure
 
 

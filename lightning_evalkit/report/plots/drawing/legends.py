@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -54,6 +55,9 @@ class LegendContent:
     fits_inside: bool = True
 
 
+_legends_inside: WeakKeyDictionary[Legend, LegendContent] = WeakKeyDictionary()
+
+
 def add_legend(ax: Axes, content: LegendContent) -> float:
     """Put the legend in a free part of the axes, or else below them. Returns the height that it needs below, in inches.
 
@@ -68,10 +72,9 @@ def add_legend(ax: Axes, content: LegendContent) -> float:
         legend = _legend(ax, content, axes_width - 12)
         for place in _PLACES:
             legend.set_loc(place)
-            box = legend.get_window_extent()
-            is_inside = ax.bbox.contains(box.x0, box.y0) and ax.bbox.contains(box.x1, box.y1)
-            if is_inside and not _touches(box.padded(_CLEARANCE * pixels_per_point), paths):
+            if _is_clear(ax, legend, paths):
                 legend.set_in_layout(False)
+                _legends_inside[legend] = content
                 return 0.0
 
     with_labels = Bbox.union([ax.bbox, *filter(None, [ax.xaxis.get_tightbbox(), ax.yaxis.get_tightbbox()])])
@@ -88,6 +91,15 @@ def add_legend(ax: Axes, content: LegendContent) -> float:
     legend.set_loc("upper left" if is_narrow else "upper right")
     legend.set_bbox_to_anchor((0 if is_narrow else 1, 0), below)
     return (box.height / pixels_per_point + 3) / 72
+
+
+def move_crowded_legend(ax: Axes) -> bool:
+    """Place our legend again if the axes have shrunk so that it hides data. Returns whether it did."""
+    legend = ax.get_legend()
+    if legend is None or legend not in _legends_inside or _is_clear(ax, legend, _data_paths(ax)):
+        return False
+    add_legend(ax, _legends_inside.pop(legend))
+    return True
 
 
 def interval_name(confidence: float | None) -> str:
@@ -165,5 +177,10 @@ def _data_paths(ax: Axes) -> list[tuple[Path, bool]]:
     return paths
 
 
-def _touches(box: Bbox, paths: Sequence[tuple[Path, bool]]) -> bool:
-    return any(path.intersects_bbox(box, filled) for path, filled in paths if np.isfinite(path.vertices).any())
+def _is_clear(ax: Axes, legend: Legend, paths: Sequence[tuple[Path, bool]]) -> bool:
+    """Whether the legend is within the axes and away from the data."""
+    box = legend.get_window_extent()
+    if not (ax.bbox.contains(box.x0, box.y0) and ax.bbox.contains(box.x1, box.y1)):
+        return False
+    box = box.padded(_CLEARANCE * ax.figure.dpi / 72)
+    return not any(path.intersects_bbox(box, filled) for path, filled in paths if np.isfinite(path.vertices).any())
