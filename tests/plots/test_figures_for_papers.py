@@ -14,7 +14,7 @@ from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from lightning_evalkit import EvalCallback, Report
+from lightning_evalkit import EvalCallback, Report, evaluate
 from lightning_evalkit.report.plots.drawing.style import short_names
 from lightning_evalkit.report.plots.figures import plot_models
 from tests.plots.drawn import KINDS, NAMES, axes_of, data, legend, report_of
@@ -48,7 +48,15 @@ def assert_legible(figure):
 
 @pytest.mark.parametrize("name", ["report-v1.json", "report-v1-multiclass.json", "report-v1-multilabel.json"])
 def test_a_report_of_the_first_release_gives_every_kind(name):
-    assert len(headings(Report.load(STORED / name).plot())) == len(KINDS)
+    report = Report.load(STORED / name)
+    assert all(axes_of(report, kind).has_data() for kind in KINDS)
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "multilabel"])
+def test_the_report_of_evaluate_gives_every_kind(task):
+    _, probabilities, target = data(task)
+    report = evaluate(probabilities, target, groups={"half": np.arange(200) % 2})
+    assert all(axes_of(report, kind).has_data() for kind in KINDS)
 
 
 def test_the_report_of_a_callback_gives_every_kind_but_slices():

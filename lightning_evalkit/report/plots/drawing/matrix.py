@@ -45,7 +45,7 @@ def draw_matrix(ax: Axes, chart: MatrixChart, height: float) -> None:
         cmap=matplotlib.colormaps["Blues"].with_extremes(bad="white"),
         norm=PowerNorm(1.0 if len(chart.column_names) <= 4 else 0.5, 0, 1),
         aspect="auto",
-        interpolation="none" if len(chart.shares) <= 200 else "antialiased",
+        interpolation="none",
     )
     index_word = "" if has_names else " (index)"
     label_axes(ax, chart.title, chart.x_label + index_word, chart.y_label + index_word)
@@ -145,7 +145,7 @@ def _largest_confusions(chart: MatrixChart) -> list[LegendEntry]:
     largest = cells[np.argsort(-mistakes.ravel()[cells], kind="stable")[:_LISTED_CONFUSIONS]]
     names = short_names(chart.row_names, _MAX_NAME_LENGTH + 2)
     remarks = [
-        f"{_percentage(mistakes[true, predicted])}  {names[true]} → {names[predicted]}"
+        f"{names[true]} → {names[predicted]}: {_percentage(mistakes[true, predicted])}"
         for true, predicted in zip(*np.divmod(largest, len(mistakes)), strict=True)
     ]
     return [LegendEntry(None, remark) for remark in ["Largest confusions (true → predicted):", *remarks] if remarks]
