@@ -14,7 +14,7 @@ from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from lightning_evalkit import EvalCallback, Report
+from lightning_evalkit import EvalCallback, Report, evaluate
 from lightning_evalkit.report.plots.drawing.style import short_names
 from lightning_evalkit.report.plots.figures import plot_models
 from tests.plots.drawn import KINDS, NAMES, axes_of, data, legend, report_of
@@ -48,7 +48,15 @@ def assert_legible(figure):
 
 @pytest.mark.parametrize("name", ["report-v1.json", "report-v1-multiclass.json", "report-v1-multilabel.json"])
 def test_a_report_of_the_first_release_gives_every_kind(name):
-    assert len(headings(Report.load(STORED / name).plot())) == len(KINDS)
+    report = Report.load(STORED / name)
+    assert all(axes_of(report, kind).has_data() for kind in KINDS)
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "multilabel"])
+def test_the_report_of_evaluate_gives_every_kind(task):
+    _, probabilities, target = data(task)
+    report = evaluate(probabilities, target, groups={"half": np.arange(200) % 2})
+    assert all(axes_of(report, kind).has_data() for kind in KINDS)
 
 
 def test_the_report_of_a_callback_gives_every_kind_but_slices():
@@ -123,6 +131,16 @@ def test_pyplot_and_the_settings_are_left_alone(report, monkeypatch):
         assert pyplot.gcf() is figure
     finally:
         pyplot.close("all")
+
+
+def test_a_legend_moves_when_a_later_panel_shrinks_its_axes(report):
+    figure = Figure(figsize=(6.8, 3.6), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    plot_models({f"model {name}": [report] * 2 for name in "abcde"}, "roc", left)
+    assert left.get_legend().get_window_extent().overlaps(left.bbox)
+    plot_models({f"a model with a long name, number {index}": [report] for index in range(8)}, "roc", right)
+    assert not left.get_legend().get_window_extent().overlaps(left.bbox)
+    assert_legible(figure)
 
 
 def test_axes_on_a_subfigure(report):
