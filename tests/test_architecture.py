@@ -88,6 +88,7 @@ def test_each_library_is_imported_in_its_place():
             top = name.partition(".")[0]
             assert top not in ("torchmetrics", "sklearn"), module
             assert top not in ("lightning", "pytorch_lightning") or module.startswith("lightning"), module
+            assert top != "matplotlib" or module.startswith(("report.plots", "report.report", "summary.result")), module
             assert not name.startswith("torch.distributed") or module == "distributed.ranks", module
 
 
@@ -121,7 +122,7 @@ def test_private_names_of_other_libraries_stay_in_internals():
     ("code", "absent"),
     [
         ("from lightning_evalkit import Evaluator, F1Score, compare", ["lightning", "torchmetrics", "tensorboard"]),
-        ("from lightning_evalkit import Report; import lightning_evalkit.cli", ["torch"]),
+        ("from lightning_evalkit import Report; import lightning_evalkit.cli", ["torch", "matplotlib"]),
     ],
 )
 def test_nothing_heavy_loads_unasked(code, absent):

@@ -17,6 +17,8 @@ from lightning_evalkit.report.view.page import html_page
 
 if TYPE_CHECKING:
     import pandas
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 @dataclass(eq=False, repr=False)
@@ -107,6 +109,44 @@ class Report(ReportData):
             [0.5]
         """
         return to_dataframe(self)
+
+    def plot(
+        self,
+        kind: str | None = None,
+        ax: Axes | None = None,
+        *,
+        class_name: str | int | None = None,
+        metric: str | None = None,
+        group: str | None = None,
+    ) -> Figure:
+        """Draw the report, at the width of one column of a paper. This needs matplotlib.
+
+        A notebook shows the figure. In a script, call its `savefig`, or its `show` for a window.
+
+        Args:
+            kind: `"roc"`, `"pr"`, `"reliability"`, `"confusion"`, `"threshold"`, `"decision"` or `"slices"`. Without
+                it, an overview of all that this report can give.
+            ax: The matplotlib axes to draw on. By default a new figure is made.
+            class_name: The name or index of one class or label to draw against the rest, in place of all.
+            metric: The metric of `"slices"`, which is the first by default. Or the only metric of `"threshold"`:
+                `"f1"`, `"precision"`, `"recall"` or `"specificity"`.
+            group: The only group of `"slices"`.
+
+        Returns:
+            The matplotlib figure, also if `ax` was given.
+
+        Raises:
+            ValueError: If the report lacks what the kind needs. The message says what to add.
+
+        Example:
+            >>> from lightning_evalkit import Evaluator
+            >>> evaluator = Evaluator()
+            >>> evaluator.update([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1])
+            >>> evaluator.compute().plot("roc").savefig("roc.pdf")
+        """
+        from lightning_evalkit.report.plots.figures import plot_models  # matplotlib is optional.
+
+        return plot_models({"": [self]}, kind, ax, class_name=class_name, metric=metric, group=group)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the whole report to a JSON file, which every later release can open.
