@@ -2,6 +2,7 @@
 
 import sys
 import time
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,6 +20,8 @@ class _BarSettings(NamedTuple):
 
 
 _settings: ContextVar[_BarSettings | None] = ContextVar("progress_settings", default=None)
+# A bar within a bar leaves litter in a notebook, so there is one at a time.
+_has_bar: ContextVar[bool] = ContextVar("has_progress_bar", default=False)
 
 
 @contextmanager
@@ -45,10 +48,20 @@ def progress(steps: Iterable[T], total: int, title: str) -> Iterator[T]:
     remaining = iter(steps)
     for done, step in enumerate(remaining, 1):
         yield step
-        if show and done < total and time.monotonic() >= start_time + QUIET_SECONDS:
-            from tqdm.auto import tqdm
+        if show and done < total and time.monotonic() >= start_time + QUIET_SECONDS and not _has_bar.get():
+            yield from _with_bar(remaining, done, total, title)
 
-            yield from tqdm(remaining, desc=title, initial=done, total=total, leave=False)
+
+def _with_bar(remaining: Iterator[T], done: int, total: int, title: str) -> Iterator[T]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # A notebook without ipywidgets gets a text bar, which is no reason to warn.
+        from tqdm.auto import tqdm
+
+    _has_bar.set(True)
+    try:
+        yield from tqdm(remaining, desc=title, initial=done, total=total, leave=False)
+    finally:
+        _has_bar.set(False)
 
 
 def _is_interactive() -> bool:

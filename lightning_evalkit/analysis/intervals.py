@@ -38,6 +38,7 @@ from lightning_evalkit.distributed.result import MergedState, SyncResult
 from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.inputs.tasks import Binary
 from lightning_evalkit.metrics.base import Metric
+from lightning_evalkit.metrics.calibration_line import CalibrationLineMetric
 from lightning_evalkit.metrics.function_metric import FunctionMetric
 from lightning_evalkit.metrics.interval_methods import (
     DELONG,
@@ -187,8 +188,8 @@ class _IntervalEstimator:
             )
         if self._merged.num_samples < 2:
             return "there is only one sample"
-        if self._merged.input_format.has_units and self._inputs is not None and self._clusters.total < 2:
-            return "there is only one unit"
+        if not self._rows_are_independent and self._inputs is not None and self._clusters.total < 2:
+            return "there is only one unit" if self._merged.input_format.has_units else "only one sample counts"
         return None
 
     def _class_formula(self, metric: Metric, result: Result) -> np.ndarray | None:
@@ -314,7 +315,7 @@ class _IntervalEstimator:
 
     def _widen_if_flat(self, metric: Metric, interval: Interval) -> Interval:
         """Resampling a flat 0 or 1 shows no spread, yet few samples prove little: bound it as a proportion."""
-        if interval.bounds is None or wants_delong(metric):
+        if interval.bounds is None or wants_delong(metric) or isinstance(metric, CalibrationLineMetric):
             return interval
         if not any(np.allclose(interval.bounds, end, 0, 1e-12) for end in (0, 1)):
             return interval

@@ -24,6 +24,7 @@ from lightning_evalkit.metrics.interval_methods import LOWEST_VALUES, is_whole_a
 from lightning_evalkit.metrics.precision_recall_curve import AveragePrecision
 from lightning_evalkit.metrics.precision_recall_f1 import Specificity
 from lightning_evalkit.metrics.ranking_metric import RankingMetric
+from lightning_evalkit.metrics.sample_means import sample_means
 from lightning_evalkit.report import Result
 from lightning_evalkit.states.base import Ranking
 
@@ -38,7 +39,7 @@ def class_sizes(metric: Metric, merged: MergedState, clusters: ClusterCounts) ->
         sizes = clusters.negatives
     elif isinstance(metric, AllClassesMetric | YoudenIndex) or is_whole_auroc(metric):
         sizes = np.minimum(clusters.positives, clusters.negatives)
-    elif isinstance(metric, CountMetric | RankingMetric):
+    elif isinstance(metric, CountMetric | RankingMetric) or metric.is_mean_over_samples:
         sizes = clusters.positives
     else:
         sizes = np.full_like(clusters.positives, clusters.total)
@@ -53,7 +54,10 @@ def overall_size(metric: Metric, merged: MergedState, clusters: ClusterCounts) -
     average = metric.average_for(task)
     sizes = class_sizes(metric, merged, clusters).astype(float)
     if metric.is_mean_over_samples:
-        return Size(clusters.total, clusters.total - 1)
+        # Dice skips an image with nothing in it, so the value rests on the clusters that have a positive.
+        with_positive = clusters.positives[metric.covered_classes(merged.input_format)].sum()
+        size = min(clusters.total, float(sample_means(metric, merged)[0].effective_samples), max(with_positive, 2))
+        return Size(size, size - 1)
     if isinstance(metric, CountMetric | RankingMetric):
         sizes = sizes[metric.covered_classes(merged.input_format)]
     elif isinstance(task, Binary):

@@ -1,19 +1,23 @@
 """Refuses set-ups in which one fold would leak into another, or that would fail only after training."""
 
 import inspect
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping, Sequence, Sized
 from numbers import Integral
 from typing import Any
 from weakref import WeakValueDictionary
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.lightning.callback import EvalCallback
 from lightning_evalkit.lightning.callback_options import TUNING_OPTIONS
-from lightning_evalkit.lightning.folds import callbacks_in
-from lightning_evalkit.messages import counted, listed
+from lightning_evalkit.lightning.folds import callbacks_in, is_rank_zero
+from lightning_evalkit.messages import counted, listed, warn
+from lightning_evalkit.report import Report
+
+_PASS_GROUPS = "Pass each sample's unit to cross_validate as groups=, which keeps its samples together."
 
 
 def check_make_model(make_model: Any) -> None:
@@ -67,6 +71,30 @@ def check_callback_options(options: Mapping[str, Any]) -> None:
         )
     # The constructor checks the values.
     EvalCallback(**options)
+
+
+def check_unit_without_groups(options: Mapping[str, Any]) -> None:
+    if options.get("aggregate") is not None:
+        raise ValueError(f"aggregate needs all samples of a unit in one fold. {_PASS_GROUPS}")
+
+
+def check_units_stay_in_one_fold(folds: Sequence[Report]) -> None:
+    """The user's `unit` is known only from the batches, so this shows after the folds have run."""
+    by_fold = [
+        fold.predictions and (fold.predictions.ids if fold.aggregate else fold.predictions.units) for fold in folds
+    ]
+    distinct = [np.unique(units.astype(str)) for units in by_fold if units is not None]
+    if not distinct:
+        return
+    _, folds_per_unit = np.unique(np.concatenate(distinct), return_counts=True)
+    num_split = int((folds_per_unit > 1).sum())
+    if not num_split:
+        return
+    text = f"The samples of {counted(num_split, 'unit')} lie in several folds, so models were tested on units they saw."
+    if folds[0].aggregate:
+        raise ValueError(f"{text} {_PASS_GROUPS}")
+    if is_rank_zero():
+        warn(f"{text} That makes the results too good. {_PASS_GROUPS}")
 
 
 def check_groups_can_be_pooled(options: Mapping[str, Any], loader_arguments: Mapping[str, Any]) -> None:

@@ -136,6 +136,8 @@ def _split_dataset(arguments: Arguments, stratify: Any, groups: Any) -> Folds:
     nan_is_unknown = has_mask or arguments.test_options().ignore_index == IGNORE_NAN
     labels = read_labels(arguments.dataset, stratify, nan_is_unknown)
     group_numbers = read_groups(groups, num_samples)
+    if groups is None and arguments.callback_options.get("unit") is not None:
+        checks.check_unit_without_groups(arguments.callback_options)
     folds = make_folds(num_samples, arguments.k, labels, group_numbers, arguments.seed)
     if group_numbers is None or arguments.callback_options.get("unit") is not None:
         return folds
@@ -146,6 +148,8 @@ def _split_dataset(arguments: Arguments, stratify: Any, groups: Any) -> Folds:
 def _pool_folds(arguments: Arguments, folds: Folds, reports: list[Report]) -> Report:
     if folds.units is not None:
         reports = [with_units(report, folds.units[folds.test_indices(fold)]) for fold, report in enumerate(reports)]
+    else:
+        checks.check_units_stay_in_one_fold(reports)
     pooled = pooled_report(reports, arguments.callback_options.get("metrics"), arguments.test_options())
     num_samples = len(arguments.dataset)
     if pooled.num_samples != num_samples and not pooled.aggregate:

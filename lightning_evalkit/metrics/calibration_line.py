@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lightning_evalkit.inputs.format import InputFormat
-from lightning_evalkit.inputs.tasks import POSITIVE_CLASS, Binary, Task
+from lightning_evalkit.inputs.tasks import POSITIVE_CLASS, Binary, Multiclass, Task
 from lightning_evalkit.metrics.averaging import average_classes
 from lightning_evalkit.metrics.base import Metric
 from lightning_evalkit.metrics.logistic_fit import Fit, fit_intercept, fit_slope
@@ -30,6 +30,10 @@ class CalibrationLineMetric(Metric):
 
     def average_for(self, task: Task) -> str | None:
         return POSITIVE_CLASS if isinstance(task, Binary) else super().average_for(task)
+
+    def default_average(self, task: Task) -> str:
+        has_two_classes = isinstance(task, Multiclass) and task.num_classes == 2 and not self.options.labels
+        return POSITIVE_CLASS if has_two_classes else super().default_average(task)
 
     def averages_classes(self, task: Task) -> bool:
         return True

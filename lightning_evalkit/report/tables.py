@@ -84,6 +84,13 @@ def describe_samples(report: ReportData) -> str:
     return samples if report.num_units is None else f"{samples} of {counted(report.num_units, 'unit')}"
 
 
+def describe_average(result: Result) -> str | None:
+    """As in `macro of 2 chosen`, where the option `labels` chose the classes."""
+    labels = (result.recipe or {}).get("options", {}).get("labels")
+    is_of_chosen = isinstance(labels, list | tuple) and result.average not in (None, "positive class")
+    return f"{result.average} of {len(labels)} chosen" if is_of_chosen else result.average
+
+
 def metric_table(report: ReportData, *, detailed: bool) -> Table:
     """One row for each metric that is one number."""
     results_by_name = scalar_results(report)
@@ -92,7 +99,7 @@ def metric_table(report: ReportData, *, detailed: bool) -> Table:
     columns = [
         Column("metric", list(results_by_name)),
         Column("value", [result.value for result in results], format_score),
-        Column("average", [result.average for result in results]),
+        Column("average", [describe_average(result) for result in results]),
     ]
     if detailed:
         title = f"Metrics on {describe_samples(report)}"

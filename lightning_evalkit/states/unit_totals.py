@@ -125,11 +125,15 @@ class UnitTotals:
     def _scores(self, task: Task, aggregate: str, score_type: str) -> np.ndarray:
         if aggregate == "max":
             highest = self.maxima[score_type].numpy()
-            if task.uses_threshold or score_type == "logits":
+            if score_type == "logits":
                 return highest
+            if task.uses_threshold:
+                return highest.astype(np.float32) if _are_float32(highest) else highest
             return highest / np.maximum(highest.sum(1, keepdims=True), np.finfo(float).tiny)
         mean = (self.sums[score_type] / self.sums["weights"]).numpy()
         if score_type != "logits":
+            if task.uses_threshold and _are_float32(mean):
+                return mean.astype(np.float32)
             exponents = np.floor(np.log10(np.maximum(mean, 1e-280)))
             scales = 10 ** (_PROBABILITY_DIGITS - 1 - exponents)
             return np.round(mean * scales) / scales
@@ -149,6 +153,11 @@ class UnitTotals:
             f"aggregate needs one target for each unit, but the targets differ within {counted(len(names), 'unit')}: "
             f"{listed(names)}. {advice}"
         )
+
+
+def _are_float32(probabilities: np.ndarray) -> bool:
+    """Then they stay so: float32's 0.7 reaches a threshold of 0.7, but the same number in float64 does not."""
+    return np.array_equal(probabilities.astype(np.float32), probabilities, equal_nan=True)
 
 
 def _reduce(

@@ -222,3 +222,15 @@ def test_labels_choose_what_the_average_covers():
         report = feed(Evaluator([*LINE, "net_benefit"], labels=[1, 2], average=average), data).compute()
         wanted = feed(Evaluator([*LINE, "net_benefit"], average=average), chosen).compute()
         assert_exact(list(report.values()), list(wanted.values()))
+
+
+def test_two_logits_get_the_intercept_of_the_second_class_and_not_a_mean_of_zero():
+    rng = np.random.default_rng(0)
+    logits = 1.5 * rng.normal(size=2000)
+    target = (rng.logistic(size=2000) < logits - 2).astype(int)
+    values = []
+    for preds in (logits, np.c_[-logits / 2, logits / 2]):
+        evaluator = Evaluator(["calibration_intercept"])
+        evaluator.update(preds, target)
+        values.append(evaluator.compute()["calibration_intercept"])
+    assert values[0] == pytest.approx(values[1]) == pytest.approx(-2, abs=0.2)

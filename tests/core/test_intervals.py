@@ -251,3 +251,10 @@ def test_students_distribution(degrees):
     assert statistics.student_t(0.95, degrees) == pytest.approx(stats.t.ppf(0.975, degrees), rel=2e-3)
     for t in (0, 0.3, 2, 7):
         assert statistics.student_p_value(t, 1, degrees) == pytest.approx(2 * stats.t.sf(t, degrees), rel=1e-6)
+
+
+def test_a_slice_in_which_one_sample_counts_has_no_interval():
+    evaluator = Evaluator(["calibration_error"], intervals=0.95)
+    evaluator.update([0.2, 0.7, 0.6, 0.1], [0, 1, 1, 0], weights=[1, 1, 1, 0], groups={"site": list("aabb")})
+    with pytest.raises(ValueError, match="only one sample counts"):
+        evaluator.compute().slice("site", "b").interval("calibration_error")

@@ -86,3 +86,9 @@ def test_a_report_refuses_sequences_with_time_first():
     callback = EvalCallback(["entity_f1"], class_names=IOB, ignore_index=-100)
     with pytest.raises(ValueError, match="moved off the first axis"):
         trainer(callback).validate(module, loader(data, 4), verbose=False)
+
+
+def test_the_printed_report_says_that_classes_were_chosen():
+    evaluator = Evaluator(["accuracy", "f1"], num_classes=3, labels=[1, 2])
+    evaluator.update([0, 1, 2, 2], [0, 1, 1, 2])
+    assert str(evaluator.compute()).count("macro of 2 chosen") == 1

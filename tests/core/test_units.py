@@ -294,3 +294,23 @@ def test_past_the_memory_limit_there_is_no_interval_rather_than_a_narrow_one():
     for name in report:
         with pytest.raises(ValueError, match="max_score_bytes"):
             report.interval(name)
+
+
+@pytest.mark.parametrize("aggregate", ["mean", "max"])
+def test_a_float32_probability_at_the_threshold_stays_positive(aggregate):
+    evaluator = Evaluator(["recall"], threshold=0.7, aggregate=aggregate)
+    evaluator.update(torch.tensor([0.7, 0.7, 0.1, 0.9]), [1, 1, 0, 1], unit=[0, 0, 2, 3])
+    assert evaluator.compute()["recall"] == 1
+
+
+def test_dice_rests_on_the_units_that_have_a_lesion():
+    rng = np.random.default_rng(0)
+    target = np.zeros((100, 8, 8), int)
+    target[:5, :4] = 1
+    preds = target * (rng.random(target.shape) < rng.uniform(0.3, 1, (100, 1, 1)))
+    widths = []
+    for unit in (None, np.arange(100)):
+        evaluator = Evaluator(["dice"], task="binary", intervals=0.95)
+        evaluator.update(preds, target, unit=unit)
+        widths.append(width(evaluator.compute().interval("dice")))
+    assert widths[0] < widths[1] < 1.3 * widths[0]

@@ -68,3 +68,18 @@ def test_rows_that_are_no_samples_get_no_narrow_interval_and_are_not_pooled():
         run(Flattening, groups=PATIENTS, aggregate="mean")
     with pytest.raises(ValueError, match="With a collate_fn"):
         run(groups=PATIENTS, aggregate="mean", loader={"collate_fn": lambda items: default_collate(items[::-1])})
+
+
+class NamesUnits(Model):
+    def validation_step(self, batch):
+        index, y = batch
+        return {"logits": SCORES[index], "target": y, "patient": PATIENTS[index].tolist()}
+
+
+def test_units_that_lie_in_several_folds():
+    with pytest.warns(EvalWarning, match="lie in several folds"):
+        run(NamesUnits, unit="patient")
+    with pytest.raises(ValueError, match="as groups="):
+        run(NamesUnits, unit="patient", aggregate="mean")
+    with pytest.raises(ValueError, match="lie in several folds"):
+        run(NamesUnits, unit="patient", aggregate="mean", groups=np.arange(SAMPLES))

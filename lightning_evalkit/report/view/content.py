@@ -12,7 +12,7 @@ from lightning_evalkit.report.curves import Reliability
 from lightning_evalkit.report.data import ReportData, scalar_results
 from lightning_evalkit.report.records import CalibrationQuality, Confusion, EntityResults, Mistake, Result
 from lightning_evalkit.report.shown_classes import weakest_classes
-from lightning_evalkit.report.tables import LOGGED_MISTAKES
+from lightning_evalkit.report.tables import LOGGED_MISTAKES, describe_average
 from lightning_evalkit.report.tasks import TASK_DISPLAYS
 from lightning_evalkit.report.view.curve_points import OperatingPoint, curve_points
 from lightning_evalkit.report.view.json_numbers import json_counts, json_number, json_scores
@@ -83,7 +83,7 @@ def _result(name: str, result: Result) -> dict[str, Any]:
         "name": name,
         "higher": bool(result.higher_is_better),
         "best": json_number(result.best_value),
-        "average": result.average,
+        "average": describe_average(result),
         "interval_method": result.interval_method,
         "error_bound": json_number(result.error_bound),
         "per_class": None if result.per_class is None else json_scores(result.per_class),
