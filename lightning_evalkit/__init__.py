@@ -7,6 +7,7 @@ from lightning_evalkit import old_pickles
 
 if TYPE_CHECKING:
     from lightning_evalkit.analysis.comparison import compare
+    from lightning_evalkit.evaluation_function.evaluate import evaluate
     from lightning_evalkit.evaluator import Evaluator
     from lightning_evalkit.kfold.run import cross_validate
     from lightning_evalkit.lightning.callback import EvalCallback
@@ -24,6 +25,7 @@ _MODULES = {
     "Report": "report",
     "compare": "analysis.comparison",
     "cross_validate": "kfold.run",
+    "evaluate": "evaluation_function.evaluate",
     "summarize": "summary",
     "write_tensorboard": "writers.tensorboard",
 }
@@ -69,6 +71,7 @@ __all__ = [  # noqa: F405
     "YoudenIndex",
     "compare",
     "cross_validate",
+    "evaluate",
     "summarize",
     "write_tensorboard",
 ]

@@ -35,6 +35,7 @@ ORDER = [
         "metrics",
         "analysis",
         "evaluator",
+        "evaluation_function",
         "lightning",
         "kfold",
         "summary",
@@ -121,7 +122,10 @@ def test_private_names_of_other_libraries_stay_in_internals():
 @pytest.mark.parametrize(
     ("code", "absent"),
     [
-        ("from lightning_evalkit import Evaluator, F1Score, compare", ["lightning", "torchmetrics", "tensorboard"]),
+        (
+            "from lightning_evalkit import Evaluator, F1Score, compare, evaluate",
+            ["lightning", "torchmetrics", "tensorboard", "pandas", "polars"],
+        ),
         ("from lightning_evalkit import Report; import lightning_evalkit.cli", ["torch", "matplotlib"]),
     ],
 )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from lightning_evalkit.report.data import ReportData
+from lightning_evalkit.report.data import ReportData, attach_predictions
 from lightning_evalkit.report.dataframe import to_dataframe
 from lightning_evalkit.report.file_io import write_atomically
 from lightning_evalkit.report.json_file import load_report, save_report
@@ -64,11 +64,13 @@ class Report(ReportData):
         finding_codes: A code for each of `findings`: `"majority class"`, `"never predicted"`, `"poor calibration"`,
             `"weak slice"` or `"macro of two classes"`. Use the codes in programs: the sentences can change between
             releases.
-        mistakes: The most confident wrong predictions, each a `Mistake`. They need the samples' ids.
+        mistakes: The 100 most confident wrong predictions, each a `Mistake`, by margin. They need scores. `evaluate`
+            and the callback's test always list them, and anything else if its samples have ids or saved indices.
         notes: The warnings about this report's numbers. Each key is a code that stays the same between releases,
             such as `"zero division"`, and each value is the text.
-        predictions: All `Predictions`, with the option `save_predictions=True`.
-        ids_are_indices: True if no ids were given, and the predictions have their indices in the dataset as ids.
+        predictions: All `Predictions`, with the option `save_predictions=True`. They have `to_pandas()`.
+        ids_are_indices: True if no ids were given, and the predictions have their indices in the dataset as ids,
+            or their positions in `evaluate`.
 
     Example:
         >>> from lightning_evalkit import Evaluator
@@ -86,6 +88,7 @@ class Report(ReportData):
         vars(self).update(state)
         if "finding_codes" not in state:  # The first release pickled it.
             self.finding_codes = [code_of_version_1_finding(sentence) for sentence in self.findings]
+        attach_predictions(self, self.predictions)
 
     def __repr__(self) -> str:
         return report_text(self)

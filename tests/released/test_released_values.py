@@ -4,7 +4,9 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy.special import softmax
 
 from tests.ranks import run_ranks
 from tests.released import cases
@@ -50,6 +52,29 @@ def was_corrected(seed, change):
     return "top_2_accuracy" in change and ((preds == preds.max(-1, keepdims=True)).sum(-1) > 2).any()
 
 
+def margins(seed, read_as, mistakes):
+    """From the case's own data: the probability of each mistake's true class minus that of its prediction."""
+    case = cases.Case(seed)
+    probabilities = softmax(case.preds, -1) if read_as.endswith("logits") else case.preds
+    found = []
+    for sample_id, true, predicted, confidence in mistakes:
+        sample = case.extras["ids"].tolist().index(sample_id)
+        true, predicted = (int(name.removeprefix("name ")) for name in (true, predicted))
+        rows = probabilities[sample].reshape(-1, case.classes)[case.target[sample].ravel() == true]
+        rows = rows[np.abs(rows[:, predicted] - confidence) < 1e-11]
+        found.append(rows[:, true].min() - confidence)
+    return np.array(found)
+
+
+def has_lower_margins(seed, now, then):
+    """Mistakes were ordered by confidence, and now are by margin. With several classes, that can put others first."""
+    if not (isinstance(now, dict) and now.get("read as", "").startswith("multiclass") and "mistakes" in now):
+        return False
+    of_now, of_then = (margins(seed, now["read as"], result["mistakes"]) for result in (now, then))
+    is_in_order = (np.diff(of_now) >= -1e-11).all()
+    return is_in_order and (of_now <= np.sort(of_then) + 1e-11).all() and (of_now != of_then).any()
+
+
 @pytest.mark.parametrize("world_size", cases.SEEDS)
 def test_values(world_size):
     for results in run_ranks(cases.run_cases, world_size, timeout=400):
@@ -58,6 +83,8 @@ def test_values(world_size):
             changes = differences(result, RECORDED[seed], f"seed {seed}")
             if int(seed) in DEPENDS_ON_THE_PROCESSOR:
                 changes = [text for text in changes if DEPENDS_ON_THE_PROCESSOR[int(seed)] not in text]
+            if has_lower_margins(int(seed), result, RECORDED[seed]):
+                changes = [text for text in changes if not text.startswith(f"seed {seed}, mistakes:")]
             assert not [text for text in changes if not was_corrected(int(seed), text)]
 
 
