@@ -18,7 +18,7 @@ from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.metrics.registry import Metrics, from_recipe
 from lightning_evalkit.options import RUN_OPTIONS, Options
 from lightning_evalkit.progress import progress_bars
-from lightning_evalkit.report import Report
+from lightning_evalkit.report import Report, Result
 from lightning_evalkit.report.records import array_fields
 
 # Saved units are pooled already, and saved scores have the temperature that their report applied.
@@ -76,6 +76,16 @@ def states_from_predictions(
     flattened = any(report.flattened for report in reports)
     ids_are_indices = all(report.ids_are_indices for report in reports)
     return collection, replace(synced, flattened=flattened, ids_are_indices=ids_are_indices, aggregate=first.aggregate)
+
+
+def result_from_predictions(report: Report, metric_class: str) -> Result:
+    """A built-in metric that the report lacks, with an interval at the report's level."""
+    metric = from_recipe({"class": metric_class, "options": {}, "tuned": None})
+    assert report.predictions is not None
+    without_slices = replace(report, predictions=replace(report.predictions, ids=None, groups={}))
+    return report_from_predictions([without_slices], [metric], Options(intervals=report.confidence)).results[
+        metric.name
+    ]
 
 
 def report_from_predictions(reports: Sequence[Report], metrics: Metrics, run_options: Options) -> Report:

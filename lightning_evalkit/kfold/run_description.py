@@ -135,6 +135,7 @@ def _metric_to_json(metric: Metric, depth: int) -> dict[str, Any]:
     subclass_arguments = {
         name: value for name, value in _stored_arguments(metric).items() if not isinstance(value, Options)
     }
+    subclass_arguments.pop("interval_method", None)  # `constructor_arguments` has it unless it is the default.
     # Elsewhere a function is stored as its name alone, and older manifests must still match.
     if isinstance(metric, FunctionMetric):
         subclass_arguments["fn"] = _function_parts(metric.fn)

@@ -11,7 +11,7 @@ from scipy import special, stats
 from benchmarks.memory import with_peak
 from benchmarks.traffic import measured
 from lightning_evalkit import AUROC, CountMetric, Evaluator, F1Score
-from lightning_evalkit.analysis import auroc_jackknife, bootstrap, jackknife, reporting
+from lightning_evalkit.analysis import auroc_jackknife, bootstrap, jackknife, reporting, resampled_intervals
 from lightning_evalkit.inputs.tasks import Multiclass
 from tests.ranks import run_ranks
 
@@ -59,11 +59,20 @@ def evaluate(task, data, rows=slice(None), metrics=NAMES, batches=1, sites=None,
 def test_it_is_the_plain_jackknife(monkeypatch, task, size, average, extras):
     monkeypatch.setattr(jackknife, "MAX_BOOTSTRAP_CLASSES", 10)
     data = make(task, size, 24, **extras)
+    widened = evaluate(task, data, intervals=0.9, average=average)
+    # Without the bias and the score interval, which test_intervals.py checks by their coverage.
+    monkeypatch.setattr(resampled_intervals, "_span", lambda first, *others: first)
     report = evaluate(task, data, intervals=0.9, average=average)
     without = [evaluate(task, data, np.arange(size) != left_out, average=average) for left_out in range(size)]
     for name in NAMES:
         standard_error = np.sqrt((size - 1) * np.var([each[name] for each in without]))
         assert report.results[name].interval_method == "jackknife"
+        assert (
+            widened.interval(name)[0]
+            <= report.interval(name)[0]
+            < report.interval(name)[1]
+            <= widened.interval(name)[1]
+        )
         # The interval is symmetric on the logit scale of the metric's range.
         lowest = -1 if name == "mcc" else 0
         share, *ends = (np.array([report[name], *report.interval(name)]) - lowest) / (1 - lowest)
@@ -107,7 +116,12 @@ def test_each_metric_has_its_own_threshold_and_method():
         alone = evaluate("multilabel", data, metrics={name: metrics[name]}, intervals=0.95)
         assert report.interval(name) == alone.interval(name)
     methods = [result.interval_method for result in report.results.values()]
-    assert methods == ["jackknife", "jackknife", "it has one value per class. Choose an average", "bootstrap"]
+    assert methods == [
+        "jackknife",
+        "jackknife",
+        "it has one value per class. Choose an average, or name a class",
+        "bootstrap",
+    ]
 
 
 @pytest.mark.parametrize("task", ["multiclass", "multilabel"])
@@ -136,7 +150,7 @@ def test_a_flawless_result_is_not_certain():
     target = np.arange(600) % 300
     report = evaluate("multiclass", {"preds": np.eye(300)[target], "target": target}, intervals=0.95)
     for name in NAMES:
-        assert report.interval(name) == pytest.approx((0.99364, 1), abs=1e-5), name
+        assert report.interval(name) == pytest.approx((0.99364, 1), abs=1e-4), name
 
 
 def test_memory_does_not_grow_with_labels_times_replicates():

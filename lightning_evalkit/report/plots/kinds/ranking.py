@@ -12,6 +12,7 @@ from lightning_evalkit.report.data import ReportData
 from lightning_evalkit.report.plots.charts import ChartLine, LineChart, Polyline, ShownValue
 from lightning_evalkit.report.plots.kinds.averages import line_over_runs, mean_line
 from lightning_evalkit.report.plots.kinds.class_curves import class_curves, is_whole, with_positives
+from lightning_evalkit.report.plots.kinds.saved_predictions import result_with_interval
 from lightning_evalkit.report.plots.kinds.selection import PlotSelection
 from lightning_evalkit.report.plots.kinds.values import (
     built_in_result,
@@ -69,8 +70,10 @@ class _RankingCurve:
 class _RunCurves:
     """One report's curves and their areas: of each class, and of the selected class or the average."""
 
-    def __init__(self, selection: PlotSelection, report: ReportData, kind: _RankingCurve) -> None:
+    def __init__(self, selection: PlotSelection, report: ReportData, kind: _RankingCurve, is_only_run: bool) -> None:
         result = built_in_result(report, kind.metric_class)
+        if result is None and is_only_run:  # Several runs show their spread instead of an interval.
+            result = result_with_interval(report, kind.metric_class)
         all_curves = class_curves(selection, report, is_whole)
         if not selection.one_class:
             all_curves = _among_labels(all_curves, report, result_options(result).get("labels"))
@@ -123,9 +126,9 @@ def _mean_area(areas: Sequence[ShownValue], weights: Sequence[float]) -> ShownVa
 
 def _chart_lines(selection: PlotSelection, kind: _RankingCurve) -> tuple[str, list[ChartLine], list[float]]:
     """The title, the lines, and each run's share of positives."""
-    models = {
-        name: [_RunCurves(selection, report, kind) for report in reports] for name, reports in selection.models.items()
-    }
+    models = {}
+    for name, reports in selection.models.items():
+        models[name] = [_RunCurves(selection, report, kind, is_only_run=len(reports) == 1) for report in reports]
     all_runs = [run for runs in models.values() for run in runs]
     chances = [run.chance for run in all_runs]
     if selection.one_class:

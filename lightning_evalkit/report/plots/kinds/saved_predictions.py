@@ -1,10 +1,16 @@
 """Curves and calibration bins from a report's saved predictions, for metrics that were not asked for."""
 
+from importlib import import_module
+
 import numpy as np
 
 from lightning_evalkit.report.curves import GRID, Curve, Reliability
 from lightning_evalkit.report.data import ReportData
+from lightning_evalkit.report.records import Result
 
+# Up to here, a bootstrap is quick enough for a figure.
+_MAX_CLASSES = 30
+_MAX_SCORES = 2_000_000
 # Rows are turned into float64 in parts of about this many scores.
 _PART_SIZE = 1 << 20
 
@@ -125,3 +131,13 @@ def _counts(scores: np.ndarray, weights: np.ndarray, thresholds: np.ndarray) -> 
     at_or_above = running[rising.searchsorted(-thresholds, "right")]
     above = running[rising.searchsorted(-thresholds, "left")]
     return at_or_above, above, float(running[-1])
+
+
+def result_with_interval(report: ReportData, metric_class: str) -> Result | None:
+    """For a ranking metric that the report lacks. None where that is not possible, or would take seconds."""
+    scores = None if report.predictions is None else report.predictions.scores
+    if scores is None or not report.confidence or scores.shape[1] > _MAX_CLASSES or scores.size > _MAX_SCORES:
+        return None
+    # By name, because it needs torch, and the rest of report/ must load without it.
+    analysis = import_module("lightning_evalkit.analysis.from_predictions")
+    return analysis.result_from_predictions(report, metric_class)
