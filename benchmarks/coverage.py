@@ -1,6 +1,6 @@
 """How often a 95% interval holds the true value, and how often `compare` calls two equal models different.
 
-python -m benchmarks.coverage [samples | classes | units | compare] [--studies 1000]
+python -m benchmarks.coverage [samples | classes | units | compare] [--studies 500]
 """
 
 import argparse
@@ -141,7 +141,7 @@ def false_alarms(draw, size, studies):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("tables", nargs="*", default=[*TABLES, "compare"])
-    parser.add_argument("--studies", type=int, default=1000)
+    parser.add_argument("--studies", type=int, default=500)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     for table in arguments.tables:

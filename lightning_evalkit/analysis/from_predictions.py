@@ -83,9 +83,8 @@ def result_from_predictions(report: Report, metric_class: str) -> Result:
     metric = from_recipe({"class": metric_class, "options": {}, "tuned": None})
     assert report.predictions is not None
     without_slices = replace(report, predictions=replace(report.predictions, ids=None, groups={}))
-    return report_from_predictions([without_slices], [metric], Options(intervals=report.confidence)).results[
-        metric.name
-    ]
+    again = report_from_predictions([without_slices], [metric], Options(intervals=report.confidence))
+    return again.results[metric.name]
 
 
 def report_from_predictions(reports: Sequence[Report], metrics: Metrics, run_options: Options) -> Report:

@@ -80,10 +80,12 @@ def check_unit_without_groups(options: Mapping[str, Any]) -> None:
 
 def check_units_stay_in_one_fold(folds: Sequence[Report]) -> None:
     """The user's `unit` is known only from the batches, so this shows after the folds have run."""
-    by_fold = [
-        fold.predictions and (fold.predictions.ids if fold.aggregate else fold.predictions.units) for fold in folds
-    ]
-    distinct = [np.unique(units.astype(str)) for units in by_fold if units is not None]
+    distinct = []
+    for fold in folds:
+        assert fold.predictions is not None
+        units = fold.predictions.ids if fold.aggregate else fold.predictions.units
+        if units is not None:
+            distinct.append(np.unique(units.astype(str)))
     if not distinct:
         return
     _, folds_per_unit = np.unique(np.concatenate(distinct), return_counts=True)

@@ -67,12 +67,8 @@ def test_it_is_the_plain_jackknife(monkeypatch, task, size, average, extras):
     for name in NAMES:
         standard_error = np.sqrt((size - 1) * np.var([each[name] for each in without]))
         assert report.results[name].interval_method == "jackknife"
-        assert (
-            widened.interval(name)[0]
-            <= report.interval(name)[0]
-            < report.interval(name)[1]
-            <= widened.interval(name)[1]
-        )
+        low, high = widened.interval(name)
+        assert low <= report.interval(name)[0] < report.interval(name)[1] <= high
         # The interval is symmetric on the logit scale of the metric's range.
         lowest = -1 if name == "mcc" else 0
         share, *ends = (np.array([report[name], *report.interval(name)]) - lowest) / (1 - lowest)
@@ -150,7 +146,9 @@ def test_a_flawless_result_is_not_certain():
     target = np.arange(600) % 300
     report = evaluate("multiclass", {"preds": np.eye(300)[target], "target": target}, intervals=0.95)
     for name in NAMES:
-        assert report.interval(name) == pytest.approx((0.99364, 1), abs=1e-4), name
+        # Wilson's bound for 600 samples. A misplaced sample is wrong in half of its pairs.
+        low = 1 - 0.0064 / (2 if name == "auroc" else 1)
+        assert report.interval(name) == pytest.approx((low, 1), abs=1e-4), name
 
 
 def test_memory_does_not_grow_with_labels_times_replicates():

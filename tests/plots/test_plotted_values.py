@@ -5,7 +5,7 @@ import pytest
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
-from lightning_evalkit import AUROC
+from lightning_evalkit import AUROC, evaluate
 from lightning_evalkit.report.plots.figures import plot_models
 from tests.plots.drawn import NAMES, area, axes_of, data, legend, points, report_of
 
@@ -237,3 +237,10 @@ def test_of_many_slices_the_worst_are_shown():
     losses = [np.mean((probabilities - target)[site == value] ** 2) for value in range(50)]
     assert ax.get_title("left") == "24 worst of 50 slices"
     assert points(ax)[0, 1:] == pytest.approx(sorted(losses, reverse=True)[:24])
+
+
+def test_an_area_that_is_no_metric_of_the_report_gets_its_interval_from_the_predictions():
+    preds, target = data("binary")
+    low, high = evaluate(preds, target, ["average_precision"]).interval("average_precision")
+    (ax,) = evaluate(preds, target).plot("pr").axes
+    assert any(f"{low:.3f}–{high:.3f}" in text for text in legend(ax))
