@@ -240,7 +240,7 @@ def test_of_many_slices_the_worst_are_shown():
 
 
 def test_an_area_that_is_no_metric_of_the_report_gets_its_interval_from_the_predictions():
-    preds, target = data("binary")
+    preds, _, target = data("binary")
     low, high = evaluate(preds, target, ["average_precision"]).interval("average_precision")
     (ax,) = evaluate(preds, target).plot("pr").axes
     assert any(f"{low:.3f}–{high:.3f}" in text for text in legend(ax))
