@@ -48,21 +48,41 @@ def can_pair(*reports: Report) -> bool:
 def check_same_data(a: Report, b: Report) -> None:
     """Raises unless both reports are of the same samples, as far as they show it with or without predictions."""
     _check_same_size(a, b)
+    support = b.support
     has_names = [report.class_names != list(map(str, range(len(report.class_names)))) for report in (a, b)]
-    if all(has_names) and a.class_names != b.class_names:
+    class_in_a = _classes_by_name(a, b)
+    if class_in_a is not None:
+        support = np.bincount(class_in_a, b.support, len(a.class_names))[: len(a.class_names)]
+    elif all(has_names) and a.class_names != b.class_names:
         raise ValueError(
             f"The reports have different classes: {listed(a.class_names)} against {listed(b.class_names)}. "
             "Evaluate both models with the same class names, in the same order."
         )
-    if a.num_rows != b.num_rows or not np.allclose(a.support, b.support, rtol=1e-6):
+    if a.num_rows != b.num_rows or not np.allclose(a.support, support, rtol=1e-6):
         raise ValueError(f"The reports are of different samples: the sizes of their classes differ. {_ADVICE}")
     if can_pair(a, b):
         pair_samples(a, b)
 
 
+def _classes_by_name(a: Report, b: Report) -> np.ndarray | None:
+    """For each class of `b` its index in `a`, or a new one. None unless that is what tells their classes apart.
+
+    Two models of one dataset can have their columns in other orders, and one can predict a label that the other lacks.
+    """
+    if not a.task == b.task == "multiclass" or a.class_names == b.class_names:
+        return None
+    true_a, true_b = ({r.class_names[index] for index in np.flatnonzero(r.support)} for r in (a, b))
+    if true_a != true_b:
+        return None
+    index_of = {name: index for index, name in enumerate(dict.fromkeys([*a.class_names, *b.class_names]))}
+    return np.array([index_of[name] for name in b.class_names])
+
+
 def _check_same_size(a: Report, b: Report) -> None:
     if bool(a.aggregate) != bool(b.aggregate):
         raise ValueError("One report is of pooled units, and the other of samples. Evaluate both with aggregate.")
+    if a.num_samples == b.num_samples and _classes_by_name(a, b) is not None:
+        return
     # Flattened rows include padding, which can differ with the batch size.
     if _describe(a) != _describe(b) and not (a.flattened and b.flattened and a.support.shape == b.support.shape):
         raise ValueError(f"The reports are of different samples: {_describe(a)} against {_describe(b)}. {_ADVICE}")
@@ -76,7 +96,16 @@ def _in_one_order(a: Report, b: Report) -> tuple[Batch, Batch]:
             "The rows are flattened tokens or pixels, which are not independent. Evaluate them as (B, T, C)."
         )
     _check_same_size(a, b)
+    class_in_a = _classes_by_name(a, b)
+    if class_in_a is None:
+        return _pair(a, b, first, second)
+    first, second = _pair(a, b, first, replace(second, target=class_in_a[second.target]))
+    class_in_b = np.zeros(class_in_a.max() + 1, np.int64)
+    class_in_b[class_in_a] = np.arange(len(class_in_a))
+    return first, replace(second, target=class_in_b[second.target])
 
+
+def _pair(a: Report, b: Report, first: Batch, second: Batch) -> tuple[Batch, Batch]:
     if first.ids is None or second.ids is None:
         return _pair_by_position(first, second)
     if not (a.ids_are_indices or b.ids_are_indices):

@@ -31,7 +31,7 @@ _SHARE_FLOOR = _Floor(1, 25)
 _AUROC_FLOOR_OF_ROWS = _Floor(8, 100)
 _AUROC_FLOOR_OF_CLUSTERS = _Floor(3, 25)
 # How much a variance that comes from a few high-scoring negatives extends average precision's interval downwards.
-_AP_SKEW = 1.5
+_AP_SKEW = 1.75
 
 
 class Size(NamedTuple):

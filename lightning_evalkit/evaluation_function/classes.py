@@ -9,7 +9,9 @@ from lightning_evalkit.evaluation_function.column_names import (
     as_numbers,
     labels_of_columns,
     match_columns,
+    shuffled_indices,
     without_common_parts,
+    words_of,
 )
 from lightning_evalkit.evaluation_function.values import Label
 from lightning_evalkit.messages import counted, listed
@@ -231,7 +233,10 @@ class ClassFinder:
             columns = match_columns(names, wanted)
             if columns is not None:
                 return replace(classes, columns=columns)
-        if any(name in classes.names and name != own for name, own in zip(names, classes.names, strict=True)):
+        columns = shuffled_indices(names)
+        if columns is not None:
+            return replace(classes, columns=columns)
+        if _names_another_class(names, classes.names):
             raise ValueError(
                 f"The columns of preds are {listed(names, 10)}, but class_names has {listed(classes.names, 10)}. "
                 "Make them the same names, or remove class_names."
@@ -300,6 +305,16 @@ def similar_labels_note(labels: Sequence[Label]) -> dict[str, str]:
             f"{'; '.join(similar[:3])}{more}. If they mean the same, clean them, as with .str.strip().str.lower()."
         )
     }
+
+
+def _names_another_class(columns: Sequence[str], class_names: Sequence[str]) -> bool:
+    """Whether a column's name holds that of a class at another position, and not that of its own."""
+    for column, own in zip(columns, class_names, strict=True):
+        words = set(words_of(column))
+        named = [name for name in class_names if words_of(name) and words.issuperset(words_of(name))]
+        if named and own not in named:
+            return True
+    return False
 
 
 def _sorted_union(first: Sequence[Label], second: Sequence[Label]) -> list[Label]:

@@ -37,7 +37,20 @@ def match_columns(names: Sequence[str], wanted: Sequence[str]) -> list[int] | No
             if sorted(ours) == sorted(theirs):
                 position_of = {name: position for position, name in enumerate(ours)}
                 return [position_of[name] for name in theirs]
-    return None
+    plain_names, plain_wanted = ([name.strip().casefold() for name in texts] for texts in (names, wanted))
+    has_changed = (plain_names, plain_wanted) != (list(names), list(wanted))
+    return match_columns(plain_names, plain_wanted) if has_changed and len(set(plain_names)) == len(names) else None
+
+
+def shuffled_indices(names: Sequence[str]) -> list[int] | None:
+    """For columns such as 2, 0, 1: the position of 0, of 1 and so on. None unless they are indices out of order."""
+    numbers = as_numbers(names) or as_numbers(without_common_parts(names)) or []
+    indices = list(range(len(names)))
+    return [numbers.index(index) for index in indices] if numbers != sorted(numbers) == indices else None
+
+
+def words_of(name: str) -> list[str]:
+    return [word for word in re.split(r"[\W_]+", name.casefold()) if word]
 
 
 def as_numbers(names: Sequence[str]) -> list[Label] | None:
@@ -58,8 +71,8 @@ def without_common_parts(names: Sequence[str]) -> list[str]:
     if all(re.fullmatch(r"[^\W\d_]+\d+", name) for name in names):
         prefix = prefix.rstrip("0123456789")
     else:
-        prefix = re.sub(r"[^_ .:(\[=]*$", "", prefix)
-    suffix = re.sub(r"^[^_ .:)\]]*", "", suffix)
+        prefix = re.sub(r"[^_ .:(\[=/-]*$", "", prefix)
+    suffix = re.sub(r"^[^_ .:)\]/-]*", "", suffix)
     shortened = [name.removeprefix(prefix).removesuffix(suffix) for name in names]
     return shortened if all(shortened) and len(set(shortened)) == len(names) else list(names)
 

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from lightning_evalkit.evaluation_function.classes import PADDING, Classes, ClassFinder, similar_labels_note
-from lightning_evalkit.evaluation_function.column_names import column_names
+from lightning_evalkit.evaluation_function.column_names import column_names, words_of
 from lightning_evalkit.evaluation_function.values import InputValues, Label
 from lightning_evalkit.inputs.mask import mask_for_target
 from lightning_evalkit.inputs.shapes import infer_task, squeezed_sample_shape
 from lightning_evalkit.messages import listed
 from lightning_evalkit.options import Options
+from lightning_evalkit.report import codes
 
 MISSING_TARGET_ADVICE = "Drop these samples, or leave them out with ignore_index=float('nan')."
 MISSING_PREDS_ADVICE = "Find out why the model gave nothing there, or leave these samples out with a mask."
@@ -169,7 +170,7 @@ class _Encoder:
 
     def are_scores(self, preds: InputValues) -> bool:
         """For predictions in the shape of the target."""
-        if preds.is_text or preds.categories is not None:
+        if preds.is_text or (preds.categories is not None and preds.are_whole(self._is_counted)):
             if self._options.scores:
                 raise ValueError(f"scores={self._options.scores!r}, but preds holds labels. Remove the option.")
             return False
@@ -184,9 +185,11 @@ class _Encoder:
         has_many_classes = max(len(true), self._options.num_classes or 0, len(self._options.class_names or ())) > 2
         if has_many_classes or self._options.task == "multiclass":
             return False
-        if self.target.is_text or {*true, *predicted} <= {0, 1}:
+        are_0_and_1 = {*true, *predicted} <= {0, 1}
+        # As a score of the class 0, a 1 would mean the opposite of the label 1.
+        if self.target.is_text or (are_0_and_1 and self._request.pos_label != 0):
             return True
-        if set(predicted) <= set(true) or {*true, *predicted} <= {-1, 1}:
+        if not are_0_and_1 and (set(predicted) <= set(true) or {*true, *predicted} <= {-1, 1}):
             return False
         raise ValueError(
             f"preds holds the whole numbers {listed(predicted)} as floats, and target has {listed(true)}, so they "
@@ -199,7 +202,7 @@ class _Encoder:
         if self._options.task == "multiclass" or len(classes.labels) > 2:
             raise ValueError(
                 "preds has one score for each sample, but a multiclass task needs one for each class. Pass them "
-                "all, or remove task and class_names."
+                "all, or remove task and class_names. If target is one-hot, pass target.argmax(1)."
             )
         classes = self._with_positive(classes, self._class_of_column(preds, classes), "preds holds one class's scores")
         # Whole numbers that are only ranked stay as they are: the pipeline knows that 0 and 1 alone are no scores.
@@ -266,14 +269,29 @@ class _Encoder:
         """`pos_label`, or the class that a single column is named after. A number can be just its position."""
         pos_label = self._request.pos_label
         name = preds.names[0] if preds.names else None
-        if not isinstance(name, str) or name not in classes.labels:
+        if not isinstance(name, str):
             return pos_label
+        if name not in classes.labels:
+            return self._class_in_name(name, classes)
         if pos_label not in (None, name):
             raise ValueError(
                 f"pos_label={pos_label!r}, but preds is the column {name!r}, which names the other class. Pass the "
                 f"column {pos_label!r}, or both columns."
             )
         return name
+
+    def _class_in_name(self, name: str, classes: Classes) -> Label | None:
+        """`pos_label`, once it is checked against a name such as "p_no". Such a name is too loose to decide."""
+        pos_label = self._request.pos_label
+        positive = pos_label if pos_label is not None or not classes.has_positive else classes.labels[1]
+        named = [label for label in classes.labels if set(words_of(str(label))) <= set(words_of(name))]
+        is_confirmed = pos_label is not None and not self.target.is_text
+        if positive is not None and named and positive not in named and not is_confirmed:
+            self.finder.notes[codes.CLASSES_ASSUMED] = (
+                f"The column {name!r} was taken for the score of the class {positive!r}, but its name has "
+                f"{named[0]!r}. If it is that class's score, set pos_label={named[0]!r}. Otherwise rename the column."
+            )
+        return pos_label
 
     def _with_positive(self, classes: Classes, pos_label: Label | None, reason: str) -> Classes:
         if pos_label is not None:

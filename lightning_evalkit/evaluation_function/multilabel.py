@@ -6,7 +6,12 @@ from typing import Any
 import numpy as np
 
 from lightning_evalkit.evaluation_function.classes import PADDING
-from lightning_evalkit.evaluation_function.column_names import column_names, match_columns, without_common_parts
+from lightning_evalkit.evaluation_function.column_names import (
+    column_names,
+    match_columns,
+    shuffled_indices,
+    without_common_parts,
+)
 from lightning_evalkit.evaluation_function.encoding import (
     MISSING_PREDS_ADVICE,
     MISSING_TARGET_ADVICE,
@@ -72,6 +77,12 @@ def encode_multilabel(preds: InputValues, target: InputValues, mask: np.ndarray 
     options: dict[str, Any] = {"ignore_index": math.nan if request.ignores_missing else request.ignored}
     class_names = request.options.class_names
     order = match_columns(names, class_names) if class_names and names else None
+    if order not in (None, sorted(order or ())) and not (preds.names and target.names):
+        named, other = ("preds", "target") if preds.names else ("target", "preds")
+        raise ValueError(
+            f"The columns of {named} are in another order than class_names, and those of {other} have no names, so "
+            f"they could be in either. Give {other} as a DataFrame too, or put all in one order."
+        )
     if order is not None and scores.shape == truth.shape:
         scores = scores[:, order]
         truth = truth[:, order]
@@ -88,6 +99,11 @@ def _in_order_of_target(preds: InputValues, target: InputValues, request: Reques
         return preds.array, []
     of_preds = column_names(preds)
     of_target = column_names(target)
+    if shuffled_indices(of_preds or of_target) and not (of_preds and of_target):
+        # Columns without names count as 0, 1, 2 and so on.
+        numbered = [str(index) for index in range(len(of_preds or of_target))]
+        of_preds = of_preds or numbered
+        of_target = of_target or numbered
     if not (of_preds and of_target):
         return preds.array, of_target or of_preds
     columns = match_columns(of_preds, of_target)

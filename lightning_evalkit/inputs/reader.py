@@ -23,7 +23,7 @@ from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.mask import mask_as_rows
 from lightning_evalkit.inputs.one_hot import Axis, possible_axes
 from lightning_evalkit.inputs.shapes import infer_task
-from lightning_evalkit.inputs.text_labels import holds_text, text_to_indices
+from lightning_evalkit.inputs.text_labels import holds_text, in_class_order, text_to_indices
 from lightning_evalkit.options import Options
 
 
@@ -116,6 +116,8 @@ class InputReader:
     def _read_anything(
         self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any, mask: Any, unit: Any, known_axis: int | None
     ) -> RawBatch | None:
+        preds = in_class_order(preds, self._options.class_names)
+        target = in_class_order(target, self._options.class_names)
         preds_are_text = holds_text(preds)
         target_is_text = holds_text(target)
         if preds_are_text:

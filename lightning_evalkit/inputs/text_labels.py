@@ -30,6 +30,14 @@ def holds_text(value: Any) -> bool:
     return array.dtype.kind in "UT" or (array.dtype.kind == "O" and any(isinstance(item, str) for item in array.flat))
 
 
+def in_class_order(value: Any, class_names: Sequence[str] | None) -> Any:
+    """A DataFrame whose columns are the classes, in the order of `class_names`. Anything else as it is."""
+    if class_names is None or not hasattr(value, "columns"):
+        return value
+    by_name = {str(column): column for column in value.columns}
+    return value[[by_name[name] for name in class_names]] if by_name.keys() == set(class_names) else value
+
+
 def text_to_indices(argument: str, value: Any, mask: Any, options: Options) -> np.ndarray:
     """`argument` is "preds" or "target". Where `mask` is false, anything can stand."""
     class_names = _class_names(argument, options)

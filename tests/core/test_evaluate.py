@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from sklearn import metrics as sk
 
-from lightning_evalkit import Evaluator, EvalWarning, F1Score, Recall, compare, evaluate
+from lightning_evalkit import Evaluator, EvalWarning, F1Score, Recall, compare, evaluate, summarize
 from tests.ranks import run_ranks
 from tests.reference import TASKS, assert_exact, make_data
 
@@ -427,3 +427,53 @@ def test_names_of_tokens_and_bad_names():
     assert evaluator.compute()["recall"] == pytest.approx(2 / 3)
     with pytest.raises(ValueError, match="class_names="):
         Evaluator().update([0.5], ["a"])
+
+
+PERFECT = np.eye(3)[[1, 2, 0]] * 0.7 + 0.1  # For cat, dog and owl, with the columns owl, cat and dog.
+ANIMALS = ["cat", "dog", "owl"]
+
+
+@pytest.mark.parametrize("columns", [["Owl", "Cat", "Dog"], [2, 0, 1], ["prob-owl", "prob-cat", "prob-dog"]])
+def test_columns_that_name_their_classes_loosely_are_never_taken_by_position(columns):
+    assert quick(pd.DataFrame(PERFECT, columns=columns), ANIMALS, class_names=ANIMALS)["accuracy"] == 1
+    assert quick(pd.DataFrame(PERFECT, columns=["p/2", "p/0", "p/1"]), [0, 1, 2])["accuracy"] == 1
+    with pytest.raises(ValueError, match="Make them the same names"):
+        quick(pd.DataFrame(PERFECT, columns=["is owl", "cat?", "a dog"]), ANIMALS, class_names=ANIMALS)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_an_evaluator_puts_named_columns_in_the_order_of_its_classes(library):
+    evaluator = Evaluator(["accuracy"], class_names=ANIMALS)
+    evaluator.update(library.DataFrame(dict(zip(["owl", "cat", "dog"], PERFECT.T, strict=True))), ANIMALS)
+    assert evaluator.compute()["accuracy"] == 1
+
+
+def test_readings_that_would_invert_the_result_are_not_silent():
+    with pytest.raises(ValueError, match="could be scores or labels"):
+        quick([1.0, 0, 0, 1], [1, 0, 0, 1], pos_label=0)
+    with pytest.warns(EvalWarning, match="pos_label='no'"):
+        quick(pd.DataFrame({"p_no": [0.9, 0.2]}), ["no", "yes"], pos_label="yes", zero_division=0)
+    with pytest.warns(EvalWarning, match="pos_label=0"):
+        quick(pd.DataFrame({"p_0": [0.9, 0.2]}), [0, 1], zero_division=0)
+    assert quick(pd.DataFrame({"p_0": [0.9, 0.2]}), [0, 1], pos_label=0)["auroc"] == 1
+    assert quick(pd.Series([0.1, 0.9, 1.0]).astype("category"), [0, 1, 1])["auroc"] == 1
+
+
+def test_labels_with_names_on_one_side_only():
+    truth = np.array([[1, 0], [0, 1], [1, 1], [0, 0]])
+    scores = truth * 0.8 + 0.1
+    assert quick(pd.DataFrame(scores)[[1, 0]], pd.DataFrame(truth))["accuracy"] == 1
+    with pytest.raises(ValueError, match="could be in either"):
+        quick(pd.DataFrame(scores, columns=["a", "b"])[["b", "a"]], truth, class_names=["a", "b"])
+
+
+def test_reports_are_compared_by_the_names_of_their_classes():
+    same = compare(quick(SCORES, TRUE), quick(SCORES[["dog", "owl", "cat"]], TRUE), ["accuracy", "f1"])
+    assert [(change.difference, change.p_value) for change in same.values()] == [pytest.approx((0, 1))] * 2
+    with_extra = np.where(np.arange(90) < 20, "bat", TRUE)
+    reports = {"a": quick(TRUE, TRUE, ["accuracy"]), "b": quick(with_extra, TRUE, ["accuracy"])}
+    for order in (["a", "b"], ["b", "a"]):
+        change = summarize({name: reports[name] for name in order}, baseline="a").differences["b"]["accuracy"]
+        assert change.difference == pytest.approx(-20 / 90) and change.p_value < 0.01
+    with pytest.raises(ValueError, match="targets differ"):
+        compare(reports["a"], quick(with_extra, TRUE[::-1], ["accuracy"]))

@@ -64,7 +64,7 @@ class LoaderPlan:
 
     @property
     def indices_can_be_ids(self) -> bool:
-        """To confirm a custom collate_fn's order takes time, which is spent only where the padding depends on it."""
+        """To confirm a custom collate_fn's order takes time, so for repeats it is done only if padding needs it."""
         return not self.has_custom_collate or self.may_pad_anywhere
 
 

@@ -361,7 +361,7 @@ class LoaderTracker:
 
     def _indices_follow_rows(self) -> bool:
         """Whether the indices were recorded, and nothing so far may have reordered their samples."""
-        may_be_reordered = not self._plan.indices_can_be_ids or self._plan.fetches_whole_batches or self._training
+        may_be_reordered = self._plan.fetches_whole_batches or self._training
         return self._recorded is not None and not may_be_reordered and self._padding_finder.keeps_order()
 
 

@@ -55,7 +55,7 @@ class RecordedPass:
         self.is_complete = False
         self._plan = plan
         self._keeps_batches = keeps_batches
-        indices_are_ids = (needs_indices or plan.has_custom_sampler) and plan.indices_can_be_ids
+        indices_are_ids = needs_indices or (plan.has_custom_sampler and plan.indices_can_be_ids)
         self._copies_first_batches = plan.has_padding or indices_are_ids
         self._drawn: list[DrawnBatch] = []
         self._num_samples = 0
@@ -201,6 +201,8 @@ def start_recording(loader: Any, owner: Any, *, needs_indices: bool = False, nee
     recorder = data_loaders.recorders.get(loader) or LoaderRecorder(loader, plan)
     recorder.keeps_batches |= needs_batches
     recorder.needs_indices |= needs_indices
+    if needs_indices and plan.has_custom_collate:  # The indices name the rows only if it keeps their order.
+        recorder.inspect_collate = _copy_and_collate
     if id(owner) not in recorder.owners:
         recorder.owners.add(id(owner))
         weakref.finalize(owner, data_loaders.remove_owner, id(owner))
