@@ -32,7 +32,7 @@ from lightning_evalkit.analysis.jackknife import (
     matrix_has_jackknife,
     uses_jackknife,
 )
-from lightning_evalkit.analysis.resampled_intervals import ResampledIntervals
+from lightning_evalkit.analysis.resampled_intervals import ResampledIntervals, widen_for_one_class
 from lightning_evalkit.analysis.score_intervals import auroc_interval
 from lightning_evalkit.distributed.result import MergedState, SyncResult
 from lightning_evalkit.inputs.batch import Batch
@@ -177,6 +177,10 @@ class _IntervalEstimator:
             found[name] = self._from_replicates(metrics[name], results[name], replicates, name not in class_formulas)
         for name, per_class in class_formulas.items():
             found[name] = found[name]._replace(per_class=per_class)
+        for name, (bounds, method, per_class) in found.items():
+            if method == BOOTSTRAP and bounds is not None and per_class is not None:
+                bounds = widen_for_one_class(bounds, per_class, metrics[name], results[name], merged)
+                found[name] = Interval(bounds, method, per_class)
         return {name: self._widen_if_flat(metrics[name], interval) for name, interval in found.items()}
 
     def _reason_for_none(self, result: Result) -> str | None:

@@ -128,7 +128,8 @@ class ResampledIntervals:
         lowest = LOWEST_VALUES.get(type(metric))
         uses_student = self._merged.input_format.has_units or (lowest is not None and not self._rows_are_independent)
         if not (uses_student or is_whole_auroc(metric)):
-            size = size._replace(degrees=np.inf)
+            # Average precision has long tails even then, which half of Student's allowance covers.
+            size = size._replace(degrees=2 * size.degrees if isinstance(metric, AveragePrecision) else np.inf)
         # A bootstrap of k clusters finds only (k - 1) / k of the variance.
         inflation = 1 + 1 / np.maximum(size.degrees, 1)
         with warnings.catch_warnings():
@@ -163,6 +164,23 @@ class ResampledIntervals:
         tables = self._merged.states[Ranking()]
         row_weight = max(table.positives + table.negatives for table in tables) / self._merged.num_rows
         return np.array([variance_from_negatives(table) for table in tables]) * row_weight
+
+
+def widen_for_one_class(
+    bounds: np.ndarray, class_bounds: np.ndarray, metric: Metric, result: Result, merged: MergedState
+) -> np.ndarray:
+    """A macro average is at least as uncertain as any one class makes it. A resample of a rare class can hide that."""
+    if result.average != "macro" or result.per_class is None or LOWEST_VALUES.get(type(metric)) != 0:
+        return bounds
+    # Their own intervals allow for that already.
+    if metric.is_mean_over_samples or is_whole_auroc(metric):
+        return bounds
+    has_interval = ~np.isnan(class_bounds).any(1)
+    averaged = metric.covered_classes(merged.input_format) & has_interval
+    if not averaged.any():
+        return bounds
+    moves = (class_bounds - result.per_class[:, None])[averaged] / averaged.sum()
+    return _span(bounds, np.clip(result.value + np.array([moves.min(), moves.max()]), 0, 1))
 
 
 def _span(*intervals: Any) -> np.ndarray:
