@@ -177,6 +177,8 @@ class Mistake:
         confidence: The probability that the model gave to its wrong answer.
         margin: The probability of the true class minus the highest of any other, from -1 up. A binary task, and each
             label of a multilabel one, has the two classes "yes" and "no". It is None in reports of the first release.
+        image: If `inputs` are images, a thumbnail of the sample, as the bytes of a PNG or JPEG file.
+        text: If `inputs` are texts or token ids, the sample's text.
 
     Example:
         >>> from lightning_evalkit import Evaluator
@@ -192,6 +194,8 @@ class Mistake:
     predicted: str
     confidence: float
     margin: float | None = field(default=None, compare=False)
+    image: bytes | None = field(default=None, compare=False, repr=False)
+    text: str | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, eq=False)
