@@ -14,7 +14,7 @@ import torch
 
 from lightning_evalkit.dashboard.record import record_summary
 from lightning_evalkit.report.text import table
-from tests.dashboard.driving import chromium, tensorboard, write
+from tests.dashboard.driving import running_browser, tensorboard, write
 from tests.dashboard.samples import evaluate, multiclass
 
 SAMPLES, EPOCHS, REPEATS = 50_000, 200, 5
@@ -67,6 +67,6 @@ def measure(classes, browser):
 
 
 if __name__ == "__main__":
-    with chromium() as browser:
+    with running_browser() as browser:
         head = ["classes", "record", "with weights", "time to write", *(f"shown, {name}" for name in SERVERS)]
         print(table([head, *(measure(classes, browser) for classes in (10, 1000))]))

@@ -8,6 +8,7 @@ import numpy as np
 
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.tasks import Multiclass
+from lightning_evalkit.inputs.thresholds import logit
 from lightning_evalkit.report.curves import GRID, Curve
 from lightning_evalkit.states.rank_tables import RankTable
 from lightning_evalkit.states.sorted_scores import spans
@@ -16,6 +17,9 @@ from lightning_evalkit.states.sorted_scores import spans
 _TOTAL_POINTS = 2560
 _MIN_POINTS = 64
 _MAX_POINTS = 512
+# Between these two, a probability in float64 gives its logit back to float32's precision.
+_LOWEST_LOGIT = -700
+_HIGHEST_LOGIT = 18
 
 
 class _Points(NamedTuple):
@@ -34,6 +38,7 @@ def make_curves(tables: Sequence[RankTable], input_format: InputFormat, score_ty
     # All classes in one pass, as there can be thousands.
     joined = _Points(*(np.concatenate(column) for column in zip(*by_class, strict=True)))
     thresholds = task.ranking_to_probabilities(joined.thresholds, score_type)
+    logits = _saturated_logits(joined.thresholds, thresholds) if score_type == "logits" else None
     count_dtype = float if input_format.has_weights else np.int64
     tp, positives_at, fp, fp_above = (column.astype(count_dtype) for column in joined[1:])
     tp_above = tp - positives_at
@@ -56,8 +61,18 @@ def make_curves(tables: Sequence[RankTable], input_format: InputFormat, score_ty
             positives=float(tables[index].positives),
             negatives=float(tables[index].negatives),
             grid=grids[index],
+            logits=None if logits is None else logits[span],
         )
     return curves
+
+
+def _saturated_logits(ranking_scores: np.ndarray, probabilities: np.ndarray) -> np.ndarray | None:
+    """The logits of all thresholds, or None if their probabilities tell them apart."""
+    is_saturated = (ranking_scores > _HIGHEST_LOGIT) | (ranking_scores < _LOWEST_LOGIT)
+    if not np.isfinite(ranking_scores[is_saturated]).any():
+        return None
+    # With several classes, only the ranking scores of extreme probabilities are logits.
+    return np.where(is_saturated, ranking_scores, logit(probabilities)).astype(ranking_scores.dtype)
 
 
 def spread_along_curve(tp: np.ndarray, fp: np.ndarray, num_points: int, also: np.ndarray | None = None) -> np.ndarray:

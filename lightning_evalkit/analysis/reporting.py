@@ -213,6 +213,7 @@ def _reliability(merged: MergedState) -> Reliability | None:
 def _add_tuning(report: Report, collection: MetricCollection, goal: TuningGoal, whole: MergedState) -> Thresholds:
     tuning = tune_thresholds(goal, whole, collection.report_thresholds)
     report.tuned_threshold = tuning.thresholds.for_report(per_label=isinstance(whole.input_format.task, Multilabel))
+    report.tuned_confusion = tuning.confusion
     report.notes |= tuning.notes
     no_interval_reason = None
     if collection.options.intervals:

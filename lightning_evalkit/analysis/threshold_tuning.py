@@ -35,6 +35,8 @@ class Tuning:
     # The goal's metrics at these thresholds.
     values: dict[str, MetricValue]
     notes: dict[str, str]
+    # `[[tn, fp], [fn, tp]]` at each threshold.
+    confusion: np.ndarray
 
 
 class _BestThreshold(NamedTuple):
@@ -73,7 +75,9 @@ def tune_thresholds(goal: TuningGoal, merged: MergedState, defaults: Thresholds)
         values = {name: _of_positive_class(value) for name, value in values.items()}
 
     notes = _notes(goal, skipped, unmet) | extreme_threshold_note(names, thresholds)
-    return Tuning(Thresholds.at(thresholds, merged.score_type), values, notes)
+    tp, fp, fn, tn = counts if input_format.has_weights else counts.astype(np.int64)
+    confusion = np.stack([tn, fp, fn, tp], axis=1).reshape(-1, 2, 2)
+    return Tuning(Thresholds.at(thresholds, merged.score_type), values, notes, confusion)
 
 
 def _of_positive_class(value: MetricValue) -> MetricValue:

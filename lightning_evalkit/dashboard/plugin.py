@@ -10,6 +10,7 @@ from tensorboard.data.provider import RunTagFilter
 from tensorboard.plugins.base_plugin import FrontendMetadata, TBContext, TBPlugin
 from werkzeug import Request, Response
 
+from lightning_evalkit.dashboard.logged_hyperparameters import logged_hyperparameters
 from lightning_evalkit.dashboard.record import PLUGIN_NAME, UnreadableRecordError, read_content, read_header
 from lightning_evalkit.report.json_file import to_json
 from lightning_evalkit.report.view.assets import static_files
@@ -24,6 +25,8 @@ class EvaluationPlugin(TBPlugin):
 
     def __init__(self, context: TBContext) -> None:
         self._provider = context.data_provider
+        # By the stored bytes. The tab asks for all headers every few seconds.
+        self._headers: dict[bytes, dict[str, Any]] = {}
 
     def is_active(self) -> bool:
         """TensorBoard shows the tab by itself once the logs hold data under `plugin_name`."""
@@ -49,22 +52,25 @@ class EvaluationPlugin(TBPlugin):
         }
 
     def _index(self, request: Request) -> Response:
-        """The header of every record, oldest first."""
-        series_by_run = self._provider.list_blob_sequences(**self._provider_arguments(request))
-        entries = []
-        for run, series_by_tag in series_by_run.items():
-            for tag, series in series_by_tag.items():
-                # TensorBoard removes the data when a writer restarts at an earlier step.
-                if series.max_step is None:
-                    continue
-                try:
-                    header = read_header(series.plugin_content)
-                except UnreadableRecordError as error:
-                    header = {"problem": str(error)}
-                location = {"run": run, "tag": tag, "step": series.max_step, "time": series.max_wall_time or 0}
-                entries.append(header | location)
-        entries.sort(key=lambda entry: (entry["time"], entry["tag"], entry["run"]))
-        return Respond(request, entries, _JSON)
+        """The header of every record, oldest first. It is left out if the request names the current `version`."""
+        arguments = self._provider_arguments(request)
+        series_by_run = self._provider.list_blob_sequences(**arguments)
+        records = sorted(
+            (series.max_wall_time or 0, tag, run, series.max_step, series.plugin_content)
+            for run, series_by_tag in series_by_run.items()
+            for tag, series in series_by_tag.items()
+            # TensorBoard removes the data when a writer restarts at an earlier step.
+            if series.max_step is not None
+        )
+        version = str(hash(tuple(records)))
+        if request.args.get("version") == version:
+            return Respond(request, {"version": version}, _JSON)
+
+        known = self._headers
+        self._headers = headers = {stored: known.get(stored) or _header_or_problem(stored) for *_, stored in records}
+        entries = [headers[stored] | {"run": run, "tag": tag, "step": step} for _, tag, run, step, stored in records]
+        hyperparameters = logged_hyperparameters(self._provider, arguments)
+        return Respond(request, to_json({"version": version, "headers": entries, "logged": hyperparameters}), _JSON)
 
     def _content(self, request: Request) -> Response:
         """The content of the record with the run and the tag that the request names."""
@@ -88,3 +94,10 @@ class EvaluationPlugin(TBPlugin):
             for reference in datum.values:
                 return self._provider.read_blob(arguments["ctx"], blob_key=reference.blob_key)
         return None
+
+
+def _header_or_problem(stored: bytes) -> dict[str, Any]:
+    try:
+        return read_header(stored)
+    except UnreadableRecordError as error:
+        return {"problem": str(error)}

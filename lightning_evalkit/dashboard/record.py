@@ -18,6 +18,7 @@ from tensorboard.compat.proto import summary_pb2, types_pb2
 
 from lightning_evalkit.dashboard import schema
 from lightning_evalkit.dashboard.migrations import VERSION, migrate_content, migrate_header
+from lightning_evalkit.dashboard.origin import Origin
 from lightning_evalkit.report import Report
 from lightning_evalkit.report.field_types import Struct
 from lightning_evalkit.report.json_file import to_json
@@ -44,10 +45,18 @@ class UnreadableRecordError(ValueError):
 
 
 def record_summary(
-    report: Report, *, stage: str, loader: str | None, epoch: int | None, position: int = 0
+    report: Report,
+    *,
+    stage: str,
+    loader: str | None,
+    epoch: int | None,
+    position: int = 0,
+    origin: Origin | None = None,
 ) -> summary_pb2.Summary:
     """The record of a report. `position` is the loader's index in its stage."""
-    header = view_header(report, stage=stage, loader=loader, epoch=epoch, position=position)
+    known = {name: value for name, value in (origin or Origin())._asdict().items() if value is not None}
+    loader = known.pop("only_loader", loader)
+    header = view_header(report, stage=stage, loader=loader, epoch=epoch, position=position) | known
     summary = summary_pb2.Summary()
     value = summary.value.add(tag=f"{PLUGIN_NAME}/{time.time_ns():x}-{uuid.uuid4().hex[:8]}")
     value.metadata.data_class = summary_pb2.DATA_CLASS_BLOB_SEQUENCE
@@ -66,6 +75,8 @@ def _versioned_json(fields: dict[str, Any]) -> bytes:
 def _compressed_content(report: Report) -> bytes:
     target_bytes = _TARGET_BYTES_PER_CLASS * len(report.class_names)
     target_bytes = min(max(target_bytes, _MIN_TARGET_BYTES), _MAX_TARGET_BYTES)
+    # Thumbnails and texts have their own limits, and take no room from the curves.
+    target_bytes += sum(len(mistake.image or mistake.text or "") for mistake in report.mistakes)
     for detail in _DETAIL_LEVELS:
         content = _versioned_json(view_content(report, detail))
         blob = gzip.compress(content, compresslevel=4, mtime=0)

@@ -17,6 +17,7 @@ from lightning_evalkit.report.field_types import (
     BOOLEAN,
     INTEGER,
     TEXT,
+    DictOf,
     Field,
     FieldType,
     ListOf,
@@ -65,6 +66,13 @@ HEADER = Struct(
         "position": Field(INTEGER, default=0),
         "samples": Field(INTEGER),
         "metrics": Field(ListOf(HEADER_METRIC)),
+        # `origin.py` describes the rest.
+        "global_step": Field(Nullable(INTEGER), default=None),
+        "batch": Field(Nullable(INTEGER), default=None),
+        "batches": Field(Nullable(INTEGER), default=None),
+        "checkpoint": Field(Nullable(TEXT), default=None),
+        "checkpoint_step": Field(Nullable(INTEGER), default=None),
+        "hyperparameters": Field(Nullable(DictOf(Scalar("a number or text", int, float, str))), default=None),
     }
 )
 
@@ -122,12 +130,19 @@ DECISION_CURVE = Struct(
     {"class": Field(INTEGER), "thresholds": Field(NUMBERS), "model": Field(NUMBERS), "treat_all": Field(NUMBERS)}
 )
 
+TUNED_POINT = Struct(
+    {"threshold": Field(NUMBER), "logit": Field(SCORE, default=None), "tp": Field(NUMBER), "fp": Field(NUMBER)}
+)
+
 CURVE = Struct(
     {
         # An index into the content's `classes`.
         "class": Field(INTEGER),
         "reliability": Field(Nullable(RELIABILITY), default=None),
         "thresholds": Field(NUMBERS),
+        # For each threshold, the logit that is shown in its place, or null.
+        "logits": Field(Nullable(ListOf(SCORE)), default=None),
+        "tuned": Field(Nullable(TUNED_POINT), default=None),
         # The positives and negatives at or above each threshold, and those exactly at it.
         "tp": Field(NUMBERS),
         "fp": Field(NUMBERS),
@@ -158,6 +173,8 @@ SLICE = Struct(
         "units": Field(Nullable(INTEGER), default=None),
         # For each of the header's metrics, `[value]` or `[value, low, high]`.
         "metrics": Field(ListOf(ListOf(SCORE))),
+        # The positions of the metrics that this slice cannot measure, such as recall without positives.
+        "uninformative": Field(ListOf(INTEGER), default=[]),
     }
 )
 
@@ -173,6 +190,9 @@ MISTAKE = Struct(
         "true": Field(TEXT),
         "predicted": Field(TEXT),
         "confidence": Field(SCORE),
+        # A PNG or JPEG file, in base64.
+        "image": Field(Nullable(TEXT), default=None),
+        "text": Field(Nullable(TEXT), default=None),
     }
 )
 

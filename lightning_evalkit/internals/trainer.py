@@ -25,6 +25,13 @@ def batch_limits(trainer: Any) -> list[int | float]:
     return trainer._active_loop.max_batches
 
 
+def epoch_progress(trainer: Any) -> tuple[int, int | None]:
+    """In a fit: this epoch's training batches that are done, and how many it has, if that is known."""
+    done = trainer.fit_loop.epoch_loop.batch_progress.current.processed
+    total = trainer.num_training_batches
+    return done, total if isinstance(total, int) else None
+
+
 def step_takes_iterator(trainer: Any) -> bool:
     """Whether the step has the argument `dataloader_iter`, and so fetches its own batches."""
     return is_a(trainer._active_loop._data_fetcher, "_DataLoaderIterDataFetcher")

@@ -203,7 +203,7 @@ class EvalCallback(Callback):
         return self._results.thresholds.state_dict()
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        """Remember the checkpoint's step, to notice thresholds that were tuned at another."""
+        """Remember the checkpoint's step, to name it and to notice thresholds that were tuned at another."""
         self._checkpoint_step = checkpoint.get("global_step")
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -217,6 +217,7 @@ class EvalCallback(Callback):
         self._spawn_folder.receive_into(self._results)
         self._results.thresholds.begin_run(fitting=stage == "fit")
         self._sanity_error = None
+        self._checkpoint_step = None
         budget = MemoryBudget()
         self._stages = {
             name: Stage(name, self._options, self._results, trainer.is_global_zero, budget)
@@ -372,7 +373,7 @@ class EvalCallback(Callback):
         ]
         position = same_prefix.index(self) if self in same_prefix else 0
         suffix = f"-{position + 1}" if position else ""
-        stage.publish(trainer, self._publisher, suffix)
+        stage.publish(trainer, self._publisher, suffix, self._checkpoint_step)
         stage.messages.emit_warnings()
 
     def _evaluate_without_batches(self, trainer: Trainer, pl_module: LightningModule, stage: Stage) -> None:

@@ -106,6 +106,14 @@ def make_trackers(trainer: Trainer, ranks: Ranks, options: Options) -> dict[str,
     return dict(zip(names, trackers, strict=True))
 
 
+def name_of_only_loader(trainer: Trainer) -> str | None:
+    """The key of the running loop's loader, if it was given as a dict with one item."""
+    combined = trainer_internals.combined_loader(trainer)
+    if isinstance(combined.iterables, Mapping) and len(combined.iterables) == len(combined.flattened) == 1:
+        return str(next(iter(combined.iterables)))
+    return None
+
+
 def _paths_to_loaders(nested: Any, loaders: list[Any]) -> Iterator[tuple[Any, ...]]:
     """For each loader, the keys and indices that lead to it in the user's dicts and lists."""
     if any(nested is loader for loader in loaders):

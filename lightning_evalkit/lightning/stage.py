@@ -18,7 +18,7 @@ from lightning_evalkit.lightning.loader_state import LoaderState, LoaderStatus, 
 from lightning_evalkit.lightning.loaders import UNNAMED_LOADER
 from lightning_evalkit.lightning.predictions.axes.task_choice import choose_task
 from lightning_evalkit.lightning.predictions.source import PredictionSource
-from lightning_evalkit.lightning.report_output import publish_reports
+from lightning_evalkit.lightning.report_output import describe_origin, publish_reports
 from lightning_evalkit.lightning.results import LatestResults
 from lightning_evalkit.lightning.setup_checks import check_same_loaders
 from lightning_evalkit.lightning.stage_messages import StageMessages
@@ -50,6 +50,7 @@ class Stage:
         # Those of the last pass in this run.
         self.reports: Report | Conditions | None = None
         self.has_begun = False
+        self._has_published = False
         # From then on, nothing ends a fit.
         self._first_step_is_checked = False
         # By loader: what this rank's predictions looked like in the sanity check.
@@ -248,14 +249,16 @@ class Stage:
             self.reports = reports[UNNAMED_LOADER] if UNNAMED_LOADER in reports else Conditions(reports)
             self._results.reports[self.name] = self.reports
 
-    def publish(self, trainer: Trainer, publisher: Publisher, suffix: str) -> None:
+    def publish(self, trainer: Trainer, publisher: Publisher, suffix: str, checkpoint_step: int | None) -> None:
         """Write curves, tables and files, at the same step as the logged values. `suffix` ends their stage's name."""
         if not trainer.is_global_zero:
             return
         step = trainer.current_epoch if self._options.x_axis == "epoch" else trainer_internals.logger_step(trainer)
         self.key_logger.write_remaining(trainer, step)
         if self.reports is not None:
-            publish_reports(trainer, publisher, self.reports, self.key_logger.root + suffix, step)
+            origin = describe_origin(trainer, checkpoint_step, with_hyperparameters=not self._has_published)
+            publish_reports(trainer, publisher, self.reports, self.key_logger.root + suffix, step, origin)
+            self._has_published = True
 
     def _find_key_conflict(self, trainer: Trainer, states: list[LoaderState]) -> str | None:
         """The error if the module or another callback has logged one of our keys so far."""

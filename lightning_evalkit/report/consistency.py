@@ -36,6 +36,9 @@ def check_consistency(report: ReportData) -> None:
     if report.label_confusion is not None:
         _require(report.label_confusion.shape == (num_classes, 2, 2), "its confusion counts do not match its labels")
         _require(_are_counts(report.label_confusion), "its confusion matrix is not made of counts")
+    if report.tuned_confusion is not None:
+        fits = report.tuned_confusion.shape == (1 if is_binary else num_classes, 2, 2)
+        _require(fits and _are_counts(report.tuned_confusion), "its tuned counts do not match its labels")
     if report.reliability is not None:
         _check_reliability(report.reliability)
     _require((report.temperature is None) == (calibration is None), "it has only one of temperature and calibration")
@@ -90,6 +93,9 @@ def _check_curve(curve: Curve) -> None:
     for counts, total in ((curve.tp, curve.positives), (curve.fp, curve.negatives)):
         largest_allowed = total * (1 + _ROUNDING_SLACK) + 1e-9 * (curve.positives + curve.negatives)
         _require(counts.max(initial=0) <= largest_allowed, "a curve's counts are above their total")
+    if curve.logits is not None:
+        fits = _are_columns(curve.thresholds, curve.logits) and not np.isnan(curve.logits).any()
+        _require(fits, "a curve's logits do not match its thresholds")
     if curve.grid is not None:
         fits = curve.grid.shape == GRID.shape and _are_indices(curve.grid, len(curve.thresholds))
         _require(fits, "a curve's grid does not match its thresholds")

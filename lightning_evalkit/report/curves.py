@@ -118,6 +118,8 @@ class Curve:
         negatives: The number of all negatives.
         grid: The positions of 0, 0.01, ..., 1 in `thresholds`. It is None with more than 100 classes, or if the
             scores were stored as histograms.
+        logits: The logit of each threshold, if the model gave logits and some are so large or small that their
+            probabilities no longer tell them apart. Otherwise None.
 
     Example:
         >>> from lightning_evalkit import Evaluator
@@ -136,6 +138,7 @@ class Curve:
     positives: float
     negatives: float
     grid: np.ndarray | None = None
+    logits: np.ndarray | None = None
 
     def roc(self) -> tuple[np.ndarray, np.ndarray]:
         """The points of the ROC curve, from (0, 0) to (1, 1).

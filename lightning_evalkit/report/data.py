@@ -53,6 +53,7 @@ class ReportData(Mapping[str, Any]):
     temperature: float | None = None
     calibration: Calibration | None = None
     decision_curves: dict[str, DecisionCurve] = field(default_factory=dict)
+    tuned_confusion: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         per_class_arrays = [self.support, *(result.per_class for result in self.results.values())]

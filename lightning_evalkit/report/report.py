@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from os import PathLike
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from lightning_evalkit.report.data import ReportData, attach_predictions
@@ -54,6 +55,7 @@ class Report(ReportData):
             It is None for a multiclass task, and if the model gave labels.
         tuned_threshold: The best threshold on these samples, with the option `tune_threshold`. It is a list for a
             multilabel task. If the report has a `temperature`, it is a threshold for the calibrated probabilities.
+        tuned_confusion: `[[tn, fp], [fn, tp]]` at the tuned threshold, for each label. A binary task has one.
         temperature: What the logits are to be divided by, with the option `calibrate`. Or what they were divided by.
         calibration: With a `temperature`, the log loss, calibration error and reliability curve before and after it.
         decision_curves: A `DecisionCurve` for the positive class or for each label, if `net_benefit` is one of the
@@ -193,8 +195,8 @@ class Report(ReportData):
     def save_html(self, path: str | PathLike[str]) -> None:
         """Write the report as one interactive web page, with the view of TensorBoard's Evaluation tab.
 
-        The page needs no network and no other file. It holds class names, slice names and the ids of the listed
-        mistakes, but not the saved predictions.
+        The page needs no network and no other file. Its title is the file's name. It holds class names, slice names
+        and the listed mistakes with their ids, thumbnails and texts, but not the saved predictions.
 
         Args:
             path: A local path, or a URL that fsspec knows.
@@ -205,4 +207,4 @@ class Report(ReportData):
             >>> evaluator.update([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1])
             >>> evaluator.compute().save_html("report.html")
         """
-        write_atomically(path, html_page(self).encode())
+        write_atomically(path, html_page(self, title=PurePath(path).stem).encode())

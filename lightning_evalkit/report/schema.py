@@ -93,6 +93,7 @@ CURVE = Struct(
         "positives": Field(FLOAT),
         "negatives": Field(FLOAT),
         "grid": Field(Nullable(PACKED_ARRAY), default=None),
+        "logits": Field(Nullable(PACKED_ARRAY), default=None),
     },
     build=Curve,
 )
@@ -188,6 +189,7 @@ REPORT_FIELDS = {
     "flattened": Field(BOOLEAN, default=False),
     "threshold": Field(Nullable(OneOrListOf(FLOAT)), default=None),
     "tuned_threshold": Field(Nullable(OneOrListOf(FLOAT)), default=None),
+    "tuned_confusion": Field(Nullable(NUMBER_ARRAY), default=None),
     "temperature": Field(Nullable(FLOAT), default=None),
     "calibration": Field(Nullable(CALIBRATION), default=None),
     "decision_curves": Field(DictOf(DECISION_CURVE), default={}),

@@ -106,6 +106,7 @@ _JOINED_CURVES = Struct(
         "thresholds": Field(_COMPRESSED_ARRAY),
         "tp": Field(_COMPRESSED_ARRAY),
         "fp": Field(_COMPRESSED_ARRAY),
+        "logits": Field(Nullable(_COMPRESSED_ARRAY), default=None),
     }
 )
 
@@ -133,7 +134,7 @@ class StoredCurves(FieldType):
 
 
 def _array_types(curve: Curve) -> tuple[Any, ...]:
-    return curve.thresholds.dtype, curve.tp.dtype, curve.fp.dtype, curve.grid is None
+    return curve.thresholds.dtype, curve.tp.dtype, curve.fp.dtype, curve.grid is None, curve.logits is None
 
 
 def _join(by_class: dict[str, Curve]) -> dict[str, Any]:
@@ -151,6 +152,7 @@ def _join(by_class: dict[str, Curve]) -> dict[str, Any]:
         "thresholds": column("thresholds"),
         "tp": np.stack([column("tp_above"), column("tp")], 1),
         "fp": np.stack([column("fp_above"), column("fp")], 1),
+        "logits": None if curves[0].logits is None else column("logits"),
     }
 
 
@@ -164,6 +166,7 @@ def _split(joined: dict[str, Any], where: str) -> dict[str, Curve]:
         "thresholds": (total,),
         "tp": (total, 2),
         "fp": (total, 2),
+        "logits": (total,),
     }
     fits = all(joined[name] is None or joined[name].shape == shape for name, shape in expected.items())
     if not fits or joined["num_points"].min(initial=0) < 0:
@@ -183,5 +186,6 @@ def _split(joined: dict[str, Any], where: str) -> dict[str, Curve]:
             positives=float(joined["positives"][index]),
             negatives=float(joined["negatives"][index]),
             grid=None if joined["grids"] is None else joined["grids"][index],
+            logits=None if joined["logits"] is None else joined["logits"][start:stop],
         )
     return curves

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
+from lightning_evalkit.dashboard.origin import Origin
 from lightning_evalkit.internals.class_by_name import is_a
 from lightning_evalkit.internals.event_file import open_event_file
 from lightning_evalkit.internals.loggers import call_before_wandb_finish, key_prefix
@@ -62,6 +63,7 @@ class Publisher:
         epoch: int | None,
         folder: str | None,
         best_models: BestModels = dict,
+        origin: Origin | None = None,
     ) -> None:
         """Start to write the curves, figures, tables and report files of one evaluation.
 
@@ -73,11 +75,12 @@ class Publisher:
             epoch: The epoch, or None outside `fit`.
             folder: The folder for the JSON reports, or None to save none.
             best_models: Tells when a checkpoint has found a new best model, whose pictures are then kept.
+            origin: What the Evaluation tab says about the weights.
         """
         if isinstance(reports, Conditions):
             # The user may change the dict while it is being written.
             reports = Conditions(reports)
-        stage_reports = StageReports(reports, stage, step, epoch)
+        stage_reports = StageReports(reports, stage, step, epoch, origin)
         outputs: list[_Output] = []
         if folder is not None:
             self._has_report_files = True

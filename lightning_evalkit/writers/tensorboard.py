@@ -101,6 +101,7 @@ def _records(stage_reports: StageReports) -> Iterator[Summary.Value]:
             loader=loader_report.loader,
             epoch=stage_reports.epoch,
             position=position,
+            origin=stage_reports.origin,
         )
         yield from summary.value
 

@@ -1,5 +1,6 @@
-"""Event files, a real TensorBoard and a real Chromium, for the tab's tests and its benchmark."""
+"""Event files, a real TensorBoard and real browsers, for the tab's tests and its benchmark."""
 
+import json
 import os
 import re
 import shutil
@@ -10,12 +11,14 @@ import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import quote
 
 from playwright.sync_api import sync_playwright
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+FIREFOX = shutil.which("firefox") or shutil.which("firefox-esr")
 OFFLINE = [
     "--disable-gpu",
     "--disable-quic",
@@ -57,13 +60,25 @@ def tensorboard(logdir, *flags):
 
 
 @contextmanager
-def chromium():
+def running_browser(name="chromium"):
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
+        if name == "firefox":
+            # This channel drives an installed Firefox, and not Playwright's own build.
+            browser = playwright.firefox.launch(channel="moz-firefox", executable_path=FIREFOX)
+        else:
+            browser = playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
         try:
             yield browser
         finally:
             browser.close()
+
+
+def open_view(page, address, **choices):
+    """The tab's page alone, with these choices in its address. TensorBoard's own frame takes seconds to load."""
+    values = {name: value if isinstance(value, str) else json.dumps(value) for name, value in choices.items()}
+    parts = "&".join(f"p.evalkit.{name}={quote(value, safe='')}" for name, value in values.items())
+    page.goto(f"{address}/data/plugin_entry.html?name=evalkit#{parts}")
+    return page
 
 
 def open_tab(page, address):

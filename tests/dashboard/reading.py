@@ -1,12 +1,18 @@
 """What the view shows, read as a user would, and what it should show."""
 
+import csv
+import io
 import re
+from pathlib import Path
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
 MARKUP = "<img src=x>"
+
+in_both_browsers = pytest.mark.parametrize("browser", ["chromium", "firefox"], indirect=True)
 
 
 def rows(view, label):
@@ -22,6 +28,24 @@ def value(view, metric):
 
 def threshold(view):
     return float(view.locator(".threshold output").inner_text())
+
+
+def type_threshold(view, text):
+    box = view.get_by_label("Type a number or a goal")
+    box.fill(text)
+    box.press("Enter")
+
+
+def saved_file(page, label):
+    """The bytes that the button "Save <label>" downloads."""
+    with page.expect_download() as download:
+        page.get_by_role("button", name=f"Save {label}").click()
+    return Path(download.value.path()).read_bytes()
+
+
+def saved_rows(page, title):
+    """The rows of a saved CSV file, each as a dict."""
+    return list(csv.DictReader(io.StringIO(saved_file(page, f"{title} as CSV").decode("utf-8-sig"), newline="")))
 
 
 def assert_readout(view, scores, truth, weights=None):

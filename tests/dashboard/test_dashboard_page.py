@@ -1,5 +1,7 @@
 """The view on every kind of report, through `save_html`."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -7,17 +9,6 @@ from playwright.sync_api import expect
 
 from tests.dashboard.reading import MARKUP, assert_readout, rows, threshold, value
 from tests.dashboard.samples import evaluate, multiclass, yes_or_no
-
-
-@pytest.fixture
-def show(page, tmp_path):
-    def show(report):
-        report.save_html(tmp_path / "report.html")
-        page.goto((tmp_path / "report.html").as_uri())
-        expect(page.locator("#classes table")).to_be_visible()
-        expect(page.locator(".problem")).to_have_count(0)
-
-    return show
 
 
 def test_binary_with_weights_by_keyboard_and_pointer(page, show):
@@ -29,8 +20,7 @@ def test_binary_with_weights_by_keyboard_and_pointer(page, show):
     assert_readout(page, scores, target == 1, weights)
     assert rows(page, "At this threshold")[0][4:] == [f"{report[m]:.4f}" for m in ("precision", "recall", "f1")]
 
-    page.keyboard.press("Tab")
-    page.keyboard.press("Tab")
+    page.get_by_role("button", name="Save Reliability curve as CSV").press("Tab")
     expect(page.get_by_role("slider")).to_be_focused()
     seen = []
     for _ in range(6):
@@ -68,7 +58,7 @@ def test_names_stay_text_and_tables_sort(page, show):
         low, high = part.interval("accuracy")
         assert (int(samples), accuracy) == (part.num_samples, f"{part['accuracy']:.4f}\n{low:.4f} – {high:.4f}")
 
-    f1 = page.locator("#classes").get_by_role("button", name="f1")
+    f1 = page.locator("#classes").get_by_role("button", name=re.compile("^f1"))
     column = page.locator("#classes th").all_inner_texts().index("f1")
     ascending = sorted((score, name) for name, score in report.per_class("f1").items())
     cells = {name: "{:.4f}\n{:.4f} – {:.4f}".format(score, *report.interval("f1", name)) for score, name in ascending}
@@ -113,11 +103,11 @@ def test_a_thousand_classes(page, show):
     expect(page.locator("#classes .range")).to_have_text("13–24 of 1,000")
     page.locator("#classes").get_by_role("searchbox").fill("C987")
     page.locator("#classes").get_by_role("button", name="c987").click()
-    page.get_by_label("Classes to show").select_option(label="Confused with c987")
     assert shown_rows()[0] == "c987"
+    confused = [(f"c{i}", f"c{j}") for i, j in np.argwhere(counts) if i != j and 987 in (i, j)]
+    assert {tuple(row[:2]) for row in rows(page, "confusions")} == set(confused)
     page.get_by_role("slider").press("Home")
-    # The margin covers the last digit of a softmax in float32.
-    assert_readout(page, logits.softmax(1)[:, 987].double() * (1 + 1e-6), target == 987)
+    assert_readout(page, logits.softmax(1)[:, 987], target == 987)
 
 
 def test_multilabel_with_a_threshold_for_each_label(page, show):
@@ -126,11 +116,14 @@ def test_multilabel_with_a_threshold_for_each_label(page, show):
     report = evaluate(scores, target, task="multilabel", threshold=[0.333, 0.6, 0.5], class_names=list("abc"))
     show(report)
     expected = [[str(n) for n in cells.ravel()[[3, 1, 2, 0]]] for cells in report.confusion_matrix]
-    assert [row[1:] for row in rows(page, "label confusion")] == expected
+    assert [row[1:5] for row in rows(page, "label confusion")] == expected
+    assert [row[5] for row in rows(page, "label confusion")] == ["0.333", "0.60", "0.50"]
     for index, level in enumerate([0.333, 0.6, 0.5]):
         page.get_by_label("Class", exact=True).select_option(index=index)
         assert threshold(page) == level
         assert_readout(page, scores[:, index], target[:, index] == 1)
+        page.get_by_role("slider").press("PageUp")  # It must not carry over to the next label.
+        assert threshold(page) > level
     expect(page.locator("#curves")).to_contain_text("needs positives and negatives")
 
 

@@ -15,6 +15,7 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
+from lightning_evalkit import Report
 from lightning_evalkit.dashboard.migrations import VERSION
 from lightning_evalkit.dashboard.record import UnreadableRecordError, read_content, read_header, record_summary
 from lightning_evalkit.report import codes
@@ -109,7 +110,13 @@ def test_version_1_is_served_as_version_2_but_for_the_codes_of_notes():
     assert [finding["text"] for finding in old["findings"]] == json.loads(gzip.decompress(old_blob))["findings"]
     (note,) = new["notes"]
     assert note["code"] == codes.SLICE_LACKS_CLASS
-    assert old == new | {"notes": [note | {"code": None}]}
+    assert old | {"slices": None} == new | {"notes": [note | {"code": None}], "slices": None}
+    source = Report.load(Path(__file__).parents[1] / "core/stored/report-v1-multiclass.json")
+    ((old_group,), (new_group,)) = old["slices"], new["slices"]
+    for old_row, new_row in zip(old_group["rows"], new_group["rows"], strict=True):
+        assert old_row | {"uninformative": []} == new_row
+        results = source.slice(old_group["group"], old_row["name"]).results.values()
+        assert old_row["uninformative"] == [index for index, result in enumerate(results) if not result.informative]
 
 
 def test_a_finding_that_the_user_added_is_kept():

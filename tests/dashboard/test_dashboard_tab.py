@@ -11,14 +11,13 @@ from playwright.sync_api import expect
 from lightning_evalkit import Report
 from lightning_evalkit.dashboard.migrations import VERSION
 from lightning_evalkit.dashboard.record import record_summary
-from tests.dashboard.driving import open_tab, tensorboard, write
-from tests.dashboard.reading import MARKUP, assert_readout, rows, value
+from tests.dashboard.driving import open_tab, open_view, tensorboard, write
+from tests.dashboard.reading import MARKUP, assert_readout, rows, type_threshold, value
 from tests.dashboard.samples import evaluate, multiclass
 
 NAMES = ["cat", MARKUP, "犬 | $5_$"]
 METRICS = ["accuracy", "f1", "auroc", "log_loss"]
 EPOCHS, BEST = 250, 77
-PATIENCE = 30_000
 
 
 def report(skill, **options):
@@ -49,7 +48,7 @@ def logs(reports, tmp_path_factory):
     weak, fair, strong = reports.values()
     special = {BEST: strong, EPOCHS - 1: fair}
     write(folder / "long", [(10 * e, record(special.get(e, weak), e)) for e in range(EPOCHS)])
-    write(folder / "repeats", [(5, record(weak, 0)), (9, record(strong, 0)), (9, record(fair, 0))])
+    write(folder / "repeats", [(5, record(weak, 0)), (9, record(strong, 0)), (12, record(fair, 0))])
     write(folder / "plain", [(40, record(weak, None, "test")), (80, record(fair, None, "test"))])
     conditions = [record(weak, 0, "head/val", MARKUP, 1), record(strong, 0, "head/val", "clean", 0)]
     write(folder / "shift", [(3, summary) for summary in conditions])
@@ -68,7 +67,7 @@ def logs(reports, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def servers(logs, browser):
+def servers(logs, has_chromium):
     flags = "--reload_interval=1"
     with tensorboard(logs, flags) as default, tensorboard(logs, flags, "--load_fast=false") as python:
         yield {"default": default, "python": python}
@@ -79,15 +78,14 @@ def show(page, address, run, framed=False):
     if framed:
         tab = open_tab(page, address)
     else:
-        page.goto(f"{address}/data/plugin_entry.html?name=evalkit")
-        tab = page
+        tab = open_view(page, address, stage="val")
     tab.get_by_label(f"Only {run}", exact=True).click()
     expect(tab.locator(".shown h1")).to_have_text([run])
     return tab
 
 
 def expect_shown(tab, metric, *reports):
-    expect(value(tab, metric)).to_have_text([f"{report[metric]:.4f}" for report in reports], timeout=PATIENCE)
+    expect(value(tab, metric)).to_have_text([f"{report[metric]:.4f}" for report in reports])
 
 
 @pytest.mark.parametrize("server", ["default", "python"])
@@ -107,9 +105,9 @@ def test_every_evaluation_is_kept_and_new_ones_arrive(page, servers, server, log
     expect_shown(tab, "log_loss", strong)
 
     tab.get_by_label("Only repeats").click()
-    expect(tab.locator(".place")).to_have_text("val · epoch 0 (2) · step 9")
+    expect(tab.locator(".place")).to_have_text("val · epoch 0, check 2 · step 9")
     tab.get_by_role("button", name="Last").click()
-    expect(tab.locator(".place")).to_have_text("val · epoch 0 (3) · step 9")
+    expect(tab.locator(".place")).to_have_text("val · epoch 0 · step 12")
     expect_shown(tab, "f1", fair)
 
     run = f"live-{server}"
@@ -151,7 +149,7 @@ def test_values_and_slider_match_the_report(page, servers, reports):
     markers = tab.locator("#curves .marker")
     places = set()
     for position in ("0.2", "0.5", "0.83"):
-        tab.get_by_role("slider", name="Threshold").fill(position)
+        type_threshold(tab, position)
         expect(tab.locator(".threshold output")).to_have_text(f"{float(position):.2f}")
         assert_readout(tab, logits.double().softmax(1)[:, 1], target == 1)
         places |= {marker.get_attribute("cx") for marker in markers.all()}
@@ -165,10 +163,10 @@ def test_runs_stages_and_loaders(page, servers, reports):
     tab.get_by_role("checkbox", name="repeats").check()
     tab.get_by_role("slider", name="Epoch").press("Home")
     tab.get_by_role("slider", name="Epoch").press("ArrowRight")
-    expect(tab.locator(".shown").first).to_contain_text("No evaluation at epoch 0 (2)")
+    expect(tab.locator(".shown").first).to_contain_text("No evaluation at epoch 0, check 2")
     expect_shown(tab, "f1", strong)
     tab.get_by_role("button", name="Best", exact=True).click()
-    expect(tab.locator(".place")).to_contain_text([f"epoch {BEST}", "epoch 0 (2)"])
+    expect(tab.locator(".place")).to_contain_text([f"epoch {BEST}", "epoch 0, check 2"])
     expect(tab.locator(".matrix")).to_have_count(2)
 
     tab.get_by_role("checkbox", name="plain").check()
@@ -192,7 +190,7 @@ def test_version_1_records_stay_readable_in_both_themes(page, servers):
     tab = show(page, servers["default"], "saved", framed=True)
     expect(value(tab, "auroc")).to_have_text("0.7500")
     assert rows(tab, "Confusion matrix") == [["no", "2", "0"], ["yes", "1", "1"]]
-    tab.get_by_role("slider", name="Threshold").fill("0.3")
+    type_threshold(tab, "0.3")
     assert_readout(tab, [0.1, 0.4, 0.35, 0.8], [False, False, True, True])
     assert [row[:3] for row in rows(tab, "slices by site")] == [["A", "2", "0.5000"], ["B", "2", "1.0000"]]
 

@@ -3,6 +3,7 @@
 `static/content.js` reads this data. `dashboard/schema.py` lists its fields, and says how to add one.
 """
 
+import base64
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ from lightning_evalkit.report.curves import Reliability
 from lightning_evalkit.report.data import ReportData, scalar_results
 from lightning_evalkit.report.records import CalibrationQuality, Confusion, EntityResults, Mistake, Result
 from lightning_evalkit.report.shown_classes import weakest_classes
-from lightning_evalkit.report.tables import LOGGED_MISTAKES, describe_average
+from lightning_evalkit.report.tables import describe_average
 from lightning_evalkit.report.tasks import TASK_DISPLAYS
-from lightning_evalkit.report.view.curve_points import OperatingPoint, curve_points
+from lightning_evalkit.report.view.curve_points import OperatingPoint, curve_points, tuned_point
 from lightning_evalkit.report.view.json_numbers import json_counts, json_number, json_scores
+from lightning_evalkit.report.view.shown_thresholds import ThresholdStyle
 
 MAX_CURVES = 1_200
 MAX_CONFUSION_CELLS = 120_000
@@ -74,7 +76,7 @@ def view_content(report: ReportData, detail: float = 1) -> dict[str, Any]:
         "slices": [_slices(report, group) for group in report.slices],
         "findings": _findings(report),
         "notes": [{"code": code, "text": text} for code, text in report.notes.items()],
-        "mistakes": [_mistake(mistake) for mistake in report.mistakes[:LOGGED_MISTAKES]],
+        "mistakes": [_mistake(mistake) for mistake in report.mistakes],
     }
 
 
@@ -118,6 +120,8 @@ def _mistake(mistake: Mistake) -> dict[str, Any]:
         "true": mistake.true,
         "predicted": mistake.predicted,
         "confidence": json_number(mistake.confidence),
+        "image": None if mistake.image is None else base64.b64encode(mistake.image).decode(),
+        "text": mistake.text,
     }
 
 
@@ -126,17 +130,25 @@ def _curves(report: ReportData, detail: float) -> list[dict[str, Any]]:
     shown = [index for index in candidates if report.class_names[index] in report.curves]
     equal_share = _POINTS_OF_ALL_CURVES / max(len(shown), 1)
     max_points = round(detail * np.clip(equal_share, _MIN_POINTS_PER_CURVE, _MAX_POINTS_PER_CURVE))
-    # With this many digits, another score rarely lies between a threshold and its rounded value.
-    digits = min(len(str(report.num_rows)) + 3, 11)
-    tuned = _tuned_threshold_on_curves(report)
+    # With this many digits, another score rarely lies between a score and the threshold that is shown for it.
+    digits = int(np.clip(len(str(report.num_rows)) + 4, 7, 11))
+    style = ThresholdStyle(report.scores == "logits", digits)
     curves = []
     for index in shown:
         curve = report.curves[report.class_names[index]]
-        thresholds = [_threshold_of_class(report.threshold, index), _threshold_of_class(tuned, index)]
-        required_thresholds = [threshold for threshold in thresholds if threshold is not None]
-        points = curve_points(curve, max_points, digits, required_thresholds, _operating_point(report, index))
+        points = curve_points(curve, max_points, style, _applied_point(report, index))
+        tuned = _tuned_point(report, index)
+        points["tuned"] = None if tuned is None else tuned_point(tuned, style)
         curves.append({"class": index, "reliability": _reliability(curve.reliability()), **points})
     return curves
+
+
+def _tuned_point(report: ReportData, index: int) -> OperatingPoint | None:
+    threshold = _threshold_of_class(_tuned_threshold_on_curves(report), index)
+    if threshold is None or report.tuned_confusion is None:
+        return None
+    matrix = report.tuned_confusion[index if len(report.tuned_confusion) > 1 else 0]
+    return OperatingPoint(threshold, tp=matrix[1, 1], fp=matrix[0, 1])
 
 
 def _tuned_threshold_on_curves(report: ReportData) -> float | list[float] | None:
@@ -152,7 +164,7 @@ def _threshold_of_class(threshold: float | list[float] | None, index: int) -> fl
     return threshold[index] if len(threshold) > 1 else threshold[0]
 
 
-def _operating_point(report: ReportData, index: int) -> OperatingPoint | None:
+def _applied_point(report: ReportData, index: int) -> OperatingPoint | None:
     threshold = _threshold_of_class(report.threshold, index)
     matrix = None
     if report.label_confusion is not None:
@@ -233,9 +245,11 @@ def _slices(report: ReportData, group: str) -> dict[str, Any]:
     metric_names = list(scalar_results(report))
     rows = []
     for slice_name, slice_report in report.slices[group].items():
-        metrics = [_value_and_interval(slice_report.results.get(name)) for name in metric_names]
+        results = [slice_report.results.get(name) for name in metric_names]
+        metrics = [_value_and_interval(result) for result in results]
+        uninformative = [index for index, result in enumerate(results) if result is not None and not result.informative]
         sizes = {"samples": int(slice_report.num_samples), "units": slice_report.num_units}
-        rows.append({"name": slice_name, **sizes, "metrics": metrics})
+        rows.append({"name": slice_name, **sizes, "metrics": metrics, "uninformative": uninformative})
     return {"group": group, "rows": rows}
 
 

@@ -13,7 +13,7 @@ export function calibration(view) {
   if (!panels.length) return null;
   const plot = (side) => {
     const shown = panels.map((panel) => ({ ...panel, bins: panel.content.calibration[side].reliability }));
-    return reliabilityPlot(shown, null, `Reliability ${side}`);
+    return reliabilityPlot(shown, null, { title: `Reliability ${side}` });
   };
   const plots = h("div.plots", {}, SIDES.map(plot));
   return card("Temperature", null, plots, columns(view.panels, (panel) => losses(view, panel.content)));

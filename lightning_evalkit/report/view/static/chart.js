@@ -16,7 +16,7 @@ function ticks([low, high], { most = 5, whole = false }) {
 }
 
 // An axis is {title, range}. A line is {path: [[x, y]], style, kind, dots: [[x, y, radius]], marker: [x, y],
-// targets: () => [{at: [x, y], title, rows, pick}]}.
+// targets: () => [{at: [x, y], title, rows, pick}]}, and can have a `name` for the legend of a saved picture.
 export function chart({ label, x, y, lines, guide, width = 320, height = 280 }) {
   const [left, right, top, bottom] = [y.title ? 46 : 38, width - 12, 10, height - (x.title ? 38 : 20)];
   const scale =
@@ -85,8 +85,8 @@ export function chart({ label, x, y, lines, guide, width = 320, height = 280 }) 
       "svg",
       { ...clip, viewBox: Object.values(clip).join(" ") },
       guide && h("path.guide", { d: trace(guide) }),
-      lines.map(({ path, style, kind }) =>
-        h(kind ? `path.line.${kind}` : "path.line", { d: trace(path), style }),
+      lines.map(({ path, style, kind, name }) =>
+        h(kind ? `path.line.${kind}` : "path.line", { d: trace(path), style, "data-name": name || null }),
       ),
     ),
     lines.map(({ dots = [], style }) => dots.map((dot) => circle("dot", dot, dot[2], style))),

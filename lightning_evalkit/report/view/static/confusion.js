@@ -1,143 +1,98 @@
 // The confusion card: the whole matrix for few classes, a movable part of it for many, a table for multilabel.
 
+import { chooseClass } from "./choices.js";
 import { shownClass } from "./content.js";
-import { h } from "./dom.js";
-import { amount, percent } from "./format.js";
+import { amount, shortThreshold } from "./format.js";
+import { large } from "./large.js";
 import { matrix } from "./matrix.js";
-import { overview } from "./overview.js";
-import { numberColumn, table, textColumn } from "./table.js";
-import { card, columns, dropdown, hint, link, segments } from "./widgets.js";
+import { cellFilter } from "./mistakes.js";
+import { stopFor } from "./stops.js";
+import { numberColumn, percentColumn, table, textColumn } from "./table.js";
+import { card, columns, dropdown, hint, segments } from "./widgets.js";
 
 const WHOLE_UP_TO = 20;
-const WINDOW = 12;
 const UNITS = [
   ["counts", "Counts"],
   ["true", "% of true"],
   ["predicted", "% of predicted"],
 ];
 
-const range = (start, length) => Array.from({ length }, (_, index) => start + index);
 export const isLarge = ({ content }) => content.confusion?.size > WHOLE_UP_TO;
 
 export function confusion(view) {
   const { panels, state, set } = view;
-  const options = {
-    unit: state.unit ?? "counts",
-    chosen: shownClass(view),
-    focus: state.focus ?? "confused",
-  };
+  const offered = (options, wish) => (options.some(([value]) => value === wish) ? wish : options[0][0]);
+  const chosen = shownClass(view);
+  const focuses = [
+    ["confused", "Most confused classes"],
+    ["class", `Confused with ${chosen}`],
+    ["order", "In class order"],
+  ];
+  const unit = offered(UNITS, state.unit);
+  const focus = offered(focuses, state.focus);
   const body = columns(panels, ({ content }) => {
-    if (content.label_confusion) return labels(view, content, options.unit);
+    const filter = cellFilter(view, content);
+    const title = unit === "counts" ? "Confusion matrix" : `Confusion matrix, % of ${unit}`;
+    const options = { title, unit, focus, chosen, filter, printing: view.printing };
+    if (content.label_confusion) return labels(view, content, options);
     if (!content.confusion) return null;
-    const pick = content.task === "binary" ? null : (className) => set({ className, centre: null });
+    if (content.task === "binary") return binary(view, content, options);
+    const pick = (className) => chooseClass(set, className);
     if (isLarge({ content })) return large(view, content, { ...options, pick });
-    const all = range(0, content.classes.length);
+    const all = [...content.classes.keys()];
     return matrix(content, all, all, { ...options, pick });
   });
   if (!body) return card("Confusion matrix", null, hint("This report holds no confusion matrix."));
-  const focuses = [
-    ["confused", "Most confused classes"],
-    ["class", `Confused with ${options.chosen}`],
-    ["order", "In class order"],
-  ];
   return card(
     "Confusion matrix",
     [
-      panels.some(isLarge) &&
-        dropdown("Classes to show", focuses, options.focus, (focus) => set({ focus, centre: null })),
-      segments("Show as", UNITS, options.unit, (unit) => set({ unit })),
+      panels.some(isLarge) && dropdown("Classes to show", focuses, focus, (focus) => set({ focus, centre: null })),
+      segments("Show as", UNITS, unit, (unit) => set({ unit })),
     ],
     body,
   );
 }
 
-// The classes of the largest of `errors`, pairs side by side, filled up in class order.
-function involved(errors, first) {
-  const found = new Set(first);
-  for (const { row, column } of errors) {
-    if (found.size >= WINDOW) break;
-    found.add(row).add(column);
+// It follows the threshold's slider, and names its threshold.
+function binary({ state }, content, options) {
+  const curve = content.curves.get(content.classes[1]);
+  let { confusion } = content;
+  let threshold = content.threshold === null ? null : shortThreshold(content.thresholdOf(0));
+  if (curve && state.threshold) {
+    const { tn, fp, fn, tp, text } = stopFor(curve, state.threshold).point;
+    const count = (row, column) => [tn, fp, fn, tp][2 * row + column];
+    confusion = { count, true_totals: [tn + fp, fn + tp], predicted_totals: [tn + fn, fp + tp] };
+    threshold = text;
   }
-  for (let index = 0; found.size < WINDOW; index++) found.add(index);
-  return [...found].slice(0, WINDOW);
-}
-
-function large(view, content, options) {
-  const { classes, confusion } = content;
-  const { errors, size, true_totals, largest_left_out } = confusion;
-  const chosen = Math.max(classes.indexOf(options.chosen), 0);
-  let [rows, across, frame] = [];
-  if (options.focus === "order") {
-    const start = (centre) => Math.max(Math.min(centre - WINDOW / 2, size - WINDOW), 0);
-    const centre = view.state.centre ?? { row: chosen, column: chosen };
-    frame = { row: start(centre.row), column: start(centre.column), size: WINDOW };
-    [rows, across] = [range(frame.row, WINDOW), range(frame.column, WINDOW)];
-  } else if (options.focus === "class") {
-    rows = across = involved(
-      errors.filter((cell) => cell.row === chosen || cell.column === chosen),
-      [chosen],
-    );
-  } else {
-    rows = across = involved(errors, []);
-  }
-  const side = (title, end) =>
-    textColumn(
-      title,
-      (cell) => classes[cell[end]],
-      (cell) => link(classes[cell[end]], () => view.set({ className: classes[cell[end]], focus: "class" })),
-    );
-  const heads = [
-    side("true", "row"),
-    side("predicted", "column"),
-    numberColumn("count", (cell) => cell.count, amount),
-    numberColumn("% of true", (cell) => cell.count / true_totals[cell.row], percent),
-  ];
+  const title = threshold ? `${options.title} at threshold ${threshold}` : options.title;
   return [
-    h(
-      "div.large",
-      {},
-      matrix(content, rows, across, options),
-      h(
-        "div.beside",
-        {},
-        h(
-          "figure",
-          {},
-          overview(confusion, frame, (centre) => view.set({ focus: "order", centre })),
-          hint(
-            `All ${amount(size)} classes, with right answers in blue and mistakes in orange. Click to look closer.`,
-          ),
-        ),
-        table(view, "confusions", heads, errors, {
-          size: 8,
-          order: { by: "number count", descending: true },
-        }),
-      ),
-    ),
-    largest_left_out > 0 &&
-      hint(
-        `Too many cells to keep: a dot stands for a count of at most ${amount(largest_left_out)}, which is part of "others".`,
-      ),
+    threshold && hint(`At threshold ${threshold}`),
+    matrix({ ...content, confusion }, [0, 1], [0, 1], { ...options, title }),
   ];
 }
 
-function labels(view, { classes, label_confusion }, unit) {
+function labels(view, { classes, label_confusion, threshold, thresholdOf }, { unit, filter }) {
   // A label's cells are [tn, fp, fn, tp]: flipping bit 0 finds the other of the row, bit 1 of the column.
+  const share = (cells, at) => cells[at] / (cells[at] + cells[at ^ (unit === "true" ? 1 : 2)]);
   const column = (title, at) => {
-    if (unit === "counts") return numberColumn(title, (label) => label_confusion[label][at], amount);
-    const share = (cells) => cells[at] / (cells[at] + cells[at ^ (unit === "true" ? 1 : 2)]);
-    return numberColumn(title, (label) => share(label_confusion[label]), percent);
+    const plain =
+      unit === "counts"
+        ? numberColumn(title, (label) => label_confusion[label][at], amount)
+        : percentColumn(`${title} %`, (label) => share(label_confusion[label], at));
+    // A mistake names a label that is absent as "not" that label.
+    const name = (label, bit) => (at & bit ? classes[label] : `not ${classes[label]}`);
+    const isFilter = (label) => filter && [1, 2].includes(at) && label_confusion[label][at] > 0;
+    const cell = (label) =>
+      isFilter(label) ? filter(name(label, 2), name(label, 1), plain.cell(label)) : plain.cell(label);
+    return { ...plain, cell };
   };
   const heads = [
+    textColumn("label", (label) => classes[label]),
     column("true pos.", 3),
     column("false pos.", 1),
     column("false neg.", 2),
     column("true neg.", 0),
+    threshold !== null && numberColumn("at threshold", thresholdOf, shortThreshold),
   ];
-  return table(
-    view,
-    "label confusion",
-    [textColumn("label", (label) => classes[label]), ...heads],
-    [...classes.keys()],
-  );
+  return table(view, "label confusion", heads.filter(Boolean), [...classes.keys()]);
 }

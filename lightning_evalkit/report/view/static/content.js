@@ -13,11 +13,12 @@ export function decode(stored) {
     name: classes[curve.class],
     size: curve.thresholds.length,
     applied: ofClass(stored.threshold, curve.class),
-    tuned: ofClass(tuned, curve.class),
+    tunedThreshold: ofClass(tuned, curve.class),
   }));
   return {
     ...stored,
     classes,
+    thresholdOf: (index) => ofClass(stored.threshold, index),
     noun: stored.task === "multilabel" ? ["label", "labels"] : ["class", "classes"],
     results: new Map(stored.results.map((r) => [r.name, { ...r, per_class: r.per_class?.map(numeric) }])),
     curves: new Map(curves.filter((curve) => curve.size).map((curve) => [curve.name, curve])),

@@ -1,10 +1,11 @@
 // The card of curves: one class at a time, the runs on top of each other.
 
+import { chooseClass } from "./choices.js";
 import { shownClass } from "./content.js";
 import { h } from "./dom.js";
-import { amount } from "./format.js";
+import { amount, probability } from "./format.js";
 import { PR, ROC, curvePlot, reliabilityPlot } from "./plots.js";
-import { snap } from "./points.js";
+import { stopFor } from "./stops.js";
 import { readout, slider } from "./threshold.js";
 import { card, checkbox, dropdown, hint, named, segments } from "./widgets.js";
 
@@ -15,7 +16,7 @@ export function curves(view) {
   const shown = panels
     .map((panel) => ({ ...panel, curve: panel.content.curves.get(name) }))
     .filter(({ curve }) => curve)
-    .map((run) => ({ ...run, point: snap(run.curve, state.threshold ?? run.curve.applied ?? 0.5) }));
+    .map((run) => ({ ...run, ...stopFor(run.curve, state.threshold) }));
   const calibration = reliability(shown, view);
   if (!names.length) {
     const labelsOnly = panels.every(({ content }) => content.scores === "labels");
@@ -37,7 +38,7 @@ export function curves(view) {
           "label.pick",
           {},
           `Show ${panels[0].content.noun[0]}`,
-          dropdown("Class", options, name, (className) => set({ className })),
+          dropdown("Class", options, name, (className) => chooseClass(set, className)),
         ),
     checkbox("Zoom to the corner", Boolean(state.zoom), (zoom) => set({ zoom })),
   ];
@@ -65,21 +66,25 @@ function reliability(shown, { panels, state, set }) {
     return either.length > 0 && reliabilityPlot(either);
   }
   const [one, many] = panels[0].content.noun;
-  if (!own.length) return overall.length > 0 && reliabilityPlot(overall, `all ${many}`);
-  if (!overall.length) return reliabilityPlot(own);
+  const subject = own.length && !(state.overall && overall.length) ? own[0].curve.name : `all ${many}`;
+  if (!own.length) return overall.length > 0 && reliabilityPlot(overall, subject, { subject });
+  if (!overall.length) return reliabilityPlot(own, `${one} ${subject}`, { subject });
   const options = [
     [false, `This ${one}`],
     [true, "Overall"],
   ];
   const toggle = segments("Reliability of", options, Boolean(state.overall), (overall) => set({ overall }));
-  return reliabilityPlot(state.overall ? overall : own, toggle);
+  return reliabilityPlot(state.overall ? overall : own, toggle, { subject });
 }
 
 function explanation(shown, panels, name) {
   const cut = panels.find(({ content }) => content.all_curves > content.curves.size)?.content;
+  const asLogit = shown.map(({ point }) => point).find((point) => !Number.isNaN(point.logit));
   return [
     !shown.length && `No curve was kept for ${name}.`,
-    shown.length > 0 && "Counts are exact: the slider snaps to kept thresholds.",
+    shown.length > 0 && "Counts are exact: the slider stops at saved thresholds.",
+    asLogit &&
+      `The threshold is a logit, log(p / (1 - p)), because float32 is too coarse around p = ${probability(asLogit.threshold)}.`,
     shown.some(({ content }) => content.task === "multiclass") &&
       "Curves take one class against the rest, so they differ from the metrics and the matrix, which take the highest score.",
     cut &&

@@ -18,7 +18,8 @@ export function decisions(view) {
   if (!shown.length) return null;
 
   const path = (curve, strategy) => curve.thresholds.map((threshold, i) => [threshold, curve[strategy][i]]);
-  const model = ({ curve, run, style }) => ({
+  const model = ({ curve, run, label, style }) => ({
+    name: label || "model",
     path: path(curve, "model"),
     style,
     targets: () =>
@@ -32,10 +33,14 @@ export function decisions(view) {
         ],
       })),
   });
-  const reference = (points, style) => ({ path: points, style, kind: "thin", targets: () => [] });
+  const reference = (name, points, style) => ({ name, path: points, style, kind: "thin", targets: () => [] });
   const lines = [
-    reference([0, 1].map((threshold) => [threshold, 0]), TREAT_NONE),
-    ...shown.map(({ curve }) => reference(path(curve, "treat_all"), TREAT_ALL)),
+    reference(
+      "treat none",
+      [0, 1].map((threshold) => [threshold, 0]),
+      TREAT_NONE,
+    ),
+    ...shown.map(({ curve }, index) => reference(!index && "treat all", path(curve, "treat_all"), TREAT_ALL)),
     ...shown.map(model),
   ];
   // Far below 0 there is nothing to choose: treating none is better.
@@ -48,10 +53,16 @@ export function decisions(view) {
     key(TREAT_ALL, "treat all"),
     key(TREAT_NONE, "treat none"),
   ];
+  const rowsOf = ({ run, curve }) => curve.thresholds.map((at, i) => [run, at, curve.model[i], curve.treat_all[i], 0]);
+  const saved = {
+    title: `Decision curve of ${name}`,
+    csv: () => [["run", "threshold", "model", "treat all", "treat none"], ...shown.flatMap(rowsOf)],
+  };
+  const body = chart({ label: "Decision curve", x, y, lines });
   return card(
     "Decision curve",
     null,
-    h("div.plots", {}, figure(`${shown[0].content.noun[0]} ${name}`, legend, chart({ label: "Decision curve", x, y, lines }))),
+    h("div.plots", {}, figure(`${shown[0].content.noun[0]} ${name}`, legend, body, saved)),
     hint("The model is of use at the thresholds where its line is above both others."),
   );
 }

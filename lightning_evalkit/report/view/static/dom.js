@@ -38,6 +38,8 @@ function morphElement(old, node) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   for (const name of EVENTS) old[name] = node[name];
   morph(old, [...node.childNodes]);
-  if (old.matches("input, select") && old.value !== value) old.value = value;
+  // A new epoch must not wipe out what the user is typing.
+  const isBeingTyped = old.matches("input[type='text']:focus");
+  if (old.matches("input, select") && old.value !== value && !isBeingTyped) old.value = value;
   if (old.matches("input")) old.checked = checked;
 }

@@ -41,4 +41,14 @@ export function probability(value) {
   return value < 1e-4 ? short.toExponential() : String(short);
 }
 
+// Rounded, unless that could make it 1.
+export const shortThreshold = (value) => probability(value > 0.9999 ? value : Number(value.toPrecision(6)));
+
+// In parts of about equal length, none longer than `most`.
+export function inParts(items, most) {
+  const count = Math.ceil(items.length / most);
+  const size = Math.ceil(items.length / count);
+  return Array.from({ length: count }, (_, index) => items.slice(index * size, (index + 1) * size));
+}
+
 export const byName = new Intl.Collator("en", { numeric: true }).compare;

@@ -1,9 +1,10 @@
 // The metrics that are one number, a tile for each, and the findings.
 
 import { h } from "./dom.js";
+import { exports } from "./exports.js";
 import { numeric, score, span } from "./format.js";
 import { metricOf } from "./timeline.js";
-import { columns, hint, swatch } from "./widgets.js";
+import { columns, hint, runName } from "./widgets.js";
 
 const METHODS = { wilson: "Wilson", delong: "DeLong", newcombe: "Newcombe" };
 
@@ -35,13 +36,14 @@ function tile(name, panels) {
     .map(numeric)
     .filter(Number.isFinite);
   const several = panels.length > 1;
-  const row = ({ run, style, metric, result, content }) => {
+  const row = ({ run, label, style, metric, result, content }) => {
     const method = result.interval_method?.replace(/\w+$/, (word) => METHODS[word] ?? word);
     const level = `${Number((content.confidence * 100).toPrecision(6))}%`;
     return h(
       "div.reading",
       { "data-run": run, title: run },
-      h("div.value", {}, several && swatch(style), h("b", {}, score(numeric(metric.value)))),
+      several && runName({ run, label, style }),
+      h("div.value", {}, h("b", {}, score(numeric(metric.value)))),
       metric.interval &&
         h(
           "div.interval",
@@ -76,6 +78,15 @@ export function headline({ panels }) {
       if (reason) reasons.set(reason, (reasons.get(reason) ?? new Set()).add(name));
     }
   }
+  const row = ({ run, stage, loader, moment }, { name, value, interval }) => [
+    ...(run ? [run, stage, loader, moment.label] : []),
+    name,
+    ...[value, ...(interval ?? [null, null])].map(numeric),
+  ];
+  const csv = () => [
+    [...(panels[0].run ? ["run", "stage", "loader", "evaluation"] : []), "metric", "value", "low", "high"],
+    ...panels.flatMap(({ entry }) => entry.metrics.map((metric) => row(entry, metric))),
+  ];
   return (
     names.size > 0 && [
       h(
@@ -84,6 +95,7 @@ export function headline({ panels }) {
         [...names].map((name) => tile(name, panels)),
       ),
       [...reasons].map(([reason, metrics]) => hint(`No interval for ${[...metrics].join(", ")}: ${reason}.`)),
+      exports("metrics", { csv }),
     ]
   );
 }

@@ -26,10 +26,7 @@ export function overview({ size, all }, frame, move) {
   function onclick(event) {
     const box = event.currentTarget.getBoundingClientRect();
     const index = (offset, length) => Math.floor((offset / length) * size);
-    move({
-      row: index(event.clientY - box.top, box.height),
-      column: index(event.clientX - box.left, box.width),
-    });
+    move([index(event.clientY - box.top, box.height), index(event.clientX - box.left, box.width)]);
   }
 
   const scaled = (index) => (index * bins) / size;

@@ -2,7 +2,8 @@
 
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
-import { amount, probability, score } from "./format.js";
+import { exports } from "./exports.js";
+import { amount, score } from "./format.js";
 import { corners, points } from "./points.js";
 import { swatch } from "./widgets.js";
 
@@ -32,8 +33,25 @@ export const PR = {
   y: ["precision", "Precision"],
 };
 
-export const figure = (title, remark, body) =>
-  h("figure", {}, h("figcaption", {}, h("b", {}, title), h("span.hint", {}, remark)), body);
+// `saved` is the {title, csv} of the files that the figure can be saved as.
+export const figure = (title, remark, body, saved) =>
+  h(
+    "figure",
+    {},
+    h("figcaption", {}, h("b", {}, title), h("span.hint", {}, remark)),
+    body,
+    exports(saved.title, { csv: saved.csv, picture: true }),
+  );
+
+const CSV_COLUMNS = ["threshold", "logit", "tp", "fp", "fn", "tn", "precision", "recall", "fpr", "f1"];
+
+// Every saved point of every line in the chart.
+const curveRows = (drawn) => [
+  ["run", "class", ...CSV_COLUMNS],
+  ...drawn.flatMap(({ run, curve }) =>
+    points(curve).map((point) => [run, curve.name, ...CSV_COLUMNS.map((name) => point[name])]),
+  ),
+];
 
 export function curvePlot(kind, shown, { state, set, panels }) {
   const at = (point) => [point[kind.x[0]], point[kind.y[0]]];
@@ -44,20 +62,23 @@ export function curvePlot(kind, shown, { state, set, panels }) {
         at: at(point),
         title: panels.length > 1 ? run : curve.name,
         rows: [
-          ["Threshold", probability(point.threshold)],
+          ["Threshold", point.text],
           ...[kind.y, kind.x].map(([name, title]) => [title, score(point[name])]),
           ["F1", score(point.f1)],
         ],
-        pick: () => set({ className: curve.name, threshold: point.threshold }),
+        pick: () => set({ className: curve.name, threshold: point.text }),
       })),
     ...extra,
   });
-  const lines = shown.map(({ curve, run, style, point }) => line(curve, run, { style, marker: at(point) }));
+  const lines = shown.map((one) => {
+    const [areaName, area] = areaOf(kind, one);
+    const name = [one.label, Number.isFinite(area) && `${areaName} ${score(area)}`].filter(Boolean).join(": ");
+    return line(one.curve, one.run, { name, style: one.style, marker: at(one.point) });
+  });
   const { curves } = shown[0].content;
   const others = panels.length === 1 && curves.size <= MOST_FAINT_LINES ? [...curves.values()] : [];
-  const faint = others
-    .filter((curve) => curve !== shown[0].curve)
-    .map((curve) => line(curve, "", { kind: "faint" }));
+  const otherCurves = others.filter((curve) => curve !== shown[0].curve);
+  const faint = otherCurves.map((curve) => line(curve, "", { kind: "faint" }));
 
   const miss = ({ path }) =>
     Math.min(...path.map(([x, y]) => Math.max(Math.abs(x - kind.ideal), 1 - y)).filter(Number.isFinite));
@@ -73,21 +94,32 @@ export function curvePlot(kind, shown, { state, set, panels }) {
     guide: kind.guide(shown[0].curve),
   });
   const undefinedHere = lines.every((one) => !Number.isFinite(miss(one)));
-  return figure(kind.title, undefinedHere ? "needs positives and negatives" : areas(kind.area, shown), body);
+  const saved = {
+    title: `${kind.title} curve of ${shown[0].curve.name}`,
+    csv: () => curveRows([...shown, ...otherCurves.map((curve) => ({ run: shown[0].run, curve }))]),
+  };
+  return figure(kind.title, undefinedHere ? "needs positives and negatives" : areas(kind, shown), body, saved);
 }
 
-// The report's exact areas. One taken from the kept thresholds would be off.
-function areas(names, shown) {
-  const nameIn = ({ content }) => names.find((name) => content.results.has(name));
-  const area = (run) => run.content.results.get(nameIn(run))?.per_class?.[run.curve.class];
-  const known = shown.filter((run) => Number.isFinite(area(run)));
-  const value = (run) => h("span.area", {}, shown.length > 1 && swatch(run.style), score(area(run)));
-  return known.length > 0 && [nameIn(known[0]), known.map(value)];
+// The name and the value of the report's exact area. One taken from the saved thresholds would be off.
+function areaOf(kind, { content, curve }) {
+  const name = kind.area.find((one) => content.results.has(one));
+  return [name, content.results.get(name)?.per_class?.[curve.class]];
 }
 
-// `shown` holds for each run its `bins`.
-export function reliabilityPlot(shown, remark, title = "Reliability") {
-  const lines = shown.map(({ bins: { predicted, observed, count }, run, style }) => {
+function areas(kind, shown) {
+  const known = shown.filter((run) => Number.isFinite(areaOf(kind, run)[1]));
+  if (!known.length) return null;
+  const value = (run) =>
+    h("span.area", { title: run.run }, shown.length > 1 && swatch(run.style), score(areaOf(kind, run)[1]));
+  const [{ content, curve }] = known;
+  const whose = content.task === "binary" ? "" : ` of ${content.noun[0]} ${curve.name}`;
+  return [areaOf(kind, known[0])[0] + whose, " ", known.map(value)];
+}
+
+// `shown` holds for each run its `bins`. `subject` says whose they are, in a saved file.
+export function reliabilityPlot(shown, remark, { title = "Reliability", subject } = {}) {
+  const lines = shown.map(({ bins: { predicted, observed, count }, run, label, style }) => {
     const path = predicted.map((mean, bin) => [mean, observed[bin]]);
     const most = Math.max(...count);
     const rows = (bin) => [
@@ -96,6 +128,7 @@ export function reliabilityPlot(shown, remark, title = "Reliability") {
       ["Count", amount(count[bin])],
     ];
     return {
+      name: label,
       path,
       style,
       kind: "thin",
@@ -104,5 +137,10 @@ export function reliabilityPlot(shown, remark, title = "Reliability") {
     };
   });
   const [x, y] = ["Predicted probability", "Observed frequency"].map((axis) => ({ title: axis, range: UNIT }));
-  return figure(title, remark, chart({ label: `${title} curve`, x, y, lines, guide: DIAGONAL }));
+  const binRows = ({ run, bins }) => bins.count.map((count, i) => [run, bins.predicted[i], bins.observed[i], count]);
+  const saved = {
+    title: `${title} curve${subject ? ` of ${subject}` : ""}`,
+    csv: () => [["run", "predicted", "observed", "count"], ...shown.flatMap(binRows)],
+  };
+  return figure(title, remark, chart({ label: `${title} curve`, x, y, lines, guide: DIAGONAL }), saved);
 }

@@ -1,12 +1,15 @@
 // The entry point inside TensorBoard: follows its theme, and asks its server for new records.
 
+import { address } from "./address.js";
 import { start } from "./app.js";
 import { h } from "./dom.js";
 
-const STYLES = ["base.css", "cards.css", "tables.css"];
+const STYLES = ["base.css", "cards.css", "print.css", "tables.css"];
 const POLL_MS = 2000;
 // Where a huge log folder makes listing slow, asking takes at most a tenth of the server's time.
 const REST_FACTOR = 10;
+// TensorBoard sets these parts of its address aside for the plugin.
+const ADDRESS_PREFIX = "p.evalkit.";
 
 function followTheme() {
   const outer = parent.document.body;
@@ -16,8 +19,8 @@ function followTheme() {
   apply();
 }
 
-async function load({ run, tag }) {
-  const response = await fetch(`content?${new URLSearchParams({ run, tag })}`);
+async function load({ folder, tag }) {
+  const response = await fetch(`content?${new URLSearchParams({ run: folder, tag })}`);
   if (!response.ok && response.status !== 422) throw new Error(response.statusText);
   // Text that is no JSON counts as a damaged record, not as a failed request.
   const text = await response.text();
@@ -40,17 +43,18 @@ export async function render() {
         }),
     ),
   );
-  const app = start(load, { sideBar: true });
-  let known = null;
+  const app = start(load, { address: address(parent, ADDRESS_PREFIX) });
+  let known = "";
 
   async function poll() {
     const began = performance.now();
     // Behind another TensorBoard tab, the frame has no width.
-    if (known === null || (!document.hidden && document.body.offsetWidth)) {
+    if (!known || (!document.hidden && document.body.offsetWidth)) {
       try {
-        const text = await (await fetch("index")).text();
-        if (text !== known || app.needsRetry()) app.show(JSON.parse(text));
-        known = text;
+        const response = await fetch(`index?version=${app.needsRetry() ? "" : known}`);
+        const { version, headers, logged } = await response.json();
+        if (headers) app.show(headers, logged);
+        known = version;
       } catch {
         app.goOffline();
       }

@@ -1,27 +1,31 @@
 // Lays out the sections, and redraws those whose inputs changed.
 
-import { classes, conditions, entities, mistakes, slices } from "./breakdowns.js";
 import { calibration } from "./calibration.js";
+import { classes, entities } from "./classes.js";
 import { confusion, isLarge } from "./confusion.js";
 import { curves } from "./curves.js";
 import { decisions } from "./decisions.js";
 import { h, morph } from "./dom.js";
 import { heading, notices } from "./heading.js";
 import { findings, headline } from "./headline.js";
+import { mistakes } from "./mistakes.js";
+import { runs } from "./runs.js";
+import { conditions, slices } from "./slices.js";
 
-const BARE = { notices, heading };
+const WITHOUT_CARD = ["notices", "heading", "headline"];
+const ALWAYS = { notices, runs, heading };
 const OF_PANELS = {
   headline,
+  conditions,
   findings,
   entities,
   curves,
   confusion,
   classes,
+  mistakes,
+  slices,
   calibration,
   decisions,
-  conditions,
-  slices,
-  mistakes,
 };
 
 // Returns a function that draws `render(view)` into `node`, unless nothing that it read last time has changed.
@@ -52,11 +56,11 @@ export function section(node, render) {
 export function mainView() {
   const node = h("main");
   const mount = (name, render) => {
-    const kind = name in BARE || name === "headline" ? "section" : "section.card";
+    const kind = WITHOUT_CARD.includes(name) ? "section" : "section.card";
     return section(node.appendChild(h(kind, { id: name })), render);
   };
   const sections = [
-    ...Object.entries(BARE).map(([name, render]) => mount(name, render)),
+    ...Object.entries(ALWAYS).map(([name, render]) => mount(name, render)),
     ...Object.entries(OF_PANELS).map(([name, render]) =>
       mount(name, (view) => view.panels.length > 0 && render(view)),
     ),

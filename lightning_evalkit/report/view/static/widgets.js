@@ -3,16 +3,21 @@
 import { h } from "./dom.js";
 
 const COLOURS = 6;
-const DASHES = ["none", "7 3", "2 3", "9 3 2 3"];
+const DASHES = ["none", "7 3", "2 3", "9 3 2 3", "4 5", "12 3"];
 
-// Runs differ in dashes as well as in colour.
-export const look = (slot) => `--run: var(--run-${slot % COLOURS}); --dash: ${DASHES[slot % DASHES.length]}`;
+// Neighbours differ in dashes as well as in colour, and no two of the first 36 runs have both in common.
+export function look(slot) {
+  const dash = (slot + Math.floor(slot / COLOURS)) % DASHES.length;
+  return `--run: var(--run-${slot % COLOURS}); --dash: ${DASHES[dash]}`;
+}
 
 export const swatch = (style) =>
   h("svg.swatch", { viewBox: "0 0 22 8", style, "aria-hidden": true }, h("path.line", { d: "M0 4H22" }));
 
-export const runName = ({ run, style }) =>
-  h("span.run", { title: run }, swatch(style), h("span.name", {}, h("bdi", {}, run)));
+export const runName = ({ run, label, style }) =>
+  h("span.run", { title: run }, swatch(style), h("span.name", {}, h("bdi", {}, label)));
+
+export const loaderName = (name) => name ?? "(unnamed)";
 
 export const hint = (...text) => h("p.hint", {}, text);
 
@@ -27,6 +32,12 @@ export function columns(panels, render) {
   const column = ([panel, body]) =>
     h("div.column", { "data-run": panel.run }, panels.length > 1 && h("h3", {}, runName(panel)), body);
   return filled.length ? h("div.columns", {}, filled.map(column)) : null;
+}
+
+// A card with a column for each run, unless there is nothing to show.
+export function tableCard(title, remark, { panels }, render) {
+  const body = columns(panels, render);
+  return body && card(title, remark && hint(remark), body);
 }
 
 // `options` are pairs of a value and its text.
