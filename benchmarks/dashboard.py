@@ -3,18 +3,16 @@
 Run from the repository's root, with chromium on PATH: python -m benchmarks.dashboard
 """
 
-import json
 import statistics
 import tempfile
 import time
 from pathlib import Path
-from urllib.request import urlopen
 
 import torch
 
 from lightning_evalkit.dashboard.record import record_summary
 from lightning_evalkit.report.text import table
-from tests.dashboard.driving import running_browser, tensorboard, write
+from tests.dashboard.driving import running_browser, tensorboard, wait_for_records, write
 from tests.dashboard.samples import evaluate, multiclass
 
 SAMPLES, EPOCHS, REPEATS = 50_000, 200, 5
@@ -29,11 +27,6 @@ def seconds(action):
     start = time.perf_counter()
     action()
     return time.perf_counter() - start
-
-
-def wait_until_read(address):
-    while len(json.load(urlopen(f"{address}/data/plugin/evalkit/index"))) < EPOCHS:
-        time.sleep(0.2)
 
 
 def time_to_show(browser, address):
@@ -61,7 +54,7 @@ def measure(classes, browser):
         write(Path(logs, "run"), ((epoch, record(report, epoch)) for epoch in range(EPOCHS)))
         for flags in SERVERS.values():
             with tensorboard(logs, *flags) as address:
-                wait_until_read(address)
+                wait_for_records(address, EPOCHS)
                 row.append(f"{statistics.median(time_to_show(browser, address) for _ in range(REPEATS)):.2f} s")
     return row
 

@@ -190,6 +190,7 @@ MISTAKE = Struct(
         "true": Field(TEXT),
         "predicted": Field(TEXT),
         "confidence": Field(SCORE),
+        "margin": Field(SCORE, default=None),
         # A PNG or JPEG file, in base64.
         "image": Field(Nullable(TEXT), default=None),
         "text": Field(Nullable(TEXT), default=None),

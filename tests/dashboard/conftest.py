@@ -3,11 +3,9 @@ import os
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.driving import CHROMIUM, FIREFOX, running_browser
+from tests.dashboard.driving import CHROMIUM, running_browser
 
 expect.set_options(timeout=30_000)
-# An installed Firefox cannot emulate these.
-_AS_THEY_ARE = dict.fromkeys(["color_scheme", "reduced_motion", "forced_colors", "contrast"], "null")
 
 
 @pytest.fixture(scope="session")
@@ -18,17 +16,14 @@ def has_chromium():
 
 @pytest.fixture(scope="module")
 def browser(request, has_chromium):
-    name = getattr(request, "param", "chromium")
-    if name == "firefox" and FIREFOX is None:
-        pytest.skip("This test needs firefox on PATH.")
-    with running_browser(name) as running:
+    with running_browser(getattr(request, "param", "chromium")) as running:
         yield running
 
 
 @pytest.fixture
 def page(browser):
     """A page on which a script error or a request to another machine fails the test."""
-    page = browser.new_page(viewport={"width": 1400, "height": 1000}, **_AS_THEY_ARE)
+    page = browser.new_page(viewport={"width": 1400, "height": 1000})
     errors, requests = [], []
     page.on("pageerror", lambda error: errors.append(str(error)))
     page.on("request", lambda request: requests.append(request.url))

@@ -12,13 +12,16 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
+from urllib.request import urlopen
 
 from playwright.sync_api import sync_playwright
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-FIREFOX = shutil.which("firefox") or shutil.which("firefox-esr")
+# The path of a Firefox, if the main tests are to run there too.
+FIREFOX = os.environ.get("FIREFOX")
 OFFLINE = [
     "--disable-gpu",
     "--disable-quic",
@@ -57,6 +60,20 @@ def tensorboard(logdir, *flags):
             if server.poll() is None:
                 os.killpg(server.pid, signal.SIGTERM)
             server.wait()
+
+
+def count_records(logdir):
+    events = (event for file in Path(logdir).rglob("*tfevents*") for event in LegacyEventFileLoader(str(file)).Load())
+    return sum(value.tag.startswith("evalkit/") for event in events for value in event.summary.value)
+
+
+def wait_for_records(address, count):
+    """TensorBoard answers before it has read all logs."""
+    deadline = time.monotonic() + 300
+    while len(json.load(urlopen(f"{address}/data/plugin/evalkit/index"))["headers"]) < count:
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"TensorBoard did not read {count} records.")
+        time.sleep(0.1)
 
 
 @contextmanager

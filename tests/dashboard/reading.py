@@ -10,9 +10,13 @@ import pytest
 from playwright.sync_api import expect
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
+from tests.dashboard.driving import FIREFOX
+
 MARKUP = "<img src=x>"
 
-in_both_browsers = pytest.mark.parametrize("browser", ["chromium", "firefox"], indirect=True)
+in_both_browsers = pytest.mark.parametrize(
+    "browser", ["chromium", "firefox"] if FIREFOX else ["chromium"], indirect=True
+)
 
 
 def rows(view, label):

@@ -10,7 +10,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from lightning_evalkit import EvalCallback, write_tensorboard
 from lightning_evalkit.dashboard.record import record_summary
-from tests.dashboard.driving import open_tab, open_view, tensorboard, write
+from tests.dashboard.driving import count_records, open_tab, open_view, tensorboard, wait_for_records, write
 from tests.dashboard.reading import in_both_browsers, rows, saved_rows, type_threshold, value
 from tests.dashboard.samples import evaluate, multiclass
 from tests.dashboard.training import CLASSES, Model, crash_and_resume, fit, loader, trainer, training_loader
@@ -41,7 +41,7 @@ def logs(tmp_path_factory):
         for run in MANY:
             write(folder / run, [(0, weak)])
         with SummaryWriter(folder / "loop") as writer:
-            writer.add_hparams({"lr": 7.5}, {}, run_name=".")
+            writer.add_hparams({"lr": 7.5, "width": 8}, {}, run_name=".")
             write_tensorboard(evaluate(*multiclass(3, 60, 0.2)), writer, stage="sweep/val")
 
         seen["resumed"] = crash_and_resume(folder / "resumed")
@@ -68,17 +68,15 @@ def logs(tmp_path_factory):
 @pytest.fixture(scope="module")
 def address(logs, has_chromium):
     with tensorboard(logs[0], "--reload_interval=1") as running:
+        wait_for_records(running, count_records(logs[0]))
         yield running
 
 
 @pytest.fixture
 def view(page, address):
-    """Opens the tab with some choices, once TensorBoard has read all runs."""
+    """Opens the tab with some choices."""
 
     def view(**choices):
-        open_view(page, address, runs=["plain"], stage="test", loaders=["noisy"])
-        expect(page.locator(".place")).to_contain_text("noisy")
-        expect(page.locator("#runs .range")).to_have_text(re.compile("of (10[89]|11[0-9])$"))
         page.goto("about:blank")
         open_view(page, address, **choices)
         expect(page.locator("#curves .marker").first).to_be_attached()
@@ -105,22 +103,20 @@ def test_the_table_of_runs(view, logs):
     assert page.locator("#runs mark").all_inner_texts() == [f"{winner[metric]:.4f}" for metric in winner]
     expect(page.get_by_role("checkbox", name=LONG_NAME.format(0.3))).to_be_checked()
 
+    saved = saved_rows(page, "runs")
+    assert {row["run"] for row in saved} >= {*MANY, *map(LONG_NAME.format, RATES)}
+    assert {row["optimizer/schedule"] for row in saved} == {"", "object"}
+    assert "width" not in titles
+
     page.get_by_label(f"Only {LONG_NAME.format(0.3)}").click()
     page.get_by_role("checkbox", name=LONG_NAME.format(0.03)).check()
     tile = page.locator(".tile[data-metric='f1']")
-    expect(tile.locator(".name")).to_have_text(["…lr=0.03…", "…lr=0.3…"])
-    expect(value(page, "f1")).to_have_text([f"{seen[lr]['f1']:.4f}" for lr in (0.03, 0.3)])
+    expect(tile.locator(".name")).to_have_text(["…lr=0.3…", "…lr=0.03…"])
+    expect(value(page, "f1")).to_have_text([f"{seen[lr]['f1']:.4f}" for lr in (0.3, 0.03)])
 
     page.locator("#runs").get_by_role("button", name="lr", exact=True).click()
     shown_rates = [row[titles.index("lr")] for row in rows(page, "runs")]
     assert list(dict.fromkeys(shown_rates)) == ["0.003", "0.01", "0.03", "0.05", "0.3", "7.5", "–"]
-
-
-def test_hyperparameters_that_do_not_differ_are_left_out_and_the_file_has_all_runs(view):
-    saved = saved_rows(view(stage="sweep/val"), "runs")
-    assert {row["run"] for row in saved} >= {*MANY, *map(LONG_NAME.format, RATES)}
-    assert {row["optimizer/schedule"] for row in saved} == {"", "object"}
-    assert "crash_in_epoch" not in saved[0]
 
 
 def test_fourteen_runs_all_look_different(view):
@@ -183,11 +179,11 @@ def test_runs_with_different_loaders_show_together(view):
 
 
 @in_both_browsers
-def test_the_view_lives_in_the_address(view, page, address):
-    view(runs=["plain"])
+def test_the_view_lives_in_the_address(page, address):
     tab = open_tab(page, address)
     tab.get_by_role("searchbox").first.fill("resumed ")
     tab.get_by_label("Only resumed").click()
+    tab.get_by_label("Stage").select_option(label="val")
     tab.get_by_label("Best by").select_option(label="auroc")
     tab.get_by_role("button", name="Best", exact=True).click()
     tab.get_by_label("Class", exact=True).select_option(label="eel")
@@ -211,7 +207,7 @@ def test_an_address_that_makes_no_sense_shows_the_defaults(view):
     expect(page.locator("#curves")).to_contain_text("is no threshold")
 
 
-def test_the_view_stays_while_runs_and_epochs_arrive(view, logs):
+def test_the_view_stays_while_runs_and_epochs_arrive(view, logs, address):
     folder, _ = logs
 
     def weak_in(index, epoch):
@@ -220,9 +216,7 @@ def test_the_view_stays_while_runs_and_epochs_arrive(view, logs):
         return record_summary(evaluate(logits, target), stage="live", loader=None, epoch=epoch)
 
     write(folder / "live", [(0, weak_in(1, 0))])
-    page = view(stage="val")
-    page.get_by_label("Stage").select_option(label="live")
-    page.goto("about:blank")
+    wait_for_records(address, count_records(folder))
     page = view(stage="live")
     expect(page.locator(".shown h1")).to_have_text(["live"])
     for index in range(3):

@@ -75,10 +75,7 @@ def servers(logs, has_chromium):
 
 def show(page, address, run, framed=False):
     """TensorBoard's own frame takes seconds to load, so most tests open the tab's page alone."""
-    if framed:
-        tab = open_tab(page, address)
-    else:
-        tab = open_view(page, address, stage="val")
+    tab = open_tab(page, address) if framed else open_view(page, address)
     tab.get_by_label(f"Only {run}", exact=True).click()
     expect(tab.locator(".shown h1")).to_have_text([run])
     return tab
@@ -170,7 +167,7 @@ def test_runs_stages_and_loaders(page, servers, reports):
     expect(tab.locator(".matrix")).to_have_count(2)
 
     tab.get_by_role("checkbox", name="plain").check()
-    tab.get_by_role("button", name="test", exact=True).click()
+    tab.get_by_label("Stage").select_option(label="test")
     expect(tab.locator(".place")).to_have_text(["test · step 80"])
     expect_shown(tab, "f1", fair)
 

@@ -22,13 +22,13 @@ class CrashError(Exception):
 class Model(L.LightningModule):
     """It keeps the validation's F1 by global step, for the tests to compare with."""
 
-    def __init__(self, lr=0.05, optimizer=None, crash_in_epoch=None):
+    def __init__(self, lr=0.05, optimizer=None, width=8, crash_in_epoch=None):
         super().__init__()
-        self.save_hyperparameters("lr", "optimizer")
+        self.save_hyperparameters("lr", "optimizer", "width")
         self.crash_in_epoch = crash_in_epoch
         self.f1_by_step = {}
         torch.manual_seed(0)
-        self.net = torch.nn.Linear(8, len(CLASSES))
+        self.net = torch.nn.Linear(width, len(CLASSES))
 
     def training_step(self, batch):
         if self.current_epoch == self.crash_in_epoch:

@@ -120,6 +120,7 @@ def _mistake(mistake: Mistake) -> dict[str, Any]:
         "true": mistake.true,
         "predicted": mistake.predicted,
         "confidence": json_number(mistake.confidence),
+        "margin": json_number(mistake.margin),
         "image": None if mistake.image is None else base64.b64encode(mistake.image).decode(),
         "text": mistake.text,
     }

@@ -11,8 +11,8 @@ _FLOAT32_ERROR = 2e-7
 # Outside of these, a probability in float32 soon stops telling logits apart. The threshold is then a logit.
 _LOWEST_PROBABILITY = 1e-30
 _HIGHEST_PROBABILITY = 0.999
-# More than the error of a logit that comes from a probability in float64, unless the curve has its own logits.
-_LOGIT_ERROR = 1e-7
+# More than float32 errs in the log-odds of a softmax.
+_LOGIT_ERROR = 5e-6
 
 
 class ShownThresholds(NamedTuple):

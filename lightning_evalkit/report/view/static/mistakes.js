@@ -12,7 +12,7 @@ const AT_FIRST = 18;
 const PNG = "iVBOR";
 const COLUMNS = [
   ...["id", "true", "predicted"].map((name) => textColumn(name, (row) => row[name])),
-  numberColumn("confidence", (row) => numeric(row.confidence), score),
+  ...["confidence", "margin"].map((name) => numberColumn(name, (row) => numeric(row[name]), score)),
 ];
 
 // What a cell of the confusion matrix does when it is clicked: it shows its mistakes, or all of them again.
@@ -35,7 +35,7 @@ export function mistakes(view) {
   const clear = h("button", { onclick: () => set({ cell: null }) }, "Show all classes");
   const tools = state.cell
     ? h("div.segments", {}, clear)
-    : hint("Click a cell of the confusion matrix to see only its mistakes.");
+    : hint("The lowest margins come first. Click a cell of the confusion matrix to see only its mistakes.");
   return card("Most confident mistakes", tools, body);
 }
 
