@@ -2,7 +2,8 @@
 
 $ python examples/digits.py
 
-The module knows nothing about metrics: `EvalCallback()` is the only line added.
+The module knows nothing about metrics: `EvalCallback` is the only line added. With `inputs=0` it keeps a picture of
+the most confident mistakes, from the first item of each batch.
 """
 
 import lightning as L
@@ -19,7 +20,7 @@ from lightning_evalkit import EvalCallback
 class Classifier(L.LightningModule):
     def __init__(self):
         super().__init__()
-        self.net = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))
+        self.net = nn.Sequential(nn.Flatten(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))
 
     def loss(self, batch):
         images, digits = batch
@@ -41,7 +42,7 @@ class Classifier(L.LightningModule):
 def main():
     L.seed_everything(0)
     images, digits = load_digits(return_X_y=True)
-    dataset = TensorDataset(torch.tensor(images / 16).float(), torch.tensor(digits))
+    dataset = TensorDataset(torch.tensor(images / 16).float().view(-1, 8, 8), torch.tensor(digits))
     # Odd sizes do not divide among the processes, and still every sample counts once.
     train, val, test = random_split(dataset, [1195, 301, 301])
 
@@ -52,12 +53,13 @@ def main():
         strategy="ddp",
         max_epochs=12,
         log_every_n_steps=10,
-        callbacks=[EvalCallback(prog_bar=["f1"]), ModelCheckpoint(monitor="val/f1", mode="max")],
+        callbacks=[EvalCallback(inputs=0, prog_bar=["f1"]), ModelCheckpoint(monitor="val/f1", mode="max")],
     )
     model = Classifier()
     trainer.fit(model, DataLoader(train, 32, shuffle=True), DataLoader(val, 64))
     trainer.test(model, DataLoader(test, 64), ckpt_path="best")
-    trainer.print("\nTo see the curves, run this and open the Evaluation tab:\n  tensorboard --logdir lightning_logs")
+    trainer.print("\nTo see the curves and the mistakes, run this and open the Evaluation tab:")
+    trainer.print("  tensorboard --logdir lightning_logs")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import logging
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from lightning_evalkit.analysis.reporting import compute_report
 from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.distributed.result import NO_SAMPLES
 from lightning_evalkit.distributed.sampling import LoaderTracker, start_recording
+from lightning_evalkit.inputs.sample_inputs import check_decode
 from lightning_evalkit.messages import warn
 from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.metrics.registry import Metrics
@@ -63,6 +64,8 @@ class Evaluator:
         max_score_bytes: The memory for stored scores on each rank. Past it, ranking metrics such as AUROC come
             from histograms, with a warning.
         seed: For the bootstrap or jackknife behind the intervals.
+        decode: For `inputs` that are token ids: a function from one sample's list of ids to its text, such as
+            `tokenizer.decode`. `compute` calls it for the listed mistakes only.
         loader: The `DataLoader` that the batches come from, so that its sampler's padding is left out. Create
             the evaluator before you iterate the loader.
         process_group: The ranks that share the data. By default, all.
@@ -99,11 +102,14 @@ class Evaluator:
         save_predictions: bool = False,
         max_score_bytes: int = MAX_SCORE_BYTES,
         seed: int = 0,
+        decode: Callable[[list[int]], str] | None = None,
         loader: Any = None,
         process_group: Any = None,
     ) -> None:
+        check_decode(decode)
         self._collection = MetricCollection(metrics, Options.from_arguments(locals()))
         self._pipeline = self._collection.pipeline
+        self._pipeline.mistakes.decode = decode
         self._loader = loader
         self._process_group = process_group
         self._tracker: LoaderTracker | None = None
@@ -122,6 +128,7 @@ class Evaluator:
         *,
         mask: Any = None,
         unit: Any = None,
+        inputs: Any = None,
     ) -> None:
         """Add a batch. It does not wait for the device, so `compute` is what reports invalid values.
 
@@ -138,6 +145,8 @@ class Evaluator:
                 of a multilabel target. What stands in the other places is not checked and changes nothing.
             unit: An integer or string per sample that names its patient, slide or video. Intervals, tests and findings
                 then treat the units as the independent things. The values change only with `aggregate`.
+            inputs: An image, a string, token ids or a vector of features per sample, in every batch or in none. The
+                report lists the most confident mistakes, each with a thumbnail or its text, and so does its file.
 
         Example:
             >>> from lightning_evalkit import Evaluator
@@ -147,11 +156,12 @@ class Evaluator:
             0.5
         """
         try:
-            if self._loader is None:
-                self._pipeline.update(preds, target, weights, ids, groups, None, mask, unit)
-            else:
-                self._update_without_padding(preds, target, weights, ids, groups, mask, unit)
+            # The positions of the samples that are not the sampler's padding.
+            keep = None if self._loader is None else self._without_padding(preds, target, ids)
+            self._pipeline.update(preds, target, weights, ids, groups, mask=mask, unit=unit, inputs=inputs, keep=keep)
         except ValueError as error:
+            if self._tracker is not None:
+                self._tracker.undo()
             self._pipeline.raise_or_defer(error, self._ranks())
         if not self._has_had_a_batch:
             self._advise_on_cost()
@@ -262,17 +272,9 @@ class Evaluator:
         needs_indices = self._collection.options.save_predictions
         start_recording(self._loader, self, needs_indices=needs_indices, needs_batches=True)
 
-    def _update_without_padding(
-        self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any, mask: Any, unit: Any
-    ) -> None:
-        tracker = self._loader_tracker()
+    def _without_padding(self, preds: Any, target: Any, ids: Any) -> list[int] | None:
         has_batch_dim = isinstance(target, Sized) and getattr(target, "shape", None) != ()
-        keep = tracker.keep(len(target) if has_batch_dim else 1, target=target, preds=preds, ids=ids)
-        try:
-            self._pipeline.update(preds, target, weights, ids, groups, keep, mask, unit)
-        except ValueError:
-            tracker.undo()
-            raise
+        return self._loader_tracker().keep(len(target) if has_batch_dim else 1, target=target, preds=preds, ids=ids)
 
     def _loader_tracker(self) -> LoaderTracker:
         if self._tracker is None:

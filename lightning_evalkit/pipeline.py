@@ -5,13 +5,15 @@
 
 With `aggregate`, what accumulates and is merged are the totals of each unit. The units then go this way as samples.
 
+`MistakeFollower` goes along for the mistakes without ids and for their inputs, and changes no metric.
+
 Metric modules, `Evaluator` and `EvalCallback` all go this way. No stage calls an earlier one: this file calls each.
 """
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,6 +23,7 @@ import torch
 
 from lightning_evalkit import arrays
 from lightning_evalkit.distributed.coverage import CoverageResult, Tracker
+from lightning_evalkit.distributed.mistake_follower import MistakeFollower, SampleNames
 from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.distributed.repeated_ids import find_repeats
 from lightning_evalkit.distributed.result import SyncResult
@@ -31,7 +34,7 @@ from lightning_evalkit.distributed.summary import (
     check_ranks_agree,
     describe_dataset,
 )
-from lightning_evalkit.distributed.sync import abort_sync, sync_states, sync_units
+from lightning_evalkit.distributed.sync import failures_shared, sync_states, sync_units
 from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.inputs.buffer import BatchBuffer
 from lightning_evalkit.inputs.checks import check_values
@@ -39,19 +42,17 @@ from lightning_evalkit.inputs.conversion import accelerator_of, to_host
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.inputs.invalid_values import NOT_PROBABILITY, InvalidValueCounts
 from lightning_evalkit.inputs.one_hot import OneHotCheck
-from lightning_evalkit.inputs.reader import InputReader, RawBatch
+from lightning_evalkit.inputs.reader import InputReader, RawBatch, UpdateArguments
 from lightning_evalkit.inputs.row_sums import first_row_sums
 from lightning_evalkit.messages import describe_error, listed
 from lightning_evalkit.options import Options
 from lightning_evalkit.progress import progress
 from lightning_evalkit.report import codes
-from lightning_evalkit.states.accumulator import Accumulator, DatasetInfo, RankStates
+from lightning_evalkit.states.accumulator import Accumulator, DatasetInfo
 from lightning_evalkit.states.memory_budget import MemoryBudget
-from lightning_evalkit.states.mistakes_by_position import MistakesByPosition
 from lightning_evalkit.states.plan import StatePlan
 from lightning_evalkit.states.pooling_accumulator import PoolingAccumulator, pooled_format
 from lightning_evalkit.states.slices import check_slice_count, distinct_values
-from lightning_evalkit.states.unit_totals import UnitTotals
 
 _SAVED_SCORES_AT_ONCE = 2**20
 
@@ -84,8 +85,7 @@ class Pipeline:
         # Pipelines that are given the same budget keep within `max_score_bytes` together.
         self.memory_budget = MemoryBudget()
         self.frees_memory_first = False
-        # If True, the mistakes are listed also without ids, by the indices that the tracker has recorded.
-        self.follows_mistakes = False
+        self.mistakes = MistakeFollower(config.options)
         self.reset()
 
     def reset(self) -> None:
@@ -96,7 +96,7 @@ class Pipeline:
         self._one_hot = OneHotCheck()
         self._first_row_sums: arrays.Array | None = None
         self._accumulator: Accumulator | None = None
-        self._mistakes: MistakesByPosition | None = None
+        self.mistakes.reset()
         # What went wrong on this rank. `sync` raises it on all ranks.
         self._deferred_error: str | None = None
 
@@ -112,42 +112,19 @@ class Pipeline:
         weights: Any = None,
         ids: Any = None,
         groups: Any = None,
-        keep: Sequence[int] | None = None,
+        *,
         mask: Any = None,
         unit: Any = None,
+        inputs: Any = None,
+        keep: Sequence[int] | None = None,
     ) -> None:
         """Add a batch without waiting for the device. If this raises, nothing has changed.
 
         `keep` holds the positions of the samples that are not a sampler's padding. None keeps all. What `mask`
         leaves out is treated like `ignore_index`: it still is a sample, but no metric counts it.
         """
-        if torch.compiler.is_compiling():
-            torch.compiler.disable(self.update)(preds, target, weights, ids, groups, keep, mask, unit)
-            return
-
-        try:
-            raw = self._read(preds, target, weights, ids, groups, mask, unit, keep)
-            device = None
-        except RuntimeError as error:
-            if not arrays.is_device_limit(error):
-                raise
-            arguments = (preds, target, weights, ids, groups, mask, unit)
-            raw = self._read(*map(to_host, arguments), keep=keep)  # type: ignore[misc]
-            device = accelerator_of(preds, target)
-        if raw is None:
-            return
-
-        self._accept(raw.layout.input_format, raw.groups)
-        self.device = device or raw.layout.device
-        self._class_axis = raw.layout.class_axis or self._class_axis
-        if self._buffer.add(raw):
-            return
-        # The buffer is full, so empty it and try again. A large batch does not go through it.
-        with self._errors_deferred():
-            if not self._buffer.is_empty:
-                self._check_and_accumulate(self._buffer.take())
-            if not self._buffer.add(raw):
-                self._check_and_accumulate(raw)
+        add = torch.compiler.disable(self._add) if torch.compiler.is_compiling() else self._add
+        add(UpdateArguments(preds, target, weights, ids, groups, mask, unit), inputs, keep)
 
     def sync(self, ranks: Ranks, tracker: Tracker | None = None) -> SyncResult | None:
         """The states of all ranks together, or None if no rank has a sample. This rank's states stay as they are.
@@ -179,27 +156,22 @@ class Pipeline:
         notes = repeats.notes_after(coverage.notes) | self._oversized_group_notes(dataset)
         notes |= check_first_rows(counted, accumulator.plan, dataset.score_type, self._config.one_hot_matters)
 
-        local: RankStates | UnitTotals | None
-        try:
-            held = progress(accumulator.held, len(accumulator.held), "Counting samples")
-            batches = repeats.drop(held, ranks.rank)
-            batches = coverage.drop_repeats(batches, ranks.rank, adds_ids=accumulator.plan.save_predictions)
-            if isinstance(accumulator, PoolingAccumulator):
-                local = accumulator.unit_totals(batches, dataset.score_type)
-            else:
+        held = progress(accumulator.held, len(accumulator.held), "Counting samples")
+        batches = repeats.drop(held, ranks.rank)
+        batches = coverage.drop_repeats(batches, ranks.rank, adds_ids=accumulator.plan.save_predictions)
+        own_data = summaries[ranks.rank].data
+        names = SampleNames.find(ranks, coverage, repeats, own_data.ids if own_data else None, tracker is not None)
+        if isinstance(accumulator, PoolingAccumulator):
+            synced = self._sync_pooled(ranks, accumulator, batches, dataset, notes)
+        else:
+            with failures_shared(ranks):
                 local = accumulator.finish(batches, dataset)
-                if self._mistakes is not None and ranks.rank in coverage.recorded_ids:
-                    ids = coverage.recorded_ids[ranks.rank]
-                    is_first = (coverage.is_first or {}).get(ranks.rank)
-                    local = replace(local, mistakes=self._mistakes.with_ids(ids, is_first, dataset.score_type))
-        except Exception as error:
-            abort_sync(ranks, error)
+                local = replace(local, mistakes=local.mistakes or self.mistakes.listed(names, dataset.score_type))
+            finished = replace(dataset, score_type=local.score_type)
+            synced = sync_states(ranks, local, accumulator.plan, finished, coverage, notes)
 
-        if isinstance(local, RankStates):
-            dataset = replace(dataset, score_type=local.score_type)
-            synced = sync_states(ranks, local, accumulator.plan, dataset, coverage, notes)
-            return replace(synced, calibrator=local.calibrator)
-        return self._sync_pooled(sync_units(ranks, local), dataset, notes)
+        inputs = [summary.inputs for summary in summaries if summary.inputs]
+        return self.mistakes.sync_inputs(ranks, synced, inputs, names, dataset.score_type) if inputs else synced
 
     def add_saved(self, batch: Batch, input_format: InputFormat) -> None:
         """Add the saved predictions of a report, which were read and checked before."""
@@ -262,6 +234,7 @@ class Pipeline:
         pipeline = Pipeline(replace(self._config, one_hot_matters=False))
         pipeline._one_hot = copy.copy(self._one_hot)
         pipeline._class_axis = self._class_axis
+        pipeline.mistakes.decode = self.mistakes.decode
         pipeline._invalid = self._invalid.without_errors()
         return pipeline
 
@@ -269,8 +242,18 @@ class Pipeline:
         self.flush()
         return vars(self)
 
-    def _sync_pooled(self, totals: UnitTotals, dataset: DatasetInfo, notes: dict[str, str]) -> SyncResult:
-        """Every rank has all units, and evaluates them by itself."""
+    def _sync_pooled(
+        self,
+        ranks: Ranks,
+        accumulator: PoolingAccumulator,
+        batches: Iterable[Batch],
+        dataset: DatasetInfo,
+        notes: dict[str, str],
+    ) -> SyncResult:
+        """Every rank gets all units, and evaluates them by itself."""
+        with failures_shared(ranks):
+            own_totals = accumulator.unit_totals(batches, dataset.score_type)
+        totals = sync_units(ranks, own_totals)
         aggregate = self._config.options.aggregate
         assert aggregate is not None
         units = totals.as_samples(dataset.input_format, aggregate, dataset.score_type)
@@ -288,25 +271,41 @@ class Pipeline:
         without_slices = [*synced.oversized_groups, *sorted(totals.mixed_groups)]
         return replace(synced, notes=notes | synced.notes, oversized_groups=without_slices, aggregate=aggregate)
 
-    def _read(
-        self,
-        preds: Any,
-        target: Any,
-        weights: Any,
-        ids: Any,
-        groups: Any,
-        mask: Any,
-        unit: Any,
-        keep: Sequence[int] | None,
-    ) -> RawBatch | None:
-        """None if no sample is left."""
-        raw = self._reader.read(preds, target, weights, ids, groups, mask, unit, self._class_axis)
+    def _add(self, arguments: UpdateArguments, inputs: Any, keep: Sequence[int] | None) -> None:
+        try:
+            raw, num_samples = self._read(arguments, keep)
+            device = None
+        except RuntimeError as error:
+            if not arrays.is_device_limit(error):
+                raise
+            raw, num_samples = self._read(UpdateArguments(*map(to_host, arguments)), keep)
+            device = accelerator_of(arguments.preds, arguments.target)
+        if raw is None:
+            return
+        if inputs is not None or self.mistakes.has_inputs:
+            inputs = self.mistakes.read_inputs(inputs, num_samples, is_first_batch=self._accumulator is None)
+
+        accumulator = self._accept(raw.layout.input_format, raw.groups)
+        self.device = device or raw.layout.device
+        self._class_axis = raw.layout.class_axis or self._class_axis
+        if inputs is not None:
+            self.mistakes.add_with_inputs(raw, accumulator.mistake_plan, inputs, keep)
+        if self._buffer.add(raw):
+            return
+        # The buffer is full, so empty it and try again. A large batch does not go through it.
+        with self._errors_deferred():
+            if not self._buffer.is_empty:
+                self._check_and_accumulate(self._buffer.take())
+            if not self._buffer.add(raw):
+                self._check_and_accumulate(raw)
+
+    def _read(self, arguments: UpdateArguments, keep: Sequence[int] | None) -> tuple[RawBatch | None, int]:
+        """The samples in `keep`, or None if none is left, and the number of all samples."""
+        raw = self._reader.read(arguments, self._class_axis)
+        if raw is None or (keep is not None and not len(keep)):
+            return None, 0
         # Padding is dropped here. distributed/sampling/ finds it.
-        if raw is not None and keep is not None:
-            if not len(keep):
-                return None
-            raw = raw.keep_samples(keep)
-        return raw
+        return raw if keep is None else raw.keep_samples(keep), raw.num_samples
 
     def _accept(self, input_format: InputFormat, groups: dict[str, arrays.Array]) -> Accumulator:
         """Raise unless a batch fits the earlier ones. The first batch decides which states are kept."""
@@ -357,8 +356,8 @@ class Pipeline:
         options = self._config.options
         if options.aggregate is None:
             return Accumulator(input_format, self._config.plan_states(input_format), options.max_score_bytes)
-        self._config.plan_states(pooled_format(input_format))  # What does not fit the metrics raises now.
-        return PoolingAccumulator(input_format, options.aggregate, options.max_score_bytes)
+        plan_of_units = self._config.plan_states(pooled_format(input_format))
+        return PoolingAccumulator(input_format, plan_of_units, options.aggregate, options.max_score_bytes)
 
     @contextmanager
     def _errors_deferred(self) -> Iterator[None]:
@@ -375,18 +374,8 @@ class Pipeline:
         with np.errstate(all="ignore"):
             batch = arrays.with_fallback(lambda: self._check(raw), lambda: self._check(raw.to_host()))
             self._accumulator.add(batch, self._invalid, hold=self.holds_batches)
-            if self.follows_mistakes:
-                self._follow_mistakes(batch, self._accumulator)
+            self.mistakes.add(batch, self._accumulator.input_format, self._accumulator.plan, self._invalid)
         self.memory_budget.enforce(self, self._config.options.max_score_bytes)
-
-    def _follow_mistakes(self, batch: Batch, accumulator: Accumulator) -> None:
-        """Where the batches get ids, or are pooled, the accumulator finds the mistakes among those that it holds."""
-        options = self._config.options
-        if batch.scores is None or batch.ids is not None or options.save_predictions or options.aggregate:
-            return
-        if self._mistakes is None:
-            self._mistakes = MistakesByPosition(accumulator.input_format, accumulator.plan)
-        self._mistakes.add(batch, self._invalid.possible_score_types(accumulator.input_format))
 
     def _check(self, raw: RawBatch) -> Batch:
         """It works on copies of the counts, so that it can be repeated if the device runs out of memory."""
@@ -413,4 +402,4 @@ class Pipeline:
         except Exception as error:
             text = f"Collecting the metrics' data failed with {describe_error(error)}. Reset and evaluate again."
             return RankSummary(self._deferred_error or text)
-        return RankSummary(self._deferred_error, self._config.settings, record, data)
+        return RankSummary(self._deferred_error, self._config.settings, record, data, self.mistakes.summary())

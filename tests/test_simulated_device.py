@@ -16,6 +16,7 @@ CHOSEN = [
     "tests/simulated/test_by_sample.py",
     "tests/simulated/test_units_on_device.py",
     "tests/simulated/test_calibration.py",
+    "tests/simulated/test_inputs_on_device.py",
     "tests/gpu/test_ranking.py",
     *(
         f"tests/core/test_contract.py::{test}[{metric}-multiclass]"

@@ -86,6 +86,7 @@ def check_setup(collection: MetricCollection, pipeline: Pipeline) -> None:
     """Raise what this rank's batches so far prove to be wrong with the data, the options or a metric's formula."""
     with suppress(UnusableScoresError):
         values_so_far(collection, pipeline)
+    pipeline.mistakes.check_decode()
 
 
 def values_so_far(collection: MetricCollection, pipeline: Pipeline) -> tuple[int, dict[str, MetricValue]]:

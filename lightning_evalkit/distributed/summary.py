@@ -8,6 +8,7 @@ from typing import Any
 
 from lightning_evalkit import arrays
 from lightning_evalkit.arrays import Array
+from lightning_evalkit.distributed.mistake_follower import InputSummary
 from lightning_evalkit.distributed.ranks import raise_on_all_ranks
 from lightning_evalkit.distributed.repeated_ids import RankIds
 from lightning_evalkit.inputs.format import InputFormat
@@ -64,13 +65,16 @@ class RankSummary:
     settings: dict[str, str] = field(default_factory=dict)
     loader_record: Any = None
     data: DataSummary | None = None
+    inputs: InputSummary | None = None
 
 
 def check_ranks_agree(summaries: Sequence[RankSummary]) -> None:
     """Raise any rank's error, and raise if the ranks differ in their settings or input formats."""
     raise_on_all_ranks([summary.error for summary in summaries])
     _check_equal({rank: summary.settings for rank, summary in enumerate(summaries)})
-    check_formats_agree({rank: summary.data.input_format for rank, summary in enumerate(summaries) if summary.data})
+    with_data = {rank: summary for rank, summary in enumerate(summaries) if summary.data}
+    check_formats_agree({rank: summary.data.input_format for rank, summary in with_data.items() if summary.data})
+    _check_equal({rank: {"whether there are inputs": bool(summary.inputs)} for rank, summary in with_data.items()})
 
 
 def check_formats_agree(formats: dict[int, InputFormat]) -> None:

@@ -6,8 +6,9 @@ The collectives are the same whatever the metrics, and a rank that fails still j
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,13 +58,11 @@ def sync_states(
     coverage: CoverageResult,
     notes: dict[str, str],
 ) -> SyncResult:
-    """Every rank must call this, or else `abort_sync`."""
-    try:
+    """Every rank must call this, or else fail within `failures_shared`."""
+    with failures_shared(ranks):
         mergers = [_SliceMerger(states, dataset) for states in local.state_sets]
         slice_payloads = [merger.payload(ranks.size) for merger in mergers]
         sent_samples = Batch.concatenate(local.samples) if plan.keeps_all_samples and local.samples else None
-    except Exception as error:
-        abort_sync(ranks, error)
     payloads = _gather(ranks, _Payload(None, slice_payloads, sent_samples, local.mistakes, local.units))
     for index, merger in enumerate(mergers):
         is_whole = index == 0
@@ -89,6 +88,7 @@ def sync_states(
         ids_are_indices=coverage.ids is not None,
         uses_histograms=dataset.uses_histograms,
         notes=notes,
+        calibrator=local.calibrator,
         unit_counts=count_units(units, groups_in(merged)) if units else None,
     )
 
@@ -100,11 +100,15 @@ def sync_units(ranks: Ranks, local: UnitTotals | None) -> UnitTotals:
     return parts[0] if len(parts) == 1 else UnitTotals.merge(parts)
 
 
-def abort_sync(ranks: Ranks, error: Exception) -> NoReturn:
+@contextmanager
+def failures_shared(ranks: Ranks) -> Iterator[None]:
     """Raise an error of this rank on all ranks. The others are in `sync_states`, and would wait for this one."""
-    if ranks.size > 1:
-        _gather(ranks, _Payload(describe_error(error)))
-    raise error
+    try:
+        yield
+    except Exception as error:
+        if ranks.size > 1:
+            _gather(ranks, _Payload(describe_error(error)))
+        raise
 
 
 def _gather(ranks: Ranks, payload: _Payload) -> list[_Payload]:

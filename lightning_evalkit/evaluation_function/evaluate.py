@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from lightning_evalkit.evaluation_function.encoding import encode_classes
 from lightning_evalkit.evaluation_function.multilabel import encode_multilabel, is_multilabel
 from lightning_evalkit.evaluation_function.settings import EvaluationSettings
 from lightning_evalkit.evaluation_function.values import read_values
+from lightning_evalkit.inputs.sample_inputs import check_decode
 from lightning_evalkit.messages import warn
 from lightning_evalkit.metrics.registry import Metrics
 from lightning_evalkit.report import Report
@@ -29,6 +31,8 @@ def evaluate(
     groups: Any = None,
     mask: Any = None,
     unit: Any = None,
+    inputs: Any = None,
+    decode: Callable[[list[int]], str] | None = None,
     **options: Any,
 ) -> Report:
     """Evaluate predictions that you already have. The report has 95% intervals, and keeps the predictions.
@@ -53,6 +57,9 @@ def evaluate(
         mask: True or 1 where something counts: one value per sample, one per token or pixel, or one per label of a
             multilabel target.
         unit: An integer or string per sample that names its patient, slide or video.
+        inputs: An image, a string, token ids or a vector of features per sample. The listed mistakes then have a
+            thumbnail or their text.
+        decode: For token ids: a function from one sample's list of ids to its text, such as `tokenizer.decode`.
         **options: Those of `Evaluator`, such as `threshold`, `average`, `aggregate` and `calibrate`. `labels` and
             `ignore_index` name labels as `target` has them. `intervals=None` and `save_predictions=False` save
             time and memory.
@@ -73,8 +80,10 @@ def evaluate(
         (0.75, 2)
     """
     settings = EvaluationSettings(metrics, pos_label, options)
+    check_decode(decode)
     groups = extras.groups_by_name(groups)
     arguments = {"preds": preds, "target": target, "weights": weights, "ids": ids, "mask": mask, "unit": unit}
+    arguments["inputs"] = inputs
     frames.check_same_index(arguments | {f"groups[{name!r}]": values for name, values in groups.items()})
 
     preds = read_values("preds", preds)
@@ -91,6 +100,7 @@ def evaluate(
         warn(text)
 
     collection = settings.collection(encoded)
+    collection.pipeline.mistakes.decode = decode
     collection.pipeline.update(
         encoded.preds,
         encoded.target,
@@ -99,6 +109,7 @@ def evaluate(
         groups={name: extras.read_names(f"groups[{name!r}]", values) for name, values in groups.items()},
         mask=encoded.mask,
         unit=extras.read_names("unit", unit),
+        inputs=inputs,
     )
     report, _ = compute_report(collection, Ranks.alone())
     assert report is not None

@@ -27,6 +27,18 @@ from lightning_evalkit.inputs.text_labels import holds_text, in_class_order, tex
 from lightning_evalkit.options import Options
 
 
+class UpdateArguments(NamedTuple):
+    """What the metrics need of a batch, as the user gave it."""
+
+    preds: Any
+    target: Any
+    weights: Any
+    ids: Any
+    groups: Any
+    mask: Any
+    unit: Any
+
+
 class BatchLayout(NamedTuple):
     """How batches of one shape become rows."""
 
@@ -53,6 +65,10 @@ class RawBatch(NamedTuple):
     # Like `target`.
     mask: Array | None = None
     units: Array | None = None
+
+    @property
+    def num_samples(self) -> int:
+        return len(self.target) // self.layout.rows_per_sample
 
     def keep_samples(self, positions: Sequence[int]) -> RawBatch:
         """Only the samples at these positions, with all their rows."""
@@ -93,29 +109,27 @@ class InputReader:
         self._last_batch: tuple[Any, BatchLayout] | None = None
         self._last_tensors: tuple[Any, BatchLayout] | None = None
 
-    def read(
-        self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any, mask: Any, unit: Any, known_axis: int | None
-    ) -> RawBatch | None:
+    def read(self, arguments: UpdateArguments, known_axis: int | None) -> RawBatch | None:
         """None for an empty batch. `known_axis` is the class axis of earlier batches."""
+        preds, target, weights, ids, groups, mask, unit = arguments
         no_extras = weights is None and ids is None and groups is None and mask is None and unit is None
         plain_tensors = type(preds) is torch.Tensor and type(target) is torch.Tensor
         if not (no_extras and plain_tensors):
-            return self._read_anything(preds, target, weights, ids, groups, mask, unit, known_axis)
+            return self._read_anything(arguments, known_axis)
 
         # The common case, which must cost microseconds.
         signature = (preds.shape, target.shape, preds.dtype, target.dtype, preds.device, target.device, known_axis)
         if self._last_tensors is not None and self._last_tensors[0] == signature and preds.layout is torch.strided:
             layout = self._last_tensors[1]
             return _as_rows(layout, arrays.from_tensor(preds), arrays.from_tensor(target), None, None, {})
-        batch = self._read_anything(preds, target, None, None, None, None, None, known_axis)
+        batch = self._read_anything(arguments, known_axis)
         needed_no_conversion = preds.ndim and target.ndim and preds.device == target.device
         if batch is not None and needed_no_conversion:
             self._last_tensors = signature, batch.layout
         return batch
 
-    def _read_anything(
-        self, preds: Any, target: Any, weights: Any, ids: Any, groups: Any, mask: Any, unit: Any, known_axis: int | None
-    ) -> RawBatch | None:
+    def _read_anything(self, arguments: UpdateArguments, known_axis: int | None) -> RawBatch | None:
+        preds, target, weights, ids, groups, mask, unit = arguments
         preds = in_class_order(preds, self._options.class_names)
         target = in_class_order(target, self._options.class_names)
         preds_are_text = holds_text(preds)

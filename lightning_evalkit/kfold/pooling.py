@@ -14,7 +14,7 @@ from lightning_evalkit.metrics.clinical import NetBenefit
 from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.metrics.registry import Metrics, resolve_metrics
 from lightning_evalkit.options import Options
-from lightning_evalkit.report import Predictions, Report, codes
+from lightning_evalkit.report import Mistake, Predictions, Report, codes
 from lightning_evalkit.states.mistakes import most_confident
 
 
@@ -25,6 +25,7 @@ def pooled_report(folds: list[Report], metrics: Metrics | None, options: Options
         report = report_from_predictions(folds, collection.metrics, collection.options)
     else:
         report = _pool_at_tuned_thresholds(folds, metrics, collection)
+    _add_inputs(report, folds)
     if options.calibrate:
         # The folds have saved their predictions with their temperatures.
         temperatures = ", ".join(f"{fold.temperature:.4g}" for fold in folds)
@@ -42,6 +43,34 @@ def with_units(fold: Report, units: np.ndarray) -> Report:
     if fold.flattened or fold.num_samples != len(units):
         units = FoldUnits(units).one_for_all(fold.num_samples)
     return replace(fold, predictions=replace(predictions, units=units))
+
+
+def _mistakes_of(folds: list[Report]) -> list[Mistake]:
+    """Those of all folds. Where a fold could name them only by their position, the name gets its number."""
+    mistakes = []
+    for number, fold in enumerate(folds):
+        has_ids = fold.predictions is not None and fold.predictions.ids is not None
+        mistakes += [m if has_ids else replace(m, id=f"fold {number}, {m.id}") for m in fold.mistakes]
+    return mistakes
+
+
+def _add_inputs(pooled: Report, folds: list[Report]) -> None:
+    """Saved predictions have no inputs, but each of the most confident mistakes is among those of its own fold."""
+    notes = [fold.notes[codes.MISSING_INPUTS] for fold in folds if codes.MISSING_INPUTS in fold.notes]
+    if notes:
+        pooled.notes[codes.MISSING_INPUTS] = f"In a fold: {notes[0]}"
+    of_folds = _mistakes_of(folds)
+    if not any(mistake.image or mistake.text for mistake in of_folds):
+        return
+    # If several folds have an id, the first one counts.
+    by_id = {mistake.id: mistake for mistake in reversed(of_folds)}
+    with_inputs = []
+    for mistake in pooled.mistakes or most_confident(of_folds):
+        own = by_id.get(mistake.id)
+        if own is not None and (own.true, own.predicted) == (mistake.true, mistake.predicted):
+            mistake = replace(mistake, image=own.image, text=own.text)
+        with_inputs.append(mistake)
+    pooled.mistakes = with_inputs
 
 
 def _pool_at_tuned_thresholds(folds: list[Report], metrics: Metrics | None, collection: MetricCollection) -> Report:
@@ -65,7 +94,7 @@ def _pool_at_tuned_thresholds(folds: list[Report], metrics: Metrics | None, coll
         if code == codes.POOR_CALIBRATION:
             report.findings.append(text)
             report.finding_codes.append(code)
-    report.mistakes = most_confident(mistake for fold in folds for mistake in fold.mistakes)
+    report.mistakes = most_confident(_mistakes_of(folds))
     report.notes[codes.THRESHOLD_PER_FOLD] = "Each fold's predictions count at the threshold tuned for that fold."
     if left_out:
         report.notes[codes.missing_metric(left_out[0])] = (

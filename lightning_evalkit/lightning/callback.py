@@ -78,6 +78,10 @@ class EvalCallback(Callback):
         groups: Where the values for slices are, each like `target`, as in `["site"]`. In a dict, the keys name them.
         unit: Where each sample's patient, slide or video is named, like `target`. Intervals, tests and findings then
             treat these units as the independent things.
+        inputs: Where each sample's image, text or token ids are, like `target`, but a position means the batch first.
+            Validation and test then keep a thumbnail or the text of the most confident mistakes. These go into the
+            report files and the logs, so leave it out if the inputs are private.
+        decode: For token ids: a function from one sample's list of ids to its text, such as `tokenizer.decode`.
         extract: A function `(outputs, batch)` that returns `(preds, target)`, or a dict as a step would.
         loss: Which loss to take the predictions from, if the step calls several: a position (0 is the first, -1
             the last) or a name such as "cross_entropy".
@@ -134,6 +138,8 @@ class EvalCallback(Callback):
         ids: str | int | None = None,
         groups: list[str | int] | dict[str, str | int] | str | int | None = None,
         unit: str | int | None = None,
+        inputs: str | int | None = None,
+        decode: Callable[[list[int]], str] | None = None,
         extract: Callable[[Any, Any], Any] | None = None,
         loss: int | str | None = None,
         prefix: str = "",
@@ -153,7 +159,7 @@ class EvalCallback(Callback):
             scores_from_values=scores == "auto",
             extract=extract,
             lookups=Lookups.create(
-                preds=preds, target=target, mask=mask, weights=weights, ids=ids, unit=unit, groups=groups
+                preds=preds, target=target, mask=mask, weights=weights, ids=ids, unit=unit, inputs=inputs, groups=groups
             ),
             loss=loss,
             prefix=prefix,
@@ -161,6 +167,7 @@ class EvalCallback(Callback):
             per_class=per_class,
             train=train,
             x_axis=x_axis,
+            decode=decode,
         )
         self._results = LatestResults(thresholds=TunedThresholds(self._options.tuning_options))
         self._spawn_folder = SpawnFolder()
@@ -223,8 +230,9 @@ class EvalCallback(Callback):
             for name in self._options.stages_in(stage)
         }
         if self._stages:
-            # The indices name the saved predictions, and the mistakes of a test.
-            needs_indices = self._options.evaluation.save_predictions or stage == "test"
+            # The indices name the saved predictions, and the mistakes.
+            lists_mistakes = stage == "test" or self._options.lookups.inputs is not None
+            needs_indices = self._options.evaluation.save_predictions or lists_mistakes
             loaders.record_loaders(trainer, self._options.train, needs_indices)
         if stage == "fit" and not self._options.train and trainer.is_global_zero:
             setup_checks.warn_without_validation_step(pl_module)

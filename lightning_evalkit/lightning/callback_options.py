@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lightning_evalkit.inputs.sample_inputs import Decode, check_decode
 from lightning_evalkit.inputs.thresholds import DEFAULT_THRESHOLD
 from lightning_evalkit.lightning.fold_units import FoldUnits
 from lightning_evalkit.lightning.predictions.lookups import Lookups
@@ -37,6 +38,7 @@ class CallbackOptions:
     per_class: bool
     train: bool
     x_axis: str
+    decode: Decode | None = None
     # Set by `cross_validate`, where it has groups.
     fold_units: FoldUnits | None = None
 
@@ -55,6 +57,12 @@ class CallbackOptions:
                 f'prog_bar={self.prog_bar!r} must be True, False or a list of metric names, such as ["f1"].'
             )
         check_loss_option(self.loss)
+        check_decode(self.decode)
+        if self.decode is not None and self.lookups.inputs is None:
+            raise ValueError(
+                'decode turns the token ids of inputs into text, but there are no inputs. Add inputs="input_ids", '
+                "with their key in your batch."
+            )
         # Metrics and options that do not fit together fail here, and not after the first epoch.
         MetricCollection(self.metrics, self.for_stage("val", inferred={}))
 

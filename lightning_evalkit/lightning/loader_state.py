@@ -16,6 +16,8 @@ from lightning_evalkit.lightning.loaders import AnyLoaderTracker
 from lightning_evalkit.lightning.multilabel_collection import MultilabelCollection, WithoutIndices
 from lightning_evalkit.lightning.predictions.axes.label_matrix import as_multilabel
 from lightning_evalkit.lightning.predictions.axes.task_choice import TaskChoice, TaskEvidence, choose_task
+from lightning_evalkit.lightning.predictions.beside_loss.scores_behind_labels import ScoresBehindLabels
+from lightning_evalkit.lightning.predictions.input_matching import InputMatcher
 from lightning_evalkit.lightning.predictions.returned import is_empty
 from lightning_evalkit.lightning.predictions.source import PredictionSource
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
@@ -75,6 +77,7 @@ class LoaderState:
     def __post_init__(self) -> None:
         self._scores = ScoreCollection()
         self._multilabel = MultilabelCollection()
+        self._inputs = InputMatcher(has_decode=self.options.decode is not None)
 
     def update(self, outputs: Any, batch: Any, may_end_fit: bool, none_skips_batch: bool) -> None:
         """Read one step's predictions and add those that count.
@@ -91,8 +94,10 @@ class LoaderState:
                 return
             if self.options.fold_units is not None and "unit" not in step.extras:
                 unit = self._units_of_fold(self.options.fold_units, len(step.preds))
-                step = step._replace(extras={**step.extras, **unit})
-                scores = scores and scores._replace(step=scores.step._replace(extras={**scores.step.extras, **unit}))
+                step, scores = _with_extras(step, scores, unit)
+            if step.inputs is not None:
+                inputs = self._inputs.match(step, batch, self.tracker.next_size, may_end_fit or not self.fitting)
+                step, scores = _with_extras(step, scores, {"inputs": inputs})
             if self._collection is None:
                 if step.is_label_matrix and self._fits_only_multilabel(scores.step if scores else step):
                     self.source.declare_multilabel()
@@ -199,6 +204,8 @@ class LoaderState:
         collection = self._best_collection(uses_scores, task) or self._new_collection({})
         if self.source.shows_logits:
             collection.pipeline.note_logits()
+        if (problem := self._inputs.problem()) is not None:
+            collection.pipeline.mistakes.withhold_inputs(problem)
         # Their memory is free before the next loader computes.
         self._collection = None
         self._scores.collection = None
@@ -272,8 +279,17 @@ class LoaderState:
         collection.pipeline.drops_oversized_groups = self.fitting and not self.sanity_checking
         collection.pipeline.memory_budget = self.memory_budget
         collection.pipeline.frees_memory_first = self.stage == "train"
-        collection.pipeline.follows_mistakes = self.stage == "test"
+        collection.pipeline.mistakes.lists_without_ids = self.stage == "test"
+        collection.pipeline.mistakes.decode = self.options.decode
         return collection
+
+
+def _with_extras(
+    step: StepPredictions, scores: ScoresBehindLabels | None, extras: Mapping[str, Any]
+) -> tuple[StepPredictions, ScoresBehindLabels | None]:
+    if scores is not None:
+        scores = scores._replace(step=scores.step._replace(extras={**scores.step.extras, **extras}))
+    return step._replace(extras={**step.extras, **extras}), scores
 
 
 def _was_skipped_for_overflow(step: StepPredictions, outputs: Any) -> bool:

@@ -38,6 +38,7 @@ ALPHABETICAL_ORDER = "alphabetical order"
 ONLY_PREDICTED = "only predicted"
 SIMILAR_LABELS = "similar labels"
 LOOKS_LIKE_BATCHES = "batches"
+MISSING_INPUTS = "inputs"
 ABRIDGED = "abridged"
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import copy
+import io
 import math
 import re
 import reprlib
@@ -225,6 +226,46 @@ def _is_packed_as(dtype: str, stored_as: str) -> bool:
         return True
     is_number_or_text = re.fullmatch(r"[biufU][1-9][0-9]*", dtype) is not None
     return is_number_or_text and stored_as in (f"<{dtype}", f"|{dtype}")
+
+
+@dataclass(frozen=True)
+class ShortText(FieldType):
+    """Text of a limited length."""
+
+    max_characters: int
+
+    def read(self, stored: Any, where: str) -> str:
+        if not isinstance(stored, str) or len(stored) > self.max_characters:
+            raise _unexpected(stored, where, f"text of at most {self.max_characters:,} characters")
+        return stored
+
+
+@dataclass(frozen=True)
+class SmallImage(FieldType):
+    """The bytes of a PNG or JPEG file, in base64. Its sides are limited too, as a few bytes can claim a huge image."""
+
+    max_bytes: int
+    max_side: int
+
+    def write(self, value: bytes) -> str:
+        return base64.b64encode(value).decode()
+
+    def read(self, stored: Any, where: str) -> bytes:
+        from PIL import JpegImagePlugin, PngImagePlugin  # Only files with images need them.
+
+        expected = f"a PNG or JPEG file of at most {self.max_bytes:,} bytes and {self.max_side} pixels a side"
+        if not isinstance(stored, str) or len(stored) > 4 * math.ceil(self.max_bytes / 3):
+            raise _unexpected(stored, where, expected)
+        try:
+            content = base64.b64decode(stored, validate=True)
+            is_png = content.startswith(b"\x89PNG")
+            read_header = PngImagePlugin.PngImageFile if is_png else JpegImagePlugin.JpegImageFile
+            size = read_header(io.BytesIO(content)).size
+        except (OSError, SyntaxError, ValueError):
+            raise _unexpected(stored, where, expected) from None
+        if max(size) > self.max_side:
+            raise _unexpected(stored, where, expected)
+        return content
 
 
 _REQUIRED = object()

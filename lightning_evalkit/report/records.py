@@ -171,14 +171,15 @@ class Mistake:
     A sample with several tokens, pixels or labels is listed once, with its wrong prediction of the lowest margin.
 
     Attributes:
-        id: The sample's id. If none were given, its index in the dataset, or its position in `evaluate`.
+        id: The sample's id. If none were given, its index in the dataset, or its position in `evaluate`. With
+            `inputs`, a sample whose index is unknown is called "position 17" or "rank 1, position 17".
         true: The name of the true class.
         predicted: The name of the predicted class.
         confidence: The probability that the model gave to its wrong answer.
         margin: The probability of the true class minus the highest of any other, from -1 up. A binary task, and each
             label of a multilabel one, has the two classes "yes" and "no". It is None in reports of the first release.
         image: If `inputs` are images, a thumbnail of the sample, as the bytes of a PNG or JPEG file.
-        text: If `inputs` are texts or token ids, the sample's text.
+        text: If `inputs` are texts, token ids or vectors, the sample as a text of at most 300 characters.
 
     Example:
         >>> from lightning_evalkit import Evaluator

@@ -65,7 +65,7 @@ class Report(ReportData):
             `"weak slice"` or `"macro of two classes"`. Use the codes in programs: the sentences can change between
             releases.
         mistakes: The 100 most confident wrong predictions, each a `Mistake`, by margin. They need scores. `evaluate`
-            and the callback's test always list them, and anything else if its samples have ids or saved indices.
+            and the callback's test always list them, and anything else if it has ids, inputs or saved indices.
         notes: The warnings about this report's numbers. Each key is a code that stays the same between releases,
             such as `"zero division"`, and each value is the text.
         predictions: All `Predictions`, with the option `save_predictions=True`. They have `to_pandas()`.

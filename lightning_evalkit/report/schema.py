@@ -29,6 +29,8 @@ from lightning_evalkit.report.field_types import (
     OneOrListOf,
     PairOf,
     Scalar,
+    ShortText,
+    SmallImage,
     Struct,
 )
 from lightning_evalkit.report.records import (
@@ -45,6 +47,9 @@ from lightning_evalkit.report.tasks import TASK_DISPLAYS
 
 TASK = Choice(*TASK_DISPLAYS)
 SCORE_TYPE = Choice("logits", "probabilities", "labels")
+# What a mistake shows of its input. These limits are above those of what is written, so that it can grow.
+THUMBNAIL = SmallImage(max_bytes=2**15, max_side=256)
+INPUT_TEXT = ShortText(max_characters=2000)
 
 RECIPE = Struct(
     {
@@ -151,6 +156,8 @@ MISTAKE = Struct(
         "predicted": Field(TEXT),
         "confidence": Field(FLOAT),
         "margin": Field(Nullable(FLOAT), default=None),
+        "image": Field(Nullable(THUMBNAIL), default=None),
+        "text": Field(Nullable(INPUT_TEXT), default=None),
     },
     build=Mistake,
 )

@@ -34,6 +34,7 @@ from lightning_evalkit.report.tasks import TASK_DISPLAYS
 _PRINTED_MISTAKES = 5
 # What loggers and the tab get after each evaluation. The report itself has more.
 LOGGED_MISTAKES = 10
+_MISTAKE_TEXT_CHARACTERS = 60
 _LISTED_THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.5)
 
 
@@ -245,7 +246,15 @@ def mistake_table(report: ReportData, max_rows: int) -> Table:
     # With two classes the margin follows from the confidence. With more, it explains the order.
     if report.task == "multiclass" and all(mistake.margin is not None for mistake in mistakes):
         columns.append(Column("margin", [mistake.margin for mistake in mistakes], format_score))
+    if any(mistake.text is not None for mistake in mistakes):
+        columns.append(Column("text", [_start_of(mistake.text or "") for mistake in mistakes]))
     return Table("mistake_table", "Most confident mistakes, worth reviewing", columns)
+
+
+def _start_of(text: str) -> str:
+    """On one line."""
+    line = " ".join(text.split())
+    return line if len(line) <= _MISTAKE_TEXT_CHARACTERS else line[: _MISTAKE_TEXT_CHARACTERS - 3] + "..."
 
 
 def finding_table(report: ReportData) -> Table:

@@ -78,6 +78,8 @@ class Accumulator:
     def __init__(self, input_format: InputFormat, plan: StatePlan, max_score_bytes: int) -> None:
         self.input_format = input_format
         self.plan = plan
+        # It has the thresholds and the temperature that decide what is a mistake.
+        self.mistake_plan = plan
         self.held = HeldBatches()
         self.counted_ids = CountedIds()
         # The memory that is free for the batches on disk. `prepare_sync` sets it.

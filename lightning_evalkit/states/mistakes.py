@@ -16,7 +16,7 @@ MAX_MISTAKES = 100
 def most_confident(mistakes: Iterable[Mistake], limit: int = MAX_MISTAKES) -> list[Mistake]:
     """Those with the lowest margins, and at most one for each sample."""
     by_id: dict[int | str, Mistake] = {}
-    for mistake in sorted(mistakes, key=_sort_key):
+    for mistake in sorted(mistakes, key=mistake_order):
         by_id.setdefault(mistake.id, mistake)
     return list(by_id.values())[:limit]
 
@@ -73,7 +73,8 @@ def _highest_listed_margin(margin: np.ndarray, samples: np.ndarray, limit: int) 
     return float(np.partition(by_sample, limit - 1)[limit - 1])
 
 
-def _sort_key(mistake: Mistake) -> tuple[float, float, int | str, str, str]:
+def mistake_order(mistake: Mistake) -> tuple[float, float, bool, int | str, str, str]:
+    """The key that sorts the most confident first."""
     # A fold that an earlier release evaluated has no margins. With two classes this is the margin.
     margin = 1 - 2 * mistake.confidence if mistake.margin is None else mistake.margin
-    return margin, -mistake.confidence, mistake.id, mistake.true, mistake.predicted
+    return margin, -mistake.confidence, isinstance(mistake.id, str), mistake.id, mistake.true, mistake.predicted

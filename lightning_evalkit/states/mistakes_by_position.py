@@ -14,12 +14,9 @@ from lightning_evalkit import arrays
 from lightning_evalkit.inputs.batch import Batch
 from lightning_evalkit.inputs.format import InputFormat
 from lightning_evalkit.report import Mistake
-from lightning_evalkit.states.mistakes import MAX_MISTAKES, find_mistakes, most_confident, wrong_cells
+from lightning_evalkit.states.mistake_finder import NUM_KEPT, MistakeFinder, fields_of_rows
+from lightning_evalkit.states.mistakes import most_confident
 from lightning_evalkit.states.plan import StatePlan
-from lightning_evalkit.states.temperature import apply_temperature
-
-# More than a report lists: some may prove to be repeated samples, and a device orders them in float32.
-_NUM_KEPT = 2 * MAX_MISTAKES
 
 
 class MistakesByPosition:
@@ -29,9 +26,7 @@ class MistakesByPosition:
     """
 
     def __init__(self, input_format: InputFormat, plan: StatePlan) -> None:
-        self._input_format = input_format
-        self._thresholds = plan.mistake_thresholds
-        self._temperature = plan.temperature
+        self._finder = MistakeFinder(input_format, plan)
         self._num_samples = 0
         # By score type, of the batches on the host.
         self._mistakes: dict[str, list[Mistake]] = defaultdict(list)
@@ -40,10 +35,7 @@ class MistakesByPosition:
 
     def add(self, batch: Batch, score_types: tuple[str, ...]) -> None:
         for score_type in score_types:
-            scored = batch
-            if self._temperature is not None:
-                scored = apply_temperature(batch, self._input_format.task, score_type, self._temperature)
-            scored.on_device_or_host(partial(self._add, score_type))
+            self._finder.calibrated(score_type, batch).on_device_or_host(partial(self._add, score_type))
         self._num_samples += batch.num_samples
 
     def with_ids(self, ids: np.ndarray, is_counted: np.ndarray | None, score_type: str) -> list[Mistake]:
@@ -54,7 +46,7 @@ class MistakesByPosition:
         for (kept_type, _), rows in self._rows.items():
             if kept_type == score_type:
                 batch = Batch(**{name: values for name, values in rows.items() if name != "order"})  # type: ignore[arg-type]
-                mistakes += batch.on_device_or_host(partial(self._find, score_type))
+                mistakes += batch.on_device_or_host(partial(self._finder.find, score_type))
         positions = [int(mistake.id) for mistake in mistakes]
         return most_confident(
             replace(mistake, id=ids[position].item())
@@ -65,41 +57,27 @@ class MistakesByPosition:
     def _add(self, score_type: str, batch: Batch) -> None:
         if arrays.is_numpy(batch.target):
             positions = self._num_samples + np.arange(batch.num_samples)
-            found = self._find(score_type, replace(batch, ids=positions))
-            self._mistakes[score_type] = most_confident(self._mistakes[score_type] + found, _NUM_KEPT)
+            found = self._finder.find(score_type, replace(batch, ids=positions))
+            self._mistakes[score_type] = most_confident(self._mistakes[score_type] + found, NUM_KEPT)
             return
         key = score_type, batch.target.device
-        rows = self._worst_rows(batch, self._scored_as(score_type))
+        rows = self._worst_rows(score_type, batch)
         if key in self._rows:
             joined = {name: torch.cat([self._rows[key][name], values]) for name, values in rows.items()}
             kept = _lowest(joined["order"])
             rows = {name: values[kept] for name, values in joined.items()}
         self._rows[key] = rows
 
-    def _worst_rows(self, batch: Batch, score_type: str) -> dict[str, Tensor]:
+    def _worst_rows(self, score_type: str, batch: Batch) -> dict[str, Tensor]:
         """Of the samples with the lowest margins, the row that has it. Right ones fill up if too few are wrong."""
-        order = torch.cat([self._order_of_rows(part, score_type) for part in batch.in_row_parts()])
-        order, row_in_sample = order.reshape(batch.num_samples, -1).min(1)
+        rows, order = self._finder.worst_rows(score_type, batch)
         samples = _lowest(order)
-        rows = samples * (batch.num_rows // batch.num_samples) + row_in_sample[samples]
-        fields = {"target": batch.target, "scores": batch.scores, "predicted": batch.predicted, "valid": batch.valid}
-        worst = {name: values[rows] for name, values in fields.items() if values is not None}
+        worst = fields_of_rows(batch, rows[samples])
         if batch.valid is None:
             worst["valid"] = torch.ones_like(worst["target"], dtype=torch.bool)
         return worst | {"ids": samples + self._num_samples, "order": order[samples]}
 
-    def _order_of_rows(self, batch: Batch, score_type: str) -> Tensor:
-        task = self._input_format.task
-        is_wrong = wrong_cells(batch, task.predict(batch, self._thresholds, score_type))
-        return torch.where(is_wrong, task.margin_order(batch, score_type), torch.inf).amin(1)
-
-    def _find(self, score_type: str, batch: Batch) -> list[Mistake]:
-        return find_mistakes(batch, self._input_format, self._scored_as(score_type), self._thresholds, _NUM_KEPT)
-
-    def _scored_as(self, score_type: str) -> str:
-        return score_type if self._temperature is None else "logits"
-
 
 def _lowest(order: Tensor) -> Tensor:
     """Their positions. Of equal ones the earlier comes first, as on the host."""
-    return order.sort(stable=True).indices[:_NUM_KEPT]
+    return order.sort(stable=True).indices[:NUM_KEPT]

@@ -51,8 +51,11 @@ class _Waiting(NamedTuple):
 class PoolingAccumulator(Accumulator):
     """It holds batches only where repeated samples may have to be dropped."""
 
-    def __init__(self, input_format: InputFormat, aggregate: str, max_score_bytes: int) -> None:
+    def __init__(
+        self, input_format: InputFormat, plan_of_units: StatePlan, aggregate: str, max_score_bytes: int
+    ) -> None:
         super().__init__(input_format, StatePlan(states=()), max_score_bytes)
+        self.mistake_plan = plan_of_units
         self._aggregate = aggregate
         self._totals: UnitTotals | None = None
         self._waiting: deque[_Waiting] = deque()

@@ -128,7 +128,7 @@ def test_following_the_mistakes_waits_for_nothing_and_leaves_the_scores_on_the_d
     monkeypatch.setattr(buffer, "BUFFER_SIZE", 2)
     logits, target, ids = dataset(40_000 if classes == 1 else 4_000, classes).tensors
     pipeline = MetricCollection(["accuracy"], Options()).pipeline
-    pipeline.follows_mistakes = True
+    pipeline.mistakes.lists_without_ids = True
     batches = moved(list(zip(logits.chunk(4), target.chunk(4), strict=True)), DEVICE)
     device.clear()
     for batch in batches:

@@ -1,4 +1,4 @@
-"""Finds a step's mask, weights, ids, groups and unit: under these keys in its result, or where the user says."""
+"""Finds a step's mask, weights, ids, groups, unit and inputs: in its result, or where the user says."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from lightning_evalkit.lightning.predictions.lookups import Lookups, Places
 from lightning_evalkit.lightning.predictions.named_values import like_target, without_applied_mask
 from lightning_evalkit.lightning.predictions.returned import as_mapping
 from lightning_evalkit.lightning.predictions.same_tensors import same_values
-from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
+from lightning_evalkit.lightning.predictions.step_predictions import FoundInputs, StepPredictions
 
 # Not "mask", which may as well be the target of a segmentation.
 RETURNED_KEYS = ("weights", "ids", "groups", "unit")
@@ -23,6 +23,8 @@ def find(lookups: Lookups, places: Places) -> dict[str, Any]:
     named = lookups.extras(places)
     if "groups" in named and isinstance(extras.get("groups"), Mapping):
         named["groups"] = {**extras["groups"], **named["groups"]}
+    if lookups.inputs is not None:
+        named["inputs"] = places.find_inputs(lookups.inputs)
     return {name: _with_batch_dim(values) for name, values in (extras | named).items()}
 
 
@@ -35,11 +37,18 @@ def restore_with(
     restorer: BatchDimRestorer, step: StepPredictions, extras: Mapping[str, Any], batch: Any, num_samples: int | None
 ) -> StepPredictions:
     """`step` with these extras, and with the axis of the samples where the step has removed it."""
+    extras = dict(extras)
+    inputs: FoundInputs | None = extras.pop("inputs", None)
     if not extras:
-        return restorer.restore(step, batch, num_samples)
+        return restorer.restore(step, batch, num_samples)._replace(inputs=inputs)
     step = restorer.restore(step._replace(extras={**step.extras, **extras}), batch, num_samples)
     fitted = {name: like_target(step.extras[name], step.target, batch) for name in extras.keys() & {"mask", "weights"}}
-    return step._replace(extras=without_applied_mask({**step.extras, **fitted}, step.target))
+    extras = {**step.extras, **fitted}
+    selected = without_applied_mask(extras, step.target)
+    if inputs is not None and selected is not extras and extras["mask"].ndim == 1:
+        of_samples = without_applied_mask({"mask": extras["mask"], "inputs": inputs.values}, step.target)
+        inputs = inputs._replace(values=of_samples["inputs"])
+    return step._replace(extras=selected, inputs=inputs)
 
 
 def returned_mask(lookups: Lookups, places: Places) -> Any:

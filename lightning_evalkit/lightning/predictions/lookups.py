@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from lightning_evalkit.batches.contents import named_values
+from lightning_evalkit.lightning.predictions.step_predictions import FoundInputs
 from lightning_evalkit.messages import listed
 
 # As `preds`: take what the step passes to its loss, whatever it returns.
@@ -30,6 +31,7 @@ class Lookups:
     weights: str | None = None
     ids: str | None = None
     unit: str | None = None
+    inputs: str | None = None
     # By the name of the group.
     groups: dict[str, str] = field(default_factory=dict)
     # False for `mask=False`, which says that all rows count, whatever the step does with its loss.
@@ -50,13 +52,22 @@ class Lookups:
         return cls(**paths, groups=_group_paths(groups), looks_for_mask=looks_for_mask, negates_mask=negates_mask)
 
     def for_stage(self, stage: str) -> "Lookups":
-        """A graph has a `train_mask`, a `val_mask` and a `test_mask`, which `mask="{stage}_mask"` names."""
-        return self if self.mask is None else replace(self, mask=self.mask.replace("{stage}", stage))
+        """A graph has a `train_mask`, a `val_mask` and a `test_mask`, which `mask="{stage}_mask"` names.
+
+        Training keeps no inputs: they are augmented, and its mistakes are those of changing weights.
+        """
+        mask = None if self.mask is None else self.mask.replace("{stage}", stage)
+        return replace(self, mask=mask, inputs=None if stage == "train" else self.inputs)
 
     @property
     def paths(self) -> list[str]:
         """All that are looked up in the step's result and in the batch."""
-        paths = [self.target, self.mask, self.weights, self.ids, self.unit, *self.groups.values()]
+        return [path for path in (self.target, *self.paths_of_extras, self.inputs) if path is not None]
+
+    @property
+    def paths_of_extras(self) -> list[str]:
+        """Those of `extras`."""
+        paths = [self.mask, self.weights, self.ids, self.unit, *self.groups.values()]
         return [path for path in paths if path is not None]
 
     def in_batch(self, batch: Any) -> dict[str, Any]:
@@ -91,12 +102,29 @@ class Places:
         values += [self.before_step.get(path), look_up(self.batch, path)]
         values = [value for value in values if value is not None]
         if not values:
-            raise ValueError(
-                f"{as_option(option, path)} is neither in the step's result nor in the batch. The result has "
-                f"{describe_paths(self.results[0])}, and the batch has {describe_paths(self.batch)}."
-            )
+            raise ValueError(self._not_found(option, path))
         # `target=1` does not mean the accuracy of a step that returns (loss, accuracy).
         return next((value for value in values if not _is_single_number(value)), values[-1 if path.isdigit() else 0])
+
+    def find_inputs(self, path: str) -> FoundInputs:
+        """Like `find`, but a position means the batch first: `inputs=0` is not the logits that a step returns."""
+        before = self.before_step.get(path)
+        after = look_up(self.batch, path)
+        # A step that sorts its batch in place has sorted the labels too. One that stores features there has not.
+        is_same_kind = getattr(after, "shape", None) == getattr(before, "shape", None)
+        in_batch = after if after is not None and (before is None or is_same_kind) else before
+        if in_batch is None or not path.partition(".")[0].removeprefix("-").isdecimal():
+            for result in self.results:
+                returned = look_up(result, path)
+                if returned is not None and not _is_single_number(returned):
+                    return FoundInputs(returned, are_returned=True)
+        return FoundInputs(in_batch, error=self._not_found("inputs", path) if in_batch is None else None)
+
+    def _not_found(self, option: str, path: str) -> str:
+        return (
+            f"{as_option(option, path)} is neither in the step's result nor in the batch. The result has "
+            f"{describe_paths(self.results[0])}, and the batch has {describe_paths(self.batch)}."
+        )
 
 
 def look_up(container: Any, path: str) -> Any:

@@ -7,6 +7,16 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 
+class FoundInputs(NamedTuple):
+    """What the option `inputs` names in one step."""
+
+    values: Any
+    # If the step has returned them, their order is that of its predictions. That of the batch may be another.
+    are_returned: bool = False
+    # Set if they are nowhere.
+    error: str | None = None
+
+
 class StepPredictions(NamedTuple):
     """The predictions and the target of one step."""
 
@@ -26,6 +36,8 @@ class StepPredictions(NamedTuple):
     original_target: Tensor | None = None
     # Whether these are the cells of a matrix, in the shape `(N, 1, L, 1)`, which may be tokens or labels.
     is_label_matrix: bool = False
+    # Not among `extras`, so that they have no say in how the step is read.
+    inputs: FoundInputs | None = None
 
     @property
     def uncopied_target(self) -> Tensor:
