@@ -121,10 +121,41 @@ class Pipeline:
         """Add a batch without waiting for the device. If this raises, nothing has changed.
 
         `keep` holds the positions of the samples that are not a sampler's padding. None keeps all. What `mask`
-        leaves out is treated like `ignore_index`: it still is a sample, but no metric counts it.
+        leaves out is treated like `ignore_index`: it still is a sample, but no metric counts it. `inputs` has
+        one item for each sample, padding included.
         """
-        add = torch.compiler.disable(self._add) if torch.compiler.is_compiling() else self._add
-        add(UpdateArguments(preds, target, weights, ids, groups, mask, unit), inputs, keep)
+        if torch.compiler.is_compiling():
+            uncompiled = torch.compiler.disable(self.update)
+            uncompiled(preds, target, weights, ids, groups, mask=mask, unit=unit, inputs=inputs, keep=keep)
+            return
+
+        arguments = (preds, target, weights, ids, groups, mask, unit)
+        try:
+            whole, raw = self._read(arguments, keep)
+            device = None
+        except RuntimeError as error:
+            if not arrays.is_device_limit(error):
+                raise
+            whole, raw = self._read(tuple(map(to_host, arguments)), keep)
+            device = accelerator_of(preds, target)
+        if whole is None or raw is None:
+            return
+        if inputs is not None or self.mistakes.has_inputs:
+            inputs = self.mistakes.read_inputs(inputs, whole.num_samples, is_first_batch=self._accumulator is None)
+
+        accumulator = self._accept(raw.layout.input_format, raw.groups)
+        self.device = device or raw.layout.device
+        self._class_axis = raw.layout.class_axis or self._class_axis
+        if inputs is not None:
+            self.mistakes.add_with_inputs(raw, accumulator.mistake_plan, inputs, keep)
+        if self._buffer.add(raw):
+            return
+        # The buffer is full, so empty it and try again. A large batch does not go through it.
+        with self._errors_deferred():
+            if not self._buffer.is_empty:
+                self._check_and_accumulate(self._buffer.take())
+            if not self._buffer.add(raw):
+                self._check_and_accumulate(raw)
 
     def sync(self, ranks: Ranks, tracker: Tracker | None = None) -> SyncResult | None:
         """The states of all ranks together, or None if no rank has a sample. This rank's states stay as they are.
@@ -271,41 +302,13 @@ class Pipeline:
         without_slices = [*synced.oversized_groups, *sorted(totals.mixed_groups)]
         return replace(synced, notes=notes | synced.notes, oversized_groups=without_slices, aggregate=aggregate)
 
-    def _add(self, arguments: UpdateArguments, inputs: Any, keep: Sequence[int] | None) -> None:
-        try:
-            raw, num_samples = self._read(arguments, keep)
-            device = None
-        except RuntimeError as error:
-            if not arrays.is_device_limit(error):
-                raise
-            raw, num_samples = self._read(UpdateArguments(*map(to_host, arguments)), keep)
-            device = accelerator_of(arguments.preds, arguments.target)
-        if raw is None:
-            return
-        if inputs is not None or self.mistakes.has_inputs:
-            inputs = self.mistakes.read_inputs(inputs, num_samples, is_first_batch=self._accumulator is None)
-
-        accumulator = self._accept(raw.layout.input_format, raw.groups)
-        self.device = device or raw.layout.device
-        self._class_axis = raw.layout.class_axis or self._class_axis
-        if inputs is not None:
-            self.mistakes.add_with_inputs(raw, accumulator.mistake_plan, inputs, keep)
-        if self._buffer.add(raw):
-            return
-        # The buffer is full, so empty it and try again. A large batch does not go through it.
-        with self._errors_deferred():
-            if not self._buffer.is_empty:
-                self._check_and_accumulate(self._buffer.take())
-            if not self._buffer.add(raw):
-                self._check_and_accumulate(raw)
-
-    def _read(self, arguments: UpdateArguments, keep: Sequence[int] | None) -> tuple[RawBatch | None, int]:
-        """The samples in `keep`, or None if none is left, and the number of all samples."""
-        raw = self._reader.read(arguments, self._class_axis)
-        if raw is None or (keep is not None and not len(keep)):
-            return None, 0
+    def _read(self, arguments: UpdateArguments, keep: Sequence[int] | None) -> tuple[RawBatch | None, RawBatch | None]:
+        """The whole batch, and its samples in `keep`. None stands for no samples."""
+        whole = self._reader.read(arguments, self._class_axis)
+        if whole is None or keep is None:
+            return whole, whole
         # Padding is dropped here. distributed/sampling/ finds it.
-        return raw if keep is None else raw.keep_samples(keep), raw.num_samples
+        return whole, whole.keep_samples(keep) if len(keep) else None
 
     def _accept(self, input_format: InputFormat, groups: dict[str, arrays.Array]) -> Accumulator:
         """Raise unless a batch fits the earlier ones. The first batch decides which states are kept."""

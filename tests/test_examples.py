@@ -8,10 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from sklearn.datasets import load_digits
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lightning_evalkit import Report
 from tests.ranks import PROCESSES
+from tests.shown_inputs import pixels
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -59,6 +61,11 @@ def test_digits(tmp_path):
     assert row(done.stdout, "accuracy")[0] > 0.9
     events = EventAccumulator(str(tmp_path / "lightning_logs/version_0")).Reload()
     assert len(events.Scalars("val/f1")) == 12
+    (path,) = tmp_path.glob("lightning_logs/version_0/reports/test/*.json")
+    images, digits = load_digits(return_X_y=True)
+    mistakes = Report.load(path).mistakes
+    assert mistakes and all(mistake.true == str(digits[mistake.id]) for mistake in mistakes)
+    assert all(abs(pixels(mistake).ravel() - images[mistake.id] * 255 / 16).max() < 1 for mistake in mistakes)
     assert events.Scalars("test/f1")[0].value == pytest.approx(row(done.stdout, "f1")[0], abs=1e-4)
 
 

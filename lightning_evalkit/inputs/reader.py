@@ -26,17 +26,9 @@ from lightning_evalkit.inputs.shapes import infer_task
 from lightning_evalkit.inputs.text_labels import holds_text, in_class_order, text_to_indices
 from lightning_evalkit.options import Options
 
-
-class UpdateArguments(NamedTuple):
-    """What the metrics need of a batch, as the user gave it."""
-
-    preds: Any
-    target: Any
-    weights: Any
-    ids: Any
-    groups: Any
-    mask: Any
-    unit: Any
+# preds, target, weights, ids, groups, mask and unit, as the user gave them. A named tuple would cost a twentieth of a
+# small update.
+UpdateArguments = tuple[Any, ...]
 
 
 class BatchLayout(NamedTuple):

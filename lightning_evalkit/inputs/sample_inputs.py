@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from itertools import takewhile
 from os import PathLike, fsdecode
 from typing import Any, NamedTuple
 
@@ -24,8 +23,6 @@ Decode = Callable[[list[int]], str]
 MAX_CHARACTERS = 300
 _MAX_TOKENS = 8192
 _MAX_FEATURES = 100
-# A longer run of one token id at either end is taken for padding.
-_LONGEST_REAL_RUN = 3
 
 _WHAT_IT_TAKES = "It takes an image, a string, token ids or a vector of features for each sample."
 _NEEDS_DECODE = (
@@ -133,7 +130,7 @@ def text_of(kind: InputKind, values: np.ndarray, decode: Decode | None) -> str:
     if kind is InputKind.FEATURES:
         return _shortened(", ".join(f"{value:.4g}" for value in values.tolist()))
     assert decode is not None
-    text = decode(_without_padding(values.tolist()))
+    text = decode(_without_padding(values, decode).tolist())
     if not isinstance(text, str):
         raise TypeError(f"it returned {_describe(text)}, and not a string")
     return _shortened(text)
@@ -206,14 +203,11 @@ def _reduce(batch: Array, has_decode: bool) -> tuple[InputKind, dict[str, Tensor
     return kind, {"values": as_tensor(batch.reshape(len(batch), -1)[:, :limit]).clone()}
 
 
-def _without_padding(ids: list[int]) -> list[int]:
-    if len(set(ids)) < 2:
-        return ids
-    at_start = len(list(takewhile(ids[0].__eq__, ids)))
-    at_end = len(list(takewhile(ids[-1].__eq__, reversed(ids))))
-    start = at_start if at_start > _LONGEST_REAL_RUN else 0
-    stop = len(ids) - at_end if at_end > _LONGEST_REAL_RUN else len(ids)
-    return ids[start:stop] or ids
+def _without_padding(ids: np.ndarray, decode: Decode) -> np.ndarray:
+    """If `decode` is the method of a tokenizer that names its padding. Padding at the start could fill the text."""
+    tokenizer = getattr(getattr(decode, "func", decode), "__self__", None)
+    real = np.flatnonzero(ids != getattr(tokenizer, "pad_token_id", None))
+    return ids[real[0] : real[-1] + 1] if len(real) else ids
 
 
 def _shortened(text: str) -> str:

@@ -158,6 +158,13 @@ def test_scans_with_an_outlier_nan_and_many_slices():
         assert np.array_equal(pixels(mistake)[1:], wanted[1:])
 
 
+class Tokenizer:
+    pad_token_id = 0
+
+    def decode(self, ids):
+        return spaced(ids)
+
+
 def test_texts_tokens_and_features():
     def texts(inputs, **options):
         return [mistake.text for mistake in all_wrong(inputs, **options)]
@@ -166,8 +173,11 @@ def test_texts_tokens_and_features():
     assert texts([["a", "b"], ["c"]]) == texts(pd.Series(["a b", "c"], index=[1, 0])) == ["a b", "c"]
     assert texts(torch.tensor([[0.5, -2.0], [1.0, 1 / 3]])) == ["0.5, -2", "1, 0.3333"]
     assert texts(pd.DataFrame({"age": [70, 8], "sex": ["f", "m"]})) == ["70, f", "8, m"]
-    padded = torch.tensor([[5, 6, 0, 0, 0, 0], [0, 0, 0, 0, 7, 7]])
-    assert texts(padded, decode=spaced) == texts([[5, 6], [7, 7]], decode=spaced) == ["5 6", "7 7"]
+    padded = torch.tensor([[5, 0, 6, 0, 0], [0, 7, 7, 7, 7]])
+    assert (
+        texts(padded, decode=Tokenizer().decode) == texts([[5, 0, 6], [7] * 4], decode=spaced) == ["5 0 6", "7 7 7 7"]
+    )
+    assert texts(padded, decode=spaced) == ["5 0 6 0 0", "0 7 7 7 7"]
 
 
 def test_evaluate_decodes_only_what_it_lists():

@@ -117,7 +117,7 @@ class Places:
             for result in self.results:
                 returned = look_up(result, path)
                 if returned is not None and not _is_single_number(returned):
-                    return FoundInputs(returned, are_returned=True)
+                    return FoundInputs(returned, are_returned=returned is not in_batch)
         return FoundInputs(in_batch, error=self._not_found("inputs", path) if in_batch is None else None)
 
     def _not_found(self, option: str, path: str) -> str:
