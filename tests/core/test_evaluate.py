@@ -80,6 +80,8 @@ TRIALS = {
     "groups": ("multiclass", {"groups": {"site": SAMPLES % 2}}),
     "mask": ("multilabel", {"mask": np.arange(270).reshape(90, 3) % 4 > 0}),
     "unit": ("binary", {"unit": SAMPLES // 2, "intervals": 0.95}),
+    "inputs": ("binary", {"inputs": [f"text {sample}" for sample in SAMPLES]}),
+    "decode": ("multiclass", {"inputs": SAMPLES[:, None], "decode": str}),
 }
 OF_UPDATE = inspect.signature(Evaluator.update).parameters.keys() - {"self", "preds", "target"}
 

@@ -73,6 +73,7 @@ weights: null
 ids: 2
 groups: [1]
 unit: null
+inputs: 0
 loss: 0
 prefix: head
 prog_bar: [f1]
@@ -102,7 +103,7 @@ def from_yaml(request, tmp_path, monkeypatch):
 
 
 def test_every_option_that_is_no_function_can_come_from_yaml(from_yaml):
-    assert set(inspect.signature(EvalCallback).parameters) == {*EVERY_OPTION, "extract"}
+    assert set(inspect.signature(EvalCallback).parameters) == {*EVERY_OPTION, "extract", "decode"}
     cli, callback = from_yaml(EVERY_OPTION)
     (result,) = cli.trainer.validate(cli.model, loader(BINARY), verbose=False)
     logits, target, _ = BINARY.tensors
@@ -112,6 +113,7 @@ def test_every_option_that_is_no_function_can_come_from_yaml(from_yaml):
     assert (report.confidence, report.class_names) == (0.9, ["ham", "spam"])
     assert report.predictions.ids.tolist() == list(range(len(target)))
     assert list(report.slices["1"]) == ["0", "1"]
+    assert report.mistakes[0].text == f"{logits[report.mistakes[0].id]:.4g}"
 
 
 def test_paths_nan_and_a_dict_of_class_names_arrive_as_written(from_yaml):
