@@ -187,7 +187,7 @@ class PredictionSource:
             self._add_warning(extras.unused_mask_warning(mask, step))
 
     def _check_order(self, step: StepPredictions, result: Any, batch: Any) -> None:
-        paths = self._values_before_step.keys() - {self._lookups.target}
+        paths = self._values_before_step.keys() & set(self._lookups.paths_of_extras) - {self._lookups.target}
         takes_from_batch = any(look_up(result, path) is None for path in paths)
         if takes_from_batch and named_values.is_reordered(step.target, batch):
             self._add_warning(named_values.REORDERED)

@@ -7,7 +7,7 @@ import { plainRows } from "./rows.js";
 import { numberColumn, table, textColumn } from "./table.js";
 import { card, columns, hint } from "./widgets.js";
 
-const AT_FIRST = 18;
+const AT_FIRST = 12;
 // How a PNG file begins in base64.
 const PNG = "iVBOR";
 const COLUMNS = [
@@ -35,7 +35,7 @@ export function mistakes(view) {
   const clear = h("button", { onclick: () => set({ cell: null }) }, "Show all classes");
   const tools = state.cell
     ? h("div.segments", {}, clear)
-    : hint("The lowest margins come first. Click a cell of the confusion matrix to see only its mistakes.");
+    : hint("Lowest margin first. Click a cell of the matrix to filter.");
   return card("Most confident mistakes", tools, body);
 }
 
@@ -70,7 +70,7 @@ function gallery(view, shown, all) {
 
 function item({ id, image, text, confidence, ...names }) {
   const src = image && `data:image/${image.startsWith(PNG) ? "png" : "jpeg"};base64,${image}`;
-  const fact = (title, value) => [h("dt", {}, title), h("dd", { "data-name": title }, value)];
+  const fact = (title, value) => h("div", {}, h("dt", {}, title), h("dd", { "data-name": title }, value));
   return h(
     "li",
     {},
