@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lightning_evalkit import Evaluator
+from lightning_evalkit import Evaluator, arrays
 from tests.gpu.cases import moved
 from tests.lightning.kit import dataset
 from tests.shown_inputs import numbered_images, shown, spaced, worst
@@ -27,6 +27,19 @@ def test_update_waits_only_for_a_device_that_is_far_behind(device, monkeypatch, 
         texts.clear()
     assert device.waits == 1
     assert shown(evaluator.compute()) == worst(logits, target, temperature=2.0)
+
+
+def test_a_device_without_float64_and_one_without_memory(device, monkeypatch):
+    logits, target, _ = dataset(90, classes=1, tokens=(1, 4)).tensors
+    batch = moved([logits, target, numbered_images(90)], DEVICE)
+    for name, limit in [("acts_as_mps", True), ("is_out_of_memory", lambda size: size > 40)]:
+        evaluator = Evaluator(["accuracy"], task="binary", temperature=2.0, scores="logits")
+        with monkeypatch.context() as patch:
+            patch.setattr(device, "lags", True)
+            patch.setattr(device, name, limit)
+            patch.setattr(arrays, "has_float64", arrays.has_float64.__wrapped__)
+            evaluator.update(*batch[:2], inputs=batch[2])
+            assert shown(evaluator.compute()) == worst(logits, target, temperature=2.0)
 
 
 def test_large_images_stay_on_the_device(device, monkeypatch):
