@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from lightning_evalkit.dashboard.origin import Origin
+from lightning_evalkit.dashboard.origin import EvaluationOrigin
 from lightning_evalkit.dashboard.record import record_summary
 from lightning_evalkit.report.text import table
 from tests.dashboard.driving import open_view, running_browser, tensorboard, wait_for_records, write
@@ -75,7 +75,7 @@ def measure_sweep(browser):
     reports = [evaluate(*multiclass(10, 2000, seed=seed), intervals=0.95) for seed in range(7)]
     with tempfile.TemporaryDirectory() as logs:
         for run in range(SWEEP_RUNS):
-            first = Origin(hyperparameters={f"option_{index}": run % (index + 1) for index in range(10)})
+            first = EvaluationOrigin(hyperparameters={f"option_{index}": run % (index + 1) for index in range(10)})
             epochs = range(SWEEP_EPOCHS)
             records = ((epoch, record(reports[(run + epoch) % 7], epoch, None if epoch else first)) for epoch in epochs)
             write(Path(logs, f"version_{run}"), records)

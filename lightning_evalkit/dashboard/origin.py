@@ -15,7 +15,7 @@ _MAX_DEPTH = 8
 Hyperparameters = dict[str, float | str]
 
 
-class Origin(NamedTuple):
+class EvaluationOrigin(NamedTuple):
     """What only a Trainer knows. Each part is None if it is not known.
 
     Attributes:

@@ -18,7 +18,7 @@ from tensorboard.compat.proto import summary_pb2, types_pb2
 
 from lightning_evalkit.dashboard import schema
 from lightning_evalkit.dashboard.migrations import VERSION, migrate_content, migrate_header
-from lightning_evalkit.dashboard.origin import Origin
+from lightning_evalkit.dashboard.origin import EvaluationOrigin
 from lightning_evalkit.report import Report
 from lightning_evalkit.report.field_types import Struct
 from lightning_evalkit.report.json_file import to_json
@@ -51,10 +51,10 @@ def record_summary(
     loader: str | None,
     epoch: int | None,
     position: int = 0,
-    origin: Origin | None = None,
+    origin: EvaluationOrigin | None = None,
 ) -> summary_pb2.Summary:
     """The record of a report. `position` is the loader's index in its stage."""
-    known = {name: value for name, value in (origin or Origin())._asdict().items() if value is not None}
+    known = {name: value for name, value in (origin or EvaluationOrigin())._asdict().items() if value is not None}
     loader = known.pop("only_loader", loader)
     header = view_header(report, stage=stage, loader=loader, epoch=epoch, position=position) | known
     summary = summary_pb2.Summary()

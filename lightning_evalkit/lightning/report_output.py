@@ -8,7 +8,7 @@ from typing import Any
 
 from lightning.pytorch import Trainer
 
-from lightning_evalkit.dashboard.origin import Hyperparameters, Origin, plain_hyperparameters
+from lightning_evalkit.dashboard.origin import EvaluationOrigin, Hyperparameters, plain_hyperparameters
 from lightning_evalkit.internals import trainer as trainer_internals
 from lightning_evalkit.internals.class_by_name import is_a
 from lightning_evalkit.lightning import loaders
@@ -18,7 +18,12 @@ from lightning_evalkit.writers.publisher import Publisher
 
 
 def publish_reports(
-    trainer: Trainer, publisher: Publisher, reports: Report | Conditions, stage_name: str, step: int, origin: Origin
+    trainer: Trainer,
+    publisher: Publisher,
+    reports: Report | Conditions,
+    stage_name: str,
+    step: int,
+    origin: EvaluationOrigin,
 ) -> None:
     """Write to the Trainer's loggers, and to the run's folder."""
     if not trainer.loggers or trainer.fast_dev_run:  # type: ignore[attr-defined]
@@ -38,11 +43,11 @@ def publish_reports(
     )
 
 
-def describe_origin(trainer: Trainer, checkpoint_step: int | None, with_hyperparameters: bool) -> Origin:
+def describe_origin(trainer: Trainer, checkpoint_step: int | None, with_hyperparameters: bool) -> EvaluationOrigin:
     """Where the pass that has just ended stands in the run. `checkpoint_step` is that of the last loaded one."""
     batch, batches = trainer_internals.epoch_progress(trainer) if trainer.state.fn == "fit" else (None, None)
     has_checkpoint = trainer.ckpt_path is not None
-    return Origin(
+    return EvaluationOrigin(
         global_step=trainer.global_step,
         batch=batch,
         batches=batches,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from lightning_evalkit.dashboard.origin import Origin
+from lightning_evalkit.dashboard.origin import EvaluationOrigin
 from lightning_evalkit.report import Conditions, Report
 from lightning_evalkit.report.table_model import Table
 from lightning_evalkit.report.tables import condition_table, curve_tables, detailed_tables
@@ -56,7 +56,7 @@ class StageReports:
     stage: str
     step: int
     epoch: int | None
-    origin: Origin | None = None
+    origin: EvaluationOrigin | None = None
 
     @property
     def stage_folder(self) -> str:

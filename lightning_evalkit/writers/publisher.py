@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
-from lightning_evalkit.dashboard.origin import Origin
+from lightning_evalkit.dashboard.origin import EvaluationOrigin
 from lightning_evalkit.internals.class_by_name import is_a
 from lightning_evalkit.internals.event_file import open_event_file
 from lightning_evalkit.internals.loggers import call_before_wandb_finish, key_prefix
@@ -63,7 +63,7 @@ class Publisher:
         epoch: int | None,
         folder: str | None,
         best_models: BestModels = dict,
-        origin: Origin | None = None,
+        origin: EvaluationOrigin | None = None,
     ) -> None:
         """Start to write the curves, figures, tables and report files of one evaluation.
 

@@ -7,15 +7,15 @@ from lightning_evalkit.report import Report, codes
 from lightning_evalkit.writers.epoch_reports import StageReports
 from lightning_evalkit.writers.paths import unused_path
 
-# Predictions and curves can take hundreds of megabytes in each epoch. The rest of a report is small.
+# Predictions, curves and thumbnails can take hundreds of megabytes in each epoch. The rest of a report is small.
 MAX_ARRAY_BYTES_PER_RUN = 512 * 2**20
 
 
 class ReportFileWriter:
     """Saves every report of a run.
 
-    Once the saved predictions and curves pass the limit, later files leave them out. When the run ends, the last
-    file of each stage and loader gets them back.
+    Once the saved predictions, curves and thumbnails pass the limit, later files leave them out. When the run ends,
+    the last file of each stage and loader gets them back.
     """
 
     def __init__(self) -> None:
@@ -44,12 +44,13 @@ class ReportFileWriter:
 
     def _save_without_arrays(self, report: Report, folder: str, path: str) -> None:
         note = (
-            f"The predictions and curves in this run's report files have passed {MAX_ARRAY_BYTES_PER_RUN / 2**20:,.0f} "
-            "MiB. To save disk space, later files leave them out, except the last file of each stage and loader. "
-            "To keep another report whole, call report.save(path)."
+            "The predictions, curves and thumbnails in this run's report files have passed "
+            f"{MAX_ARRAY_BYTES_PER_RUN / 2**20:,.0f} MiB. To save disk space, later files leave them out, except the "
+            "last file of each stage and loader. To keep another report whole, call report.save(path)."
         )
         notes = {**report.notes, codes.ABRIDGED: note}
-        replace(report, predictions=None, curves={}, notes=notes).save(path)
+        mistakes = [replace(mistake, image=None) for mistake in report.mistakes]
+        replace(report, predictions=None, curves={}, mistakes=mistakes, notes=notes).save(path)
         is_first = not self._last_shortened
         self._last_shortened[folder] = (path, report)
         if is_first:
@@ -57,11 +58,11 @@ class ReportFileWriter:
 
 
 def _array_bytes(report: Report) -> int:
-    """The size of a report's curves and predictions."""
+    """The size of a report's curves, predictions and thumbnails."""
     parts: list[object] = list(report.curves.values())
     if report.predictions is not None:
         parts.append(report.predictions)
-    total = 0
+    total = sum(len(mistake.image or b"") for mistake in report.mistakes)
     for part in parts:
         total += sum(getattr(value, "nbytes", 0) for value in vars(part).values())
     return total

@@ -22,6 +22,8 @@ from tensorboard.summary.writer.event_file_writer import EventFileWriter
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 # The path of a Firefox, if the main tests are to run there too.
 FIREFOX = os.environ.get("FIREFOX")
+# Playwright is not told of its downloads, so they are looked for here.
+FIREFOX_DOWNLOADS = Path(tempfile.gettempdir(), f"evalkit-downloads-{os.getpid()}")
 OFFLINE = [
     "--disable-gpu",
     "--disable-quic",
@@ -81,7 +83,10 @@ def running_browser(name="chromium"):
     with sync_playwright() as playwright:
         if name == "firefox":
             # This channel drives an installed Firefox, and not Playwright's own build.
-            browser = playwright.firefox.launch(channel="moz-firefox", executable_path=FIREFOX)
+            FIREFOX_DOWNLOADS.mkdir(exist_ok=True)
+            browser = playwright.firefox.launch(
+                channel="moz-firefox", executable_path=FIREFOX, downloads_path=FIREFOX_DOWNLOADS
+            )
         else:
             browser = playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
         try:

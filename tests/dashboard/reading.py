@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
-from tests.dashboard.driving import FIREFOX
+from tests.dashboard.driving import FIREFOX, FIREFOX_DOWNLOADS
 
 MARKUP = "<img src=x>"
 
@@ -42,9 +42,22 @@ def type_threshold(view, text):
 
 def saved_file(page, label):
     """The bytes that the button "Save <label>" downloads."""
-    with page.expect_download() as download:
-        page.get_by_role("button", name=f"Save {label}").click()
-    return Path(download.value.path()).read_bytes()
+    button = page.get_by_role("button", name=f"Save {label}")
+    if page.context.browser.browser_type.name == "chromium":
+        with page.expect_download() as download:
+            button.click()
+        return Path(download.value.path()).read_bytes()
+    button.click()
+    # A file is whole once it is alone: Firefox writes a second one while it downloads.
+    while (
+        len(files := list(FIREFOX_DOWNLOADS.iterdir())) != 1
+        or files[0].suffix == ".part"
+        or not files[0].stat().st_size
+    ):
+        page.wait_for_timeout(100)
+    content = files[0].read_bytes()
+    files[0].unlink()
+    return content
 
 
 def saved_rows(page, title):

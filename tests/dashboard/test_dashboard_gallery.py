@@ -60,7 +60,7 @@ def test_texts_stay_text_and_a_label_filters_them(page, show):
     texts = [f"={MARKUP} {index}" for index in range(40)]
     report = lightning_evalkit.evaluate(scores, target, task="multilabel", class_names=["spam", "rude"], inputs=texts)
     show(report)
-    assert [item["text"] for item in items(page)] == [texts[mistake.id] for mistake in report.mistakes[:12]]
+    assert [item["text"] for item in items(page)] == [texts[mistake.id] for mistake in report.mistakes[:10]]
     assert [row["text"] for row in saved_rows(page, "mistakes")] == [f"'{one.text}" for one in report.mistakes]
     expect(page.locator("main img")).to_have_count(0)
 

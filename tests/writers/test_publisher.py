@@ -7,10 +7,11 @@ from pathlib import Path
 
 import fsspec
 import pytest
+import torch
 from torch.utils.tensorboard import SummaryWriter
 from written import STRICT, evaluate, events, sample
 
-from lightning_evalkit import EvalWarning, Report
+from lightning_evalkit import Evaluator, EvalWarning, Report
 from lightning_evalkit.writers import background, report_files
 from lightning_evalkit.writers.publisher import Publisher
 
@@ -52,6 +53,19 @@ def test_past_the_limit_only_the_last_report_keeps_its_predictions(tmp_path, mon
     assert [part.predictions is not None for part in saved] == [True, False, False, True]
     assert dict(saved[1]) == dict(report)
     assert "abridged" in saved[1].notes
+
+
+def test_thumbnails_count_towards_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(report_files, "MAX_ARRAY_BYTES_PER_RUN", 1)
+    evaluator = Evaluator(["accuracy"])
+    evaluator.update([0.9, 0.2], [0, 1], inputs=torch.rand(2, 3, 8, 8))
+    publisher, report = Publisher(), evaluator.compute()
+    with pytest.warns(EvalWarning, match="leave them out"):
+        for step in range(3):
+            publish(publisher, report, tmp_path, step)
+        publisher.close()
+    saved = [Report.load(tmp_path / f"reports/val/step={step}.json") for step in range(3)]
+    assert [part.mistakes[0].image is not None for part in saved] == [True, False, True]
 
 
 def test_an_unwritable_folder_costs_one_warning(tmp_path):

@@ -7,7 +7,7 @@ import { plainRows } from "./rows.js";
 import { numberColumn, table, textColumn } from "./table.js";
 import { card, columns, hint } from "./widgets.js";
 
-const AT_FIRST = 12;
+const AT_FIRST = 10;
 // How a PNG file begins in base64.
 const PNG = "iVBOR";
 const COLUMNS = [
