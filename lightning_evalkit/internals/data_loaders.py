@@ -4,6 +4,7 @@ The loader and its samplers stay as they are. While any loader has a recorder, t
 replaced, and hooks the new iterators of those loaders. torchdata's `StatefulDataLoader` builds on the same class.
 """
 
+import gc
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -12,6 +13,8 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader
 from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from lightning_evalkit.internals.samplers import instances_among
 
 # A recorder is a `LoaderRecorder` of `distributed/sampling/recording.py`.
 recorders: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
@@ -52,8 +55,50 @@ def _init_and_hook(iterator: Any, loader: Any) -> None:
         _torch_init(iterator, loader)
     if recorder is not None:
         _IteratorHooks.of(iterator, loader).is_at_start = True
-        if recorder.inspect_collate is not None:
-            iterator._collate_fn = partial(_collate, iterator._collate_fn, recorder.inspect_collate)
+        _hook_collate(iterator, recorder)
+
+
+def _hook_collate(iterator: Any, recorder: Any) -> None:
+    if recorder.inspect_collate is not None and not _has_collate_hook(iterator):
+        iterator._collate_fn = partial(_collate, iterator._collate_fn, recorder.inspect_collate)
+
+
+def _has_collate_hook(iterator: Any) -> bool:
+    return getattr(iterator._collate_fn, "func", None) is _collate
+
+
+class RunningPass(NamedTuple):
+    """An iterator that was made before its loader had a recorder."""
+
+    iterator: Any
+    loader: Any
+    num_drawn: int
+    num_delivered: int
+
+    def report_to(self, recorded_pass: Any) -> None:
+        """Record the rest of the pass."""
+        iterator = self.iterator
+        recorder = recorders[self.loader]
+        _IteratorHooks.of(iterator, self.loader).recorded_pass = recorded_pass
+        recorder.latest_pass = recorded_pass
+        if hasattr(iterator, "_dataset_fetcher"):  # Workers keep the collate_fn that they have.
+            _hook_collate(iterator, recorder)
+            iterator._dataset_fetcher.collate_fn = iterator._collate_fn
+
+
+def running_pass(loader: Any) -> RunningPass | None:
+    """None unless the loader has a recorder, and exactly one of its iterators has delivered a batch."""
+    loader = recordable_loader(loader)
+    if loader is None or loader not in recorders:
+        return None
+    # A loader keeps no reference to its iterators.
+    iterators = instances_among(gc.get_objects(), _BaseDataLoaderIter)
+    of_loader = [value for value in iterators if getattr(value, "_index_sampler", None) is loader._index_sampler]
+    running = [iterator for iterator in of_loader if getattr(iterator, "_num_yielded", 0)]
+    if len(running) != 1:
+        return None
+    (iterator,) = running
+    return RunningPass(iterator, loader, getattr(iterator, "_send_idx", iterator._num_yielded), iterator._num_yielded)
 
 
 def _starting_pass(recorder: Any) -> AbstractContextManager[None]:
@@ -99,7 +144,7 @@ class _IteratorHooks:
             self.recorded_pass = recorder.new_pass()
         self.is_at_start = False
         wants_inspection = self.recorded_pass is not None and self.recorded_pass.add(indices)
-        if not wants_inspection or getattr(iterator._collate_fn, "func", None) is not _collate:
+        if not wants_inspection or not _has_collate_hook(iterator):
             return indices
         return _InspectionRequest(indices) if iterator._num_workers else _request_inspection(indices)
 

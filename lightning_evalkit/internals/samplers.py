@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import compress
 from typing import Any
 
 
@@ -13,6 +14,13 @@ def wrapped_sampler(dataset: Any) -> Any:
 def wrapped_sampler_indices(dataset: Any) -> list[Any]:
     """What the wrapped sampler yielded for this pass. Empty for any other dataset."""
     return getattr(dataset, "_sampler_list", None) or []
+
+
+def instances_among(objects: list[Any], *classes: type) -> list[Any]:
+    """Quick enough for all objects of the process. Unlike `isinstance`, it runs no code of a lazy proxy."""
+    types = list(map(type, objects))
+    wanted = {cls for cls in set(types) if issubclass(cls, classes)}
+    return list(compress(objects, map(wanted.__contains__, types))) if wanted else []
 
 
 @contextmanager

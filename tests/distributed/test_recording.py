@@ -4,23 +4,21 @@ import copy
 import gc
 import itertools
 import multiprocessing
-import os
 import pickle
 import random
-import threading
 
 import numpy as np
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
-from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, SequentialSampler
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, SequentialSampler, Subset
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from lightning_evalkit import EvalCallback, Evaluator
 from lightning_evalkit.distributed.ranks import Ranks
-from lightning_evalkit.distributed.sampling import LoaderTracker
-from lightning_evalkit.distributed.sampling.forked_call import call_in_fork
+from lightning_evalkit.distributed.sampling import LoaderTracker, sampler_lengths
 from lightning_evalkit.distributed.sampling.row_hashes import batch_hashes
+from lightning_evalkit.distributed.sampling.sampler_copy import call_on_copy
 from tests.distributed.setups import DATA, EVERY, InPairs, Shuffling, Sorting, by_length
 from tests.lightning.kit import Echo, dataset, exactly, loader, our_warnings, reference, trainer
 
@@ -171,18 +169,33 @@ def test_an_evaluator_that_is_made_after_the_padding_was_drawn(batcher):
     assert (dict(report), has_moved) == (exactly(reference(DATA, EVERY[1::2])), False)
 
 
-@pytest.mark.parametrize("can_fork", [False, True])
-def test_a_late_evaluator_drops_nothing_where_the_pass_cannot_be_drawn_again(can_fork, monkeypatch):
-    if not can_fork:
-        monkeypatch.delattr(os, "fork")
-    report, has_moved = evaluate_afterwards(Shuffling if can_fork else Sorting)
+def test_a_late_evaluator_drops_nothing_where_the_pass_cannot_be_drawn_again():
+    report, has_moved = evaluate_afterwards(Shuffling)
     assert (dict(report), has_moved) == (exactly(reference(DATA, [0, *EVERY[1::2]])), False)
 
 
-def test_a_forked_call_that_fails_or_hangs_gives_nothing(monkeypatch):
-    assert call_in_fork(lambda: 1 / 0) is None
-    monkeypatch.setattr("lightning_evalkit.distributed.sampling.forked_call._TIMEOUT_SECONDS", 0)
-    assert call_in_fork(threading.Event().wait) is None
+OTHER_GENERATORS = {"torch": (torch.Generator(),), "numpy": np.random.RandomState(0), "python": random.Random(0)}
+
+
+def test_a_call_on_a_copy_leaves_all_generators_the_sampler_and_its_dataset_alone():
+    def states():
+        return (
+            OTHER_GENERATORS["torch"][0].get_state().tolist(),
+            pickle.dumps(OTHER_GENERATORS["numpy"]),
+            OTHER_GENERATORS["python"].getstate(),
+            pickle.dumps(np.random.get_state()),
+        )
+
+    def draws_and_fails(sampler):
+        torch.rand(1, generator=OTHER_GENERATORS["torch"][0]), np.random.rand()
+        OTHER_GENERATORS["numpy"].randn(), OTHER_GENERATORS["python"].gauss(0, 1)
+        sampler.set_epoch(3), sampler.dataset.indices.reverse()
+        calls.append(1)
+        raise OSError
+
+    sampler, calls, before = DistributedSampler(Subset(DATA, list(EVERY)), 2, 1), [], states()
+    assert call_on_copy(draws_and_fails, sampler) is None
+    assert (calls, states(), sampler.epoch, sampler.dataset.indices) == ([1], before, 0, EVERY)
 
 
 class Listed:
@@ -212,8 +225,8 @@ class DrawsInAProperty(Listed):
 
 @pytest.mark.parametrize("sampler_class", [Listed, DrawsItsLength, DrawsInAProperty])
 def test_an_evaluator_learns_a_samplers_length_without_drawing(sampler_class, monkeypatch):
-    if sampler_class is Listed:  # It needs no other process.
-        monkeypatch.delattr(os, "fork")
+    if sampler_class is Listed:  # It needs no copy.
+        monkeypatch.delattr(sampler_lengths, "call_on_copy")
     before = GENERATOR.bit_generator.state
     batches = loader(sampler=sampler_class())
     with our_warnings() as warnings:

@@ -111,7 +111,10 @@ def _padding_warning(record: RankRecord, records: list[RankRecord]) -> str | Non
     if record.padding.is_unconfirmed:
         first_hashes = {value for other in records if other is not record for value in other.padding.first_hashes}
         if record.padding.dropped_hash not in first_hashes - {None}:
-            return coverage_warnings.ORDER_UNCONFIRMED
+            is_redrawn = record.padding.is_redrawn
+            return coverage_warnings.REDRAW_UNCONFIRMED if is_redrawn else coverage_warnings.ORDER_UNCONFIRMED
+    if record.is_late and record.counts.padding_may_count and len(records) > 1:
+        return coverage_warnings.PADDING_MISSED
     return record.counts.padding_warning
 
 

@@ -4,6 +4,7 @@ from lightning_evalkit.messages import counted
 
 GIVE_IDS = 'give each sample an id (return "ids" from the step, or pass ids= to update)'
 _USE_SUBSET = "To evaluate a part of a dataset, use Subset(dataset, indices) and no sampler"
+_CREATE_EARLIER = "Put evaluator = Evaluator(..., loader=loader) before the loop over the loader"
 _PADDING = "the sample that DistributedSampler repeats to even out the ranks"
 _STOPPED_EARLY = (
     "The cause is limit_val_batches or a similar option, fast_dev_run, a resumed run, or a CombinedLoader that ends "
@@ -42,7 +43,16 @@ NOT_PADDING = (
 )
 NOT_RECORDED = (
     f"{_PADDING} counts twice, because the batch sampler hides its position. Use a DataLoader and torch's "
-    f"DistributedSampler, create an Evaluator before you iterate its loader, or {GIVE_IDS}"
+    f"DistributedSampler, or {GIVE_IDS}"
+)
+PADDING_MISSED = (
+    f"{_PADDING} counts twice, because it was drawn before the Evaluator was made, and the sampler does not keep "
+    f"one order. {_CREATE_EARLIER}, or {GIVE_IDS}"
+)
+REDRAW_UNCONFIRMED = (
+    f"{_PADDING} was drawn before the Evaluator was made. It was left out where a copy of the sampler puts it, but "
+    "no other rank has the prediction that was left out. If the sampler has the same order in every pass, the "
+    f"metrics are exact. {_CREATE_EARLIER}, or {GIVE_IDS}"
 )
 
 # Samples repeat.
@@ -53,6 +63,10 @@ SAMPLER_REPEATS = (
 REPEATS_DROPPED = (
     "the sampler repeats samples, and only the first prediction for each counts. Use a sampler that yields each "
     "sample once"
+)
+DRAWS_UNKNOWN = (
+    "the pass began before the Evaluator was made, and its sampler draws at random or cannot be copied, so some "
+    f"samples may count twice and others not at all. {_CREATE_EARLIER}, or {GIVE_IDS}"
 )
 WORKERS_REPEAT = (
     "the first two batches are equal, so each worker seems to yield the whole IterableDataset, and every sample "

@@ -55,7 +55,17 @@ class LoaderPlan:
         """Whether only the recorded indices show which samples the rank reads."""
         if self.is_sharded:
             return wrapped_sampler(self.sampler.dataset) is not None
-        return self.has_sampler and not self.reads_all
+        return self.is_opaque
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether nothing but iterating the sampler shows what this rank reads."""
+        return self.has_sampler and not (self.reads_all or self.is_sharded)
+
+    @property
+    def may_reorder_unseen(self) -> bool:
+        """Whether a rank may have to drop its padding at a position that nothing in its own batches confirms."""
+        return self.any_rank_has_padding and (self.has_custom_collate or self.fetches_whole_batches)
 
     @property
     def may_pad_anywhere(self) -> bool:

@@ -137,11 +137,14 @@ def _compare_contents(records: RecordsByRank) -> OverlapResult:
     all_records = list(records.values())
     counts = [record.counts.samples for record in all_records]
     length = all_records[0].dataset_length
+    has_same_contents = len(records) > 1 and _have_same_contents(all_records)
+    if any(record.is_late for record in all_records) and not has_same_contents:
+        return OverlapResult(ranks, length, None, coverage_warnings.DRAWS_UNKNOWN)
     if len(records) == 1:
         if length is not None and counts[0] > length:
             return OverlapResult(ranks, None, None, coverage_warnings.longer_than_dataset(length))
         return OverlapResult(ranks, None)
-    if _have_same_contents(all_records):
+    if has_same_contents:
         return OverlapResult(ranks[:1], None, None, coverage_warnings.SAME_STREAM)
     if all(record.dataset_length == sum(counts) for record in all_records):
         return OverlapResult(ranks, length)

@@ -15,11 +15,11 @@ from lightning_evalkit.distributed.coverage import CoverageResult
 from lightning_evalkit.distributed.ranks import Ranks
 from lightning_evalkit.distributed.sampling import coverage_warnings, row_hashes
 from lightning_evalkit.distributed.sampling.coverage_check import check_coverage
+from lightning_evalkit.distributed.sampling.late_pass import LatePass
 from lightning_evalkit.distributed.sampling.loader_plan import LoaderPlan, plan_of
 from lightning_evalkit.distributed.sampling.padding_rows import PaddingFinder
 from lightning_evalkit.distributed.sampling.rank_record import PaddingRecord, PassCounts, RankRecord, describe_samples
-from lightning_evalkit.distributed.sampling.recording import DrawnBatch, RecordedPass, latest_pass
-from lightning_evalkit.distributed.sampling.unrecorded_pass import planned_batches
+from lightning_evalkit.distributed.sampling.recording import DrawnBatch, RecordedPass, latest_pass, planned_batches
 from lightning_evalkit.options import Options
 
 # More than a held sample needs beside its scores and labels, for its id and its groups.
@@ -44,8 +44,8 @@ class _CountedBatch(NamedTuple):
 class LoaderTracker:
     """Call `keep` or `skip` for each batch, in order. Then pass the tracker to `compute_report`.
 
-    In `training`, whatever the sampler draws counts, also twice. `may_draw_again` lets a forked process iterate the
-    batch sampler, if the pass was not recorded.
+    In `training`, whatever the sampler draws counts, also twice. `may_draw_again` lets a copy of the sampler be
+    iterated, if the pass began before it could be recorded.
     """
 
     def __init__(
@@ -72,6 +72,7 @@ class LoaderTracker:
         # Of a stream's first two batches, which come from two workers.
         self._worker_hashes: dict[int, Any] = {}
         self._padding = PaddingRecord()
+        self._padded_batch = DrawnBatch()
         self._most_values_per_sample = 0.0
 
     @cached_property
@@ -81,7 +82,16 @@ class LoaderTracker:
 
     @cached_property
     def _planned_batches(self) -> list[DrawnBatch]:
-        return planned_batches(self._plan, self._may_draw_again and self._recorded is None)
+        """For the batches that were not recorded."""
+        return self._recorded.expected_batches if isinstance(self._recorded, LatePass) else planned_batches(self._plan)
+
+    @property
+    def _is_recorded(self) -> bool:
+        return self._recorded is not None and not self._is_late
+
+    @property
+    def _is_late(self) -> bool:
+        return isinstance(self._recorded, LatePass)
 
     @cached_property
     def _padding_finder(self) -> PaddingFinder:
@@ -148,7 +158,10 @@ class LoaderTracker:
 
         num_samples = self._batch_size(drawn, num_rows, batch)
         has_tokens = num_rows > num_samples or (num_rows < num_samples and _is_time_first(preds, target, num_samples))
-        counted = _CountedBatch(drawn.indices, self._hash(drawn, num_samples, preds, target, batch, ids is not None))
+        hashes = self._hash(drawn, num_samples, num_rows, preds, target, batch, ids is not None)
+        counted = _CountedBatch(drawn.indices, hashes)
+        # All ranks have to hash the same things, and a late pass has missed its first batch.
+        hashed_batch = drawn.batch if batch is None and not self._is_late else batch
         if batch is None:
             batch = drawn.batch
         missing_rows = max(num_samples - num_rows, 0)
@@ -159,8 +172,10 @@ class LoaderTracker:
         has_sample_axis = getattr(target, "ndim", 0) > 2
         had_other_rows = (counts.flattened or counts.missing_rows) and not has_sample_axis
         rows_are_samples = num_rows == drawn.size and not had_other_rows
-        if not counts.batches and self._may_reorder_unseen:
-            self._padding = PaddingRecord(first_hashes=row_hashes.unique_hashes(batch, num_samples, preds, target))
+        if not counts.batches and self._plan.may_reorder_unseen:
+            num_hashed = num_rows if hashed_batch is None else num_samples
+            first_hashes = row_hashes.unique_hashes(hashed_batch, num_hashed, preds, target)
+            self._padding = PaddingRecord(first_hashes=first_hashes)
 
         kept = None
         finder = self._padding_finder
@@ -171,7 +186,7 @@ class LoaderTracker:
             num_values = sum(prod(getattr(values, "shape", (num_rows,))) for values in (preds, target))
             self._most_values_per_sample = max(self._most_values_per_sample, num_values / max(num_samples, 1))
         # If the batches are held, the ids or the indices of all ranks will show which sample is there twice.
-        waits_for_indices = False
+        waits_for_indices = drawn.is_redrawn and ids is not None
         if drawn.padding_is_guess and self._can_hold():
             indices_will_show = rows_are_samples and self._indices_follow_rows()
             waits_for_indices = ids is not None or indices_will_show
@@ -181,7 +196,7 @@ class LoaderTracker:
             if padding_rows is None:
                 counts = counts._replace(padding_warning=coverage_warnings.ROWS_UNMATCHED)
             else:
-                self._note_padding(drawn, preds, target, batch)
+                self._note_padding(drawn, padding_rows, num_rows, preds, target, hashed_batch)
                 kept = np.delete(np.arange(num_rows), list(padding_rows)).tolist()
                 num_samples -= 1
                 missing_rows = max(num_samples - len(kept), 0)
@@ -230,12 +245,12 @@ class LoaderTracker:
             finder = self._padding_finder
             if finder.doubts_position(not (counts.flattened or counts.missing_rows), counts.batches):
                 counts = counts._replace(padding_warning=coverage_warnings.ORDER_UNCONFIRMED)
-            elif not finder.confirms_position(plan.fetches_whole_batches):
+            elif padding.is_redrawn or not finder.confirms_position(plan.fetches_whole_batches):
                 padding = padding._replace(is_unconfirmed=True)
         first_hashes = self._worker_hashes.get(0)
         if first_hashes is not None and first_hashes == self._worker_hashes.get(1):
             counts = counts._replace(warning=coverage_warnings.WORKERS_REPEAT)
-        is_hidden = plan.sizes is None or (self._recorded is None and plan.may_pad_anywhere)
+        is_hidden = plan.sizes is None or (not self._is_recorded and plan.may_pad_anywhere)
         if plan.has_padding and is_hidden and not (counts.padding_dropped or counts.padding_warning):
             counts = counts._replace(padding_may_count=True)
 
@@ -248,6 +263,9 @@ class LoaderTracker:
         sample_hashes = None
         if hashes and all(batch.samples is not None for batch in hashes):
             sample_hashes = torch.cat([batch.samples.cpu() for batch in hashes]).numpy()  # type: ignore[union-attr]
+        if self._is_late and plan.any_rank_has_padding and sample_hashes is not None:
+            # The sample that another rank repeats can be in any batch.
+            padding = padding._replace(first_hashes=row_hashes.only_unique(sample_hashes.tolist()))
         by_tensor = zip_longest(*(batch.tensors for batch in hashes))
         tensor_hashes = [int(sum(part for part in parts if part is not None)) for parts in by_tensor]
         return RankRecord(
@@ -263,6 +281,7 @@ class LoaderTracker:
             sample_hashes=sample_hashes if rows_are_samples else None,
             gather_hashes=self._gather_hashes,
             padding=padding,
+            is_late=self._is_late and plan.is_opaque,
         )
 
     def check_coverage(
@@ -275,17 +294,13 @@ class LoaderTracker:
         position = self.position
         if not position:
             self.before_step()
+            if self._recorded is None and self._may_draw_again and self._plan.has_sampler:
+                self._recorded = LatePass(self._loader, self._plan)
         if not self._steps_match_batches:
             return DrawnBatch()
         if self._recorded is not None and position < len(self._recorded.batches):
             return self._recorded.batches[position]
         return self._planned_batches[position] if position < len(self._planned_batches) else DrawnBatch()
-
-    @property
-    def _may_reorder_unseen(self) -> bool:
-        """Whether a rank may have to drop its padding at a position that nothing in its own batches confirms."""
-        plan = self._plan
-        return plan.any_rank_has_padding and (plan.has_custom_collate or plan.fetches_whole_batches)
 
     def _can_hold(self) -> bool:
         """Whether all samples of the pass surely fit into `max_score_bytes`, judged by the largest so far."""
@@ -294,12 +309,17 @@ class LoaderTracker:
         sample_bytes = 8 * self._most_values_per_sample + _BYTES_PER_SAMPLE
         return sample_bytes * (self._plan.sampler_length or 0) <= self._options.max_score_bytes
 
-    def _note_padding(self, drawn: DrawnBatch, preds: Any, target: Any, batch: Any) -> None:
+    def _note_padding(
+        self, drawn: DrawnBatch, rows: tuple[int, ...], num_rows: int, preds: Any, target: Any, batch: Any
+    ) -> None:
         """Keep what lets the other ranks confirm that the dropped sample was a repeated one."""
-        self._padding = self._padding._replace(is_guess=drawn.padding_is_guess)
-        position = self._padding_finder.position
-        if self._may_reorder_unseen and drawn.size and position is not None:
-            hashes = row_hashes.batch_hashes(batch, drawn.size, preds, target).samples
+        self._padded_batch = drawn
+        self._padding = self._padding._replace(is_guess=drawn.padding_is_guess, is_redrawn=drawn.is_redrawn)
+        size, position = drawn.size, self._padding_finder.position
+        if batch is None:
+            size, position = num_rows, min(rows, default=None)
+        if (self._plan.may_reorder_unseen or drawn.is_redrawn) and size and position is not None:
+            hashes = row_hashes.batch_hashes(batch, size, preds, target).samples
             self._padding = self._padding._replace(dropped_hash=None if hashes is None else int(hashes[position]))
 
     def _num_batches(self) -> int | None:
@@ -320,7 +340,7 @@ class LoaderTracker:
         return full_size if lengths == {full_size} else num_rows
 
     def _hash(
-        self, drawn: DrawnBatch, num_samples: int, preds: Any, target: Any, batch: Any, has_ids: bool
+        self, drawn: DrawnBatch, num_samples: int, num_rows: int, preds: Any, target: Any, batch: Any, has_ids: bool
     ) -> row_hashes.BatchHashes | None:
         """Keep what will show gathered outputs, and ranks or workers that read the same samples."""
         is_only_padding = drawn.padding is not None and drawn.size == 1
@@ -331,12 +351,15 @@ class LoaderTracker:
             return None
         if self._plan.stream_workers > 1 and self.position < 2:
             self._worker_hashes[self.position] = row_hashes.distinctive_hashes(batch, num_samples, preds, target)
-        return row_hashes.batch_hashes(batch, num_samples, preds, target) if self._needs_hashes else None
+        if not self._needs_hashes:
+            return None
+        # Without the batch, the predictions are hashed, and those can be tokens.
+        return row_hashes.batch_hashes(batch, num_rows if batch is None else num_samples, preds, target)
 
     def _check_updates_match_batches(self) -> None:
         counts = self._counts
         sizes = self._plan.sizes
-        if self._recorded is not None:
+        if self._recorded is not None and not self._is_late:
             sizes = [drawn.size or 0 for drawn in self._recorded.batches]
         if sizes is None or not self._steps_match_batches:
             return
@@ -347,7 +370,9 @@ class LoaderTracker:
             self.lose_track("update() was not called once for each batch of one pass")
 
     def _counted_indices(self) -> np.ndarray | None:
-        """In the order of the batches. None unless all were recorded."""
+        """In the order of the batches. None unless all were recorded. For a late pass they are sorted."""
+        if isinstance(self._recorded, LatePass):
+            return self._recorded.indices_without(self._padded_batch if self._counts.padding_dropped else DrawnBatch())
         parts = [batch.indices for batch in self._counted if batch.indices is not None]
         if not parts or len(parts) < len(self._counted) or not self._steps_match_batches:
             return None
@@ -362,7 +387,7 @@ class LoaderTracker:
     def _indices_follow_rows(self) -> bool:
         """Whether the indices were recorded, and nothing so far may have reordered their samples."""
         may_be_reordered = self._plan.fetches_whole_batches or self._training
-        return self._recorded is not None and not may_be_reordered and self._padding_finder.keeps_order()
+        return self._is_recorded and not may_be_reordered and self._padding_finder.keeps_order()
 
 
 def _is_time_first(preds: Any, target: Any, num_samples: int) -> bool:

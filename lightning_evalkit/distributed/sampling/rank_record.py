@@ -51,6 +51,8 @@ class PaddingRecord(NamedTuple):
     first_hashes: Sequence[int | None] = ()
     # Whether the dropped sample was taken for the padding only because it came last.
     is_guess: bool = False
+    # Whether only a copy of the sampler showed its position.
+    is_redrawn: bool = False
 
 
 class SamplerShard(NamedTuple):
@@ -102,6 +104,8 @@ class RankRecord:
     sample_hashes: np.ndarray | None
     gather_hashes: GatherHashes | None
     padding: PaddingRecord
+    # Whether a custom sampler had begun its pass before that could be recorded.
+    is_late: bool
 
 
 def describe_samples(plan: LoaderPlan, dataset: Any, indices: np.ndarray | None, world_size: int) -> RankSamples:

@@ -32,6 +32,8 @@ class DrawnBatch:
     padding: int | None = None
     # Set where the sampler's own code may have put the padding anywhere, and the last sample is taken for it.
     padding_is_guess: bool = False
+    # Set where the batch was missed, and a copy of the sampler has yielded this in its place.
+    is_redrawn: bool = False
     # Some values of each sample, by field, from before anything could reorder them.
     needs_copies: bool = False
     copies: dict[str, FieldCopy] | None = None
@@ -83,9 +85,9 @@ class RecordedPass:
         max_batches = _FIRST_BATCHES_OF_CUSTOM_COLLATE if plan.has_custom_collate else _FIRST_BATCHES_COPIED
         is_early = self._num_samples < _FIRST_SAMPLES_COPIED and len(self._drawn) < max_batches
         self._drawn.append(drawn)
-        if not (_is_sequence(keys) or plan.prebatched):
+        if not (is_sequence(keys) or plan.prebatched):
             return False
-        drawn.indices = as_indices(keys if _is_sequence(keys) else [keys])
+        drawn.indices = as_indices(keys if is_sequence(keys) else [keys])
         if drawn.indices.dtype.kind != "i":
             drawn.keys = keys
         # A `DistributedSampler` counts a ready-made batch as one sample.
@@ -196,6 +198,7 @@ def start_recording(loader: Any, owner: Any, *, needs_indices: bool = False, nee
         return
     plan = plan_of(loader)
     is_needed = needs_indices or plan.has_padding or plan.has_custom_sampler or plan.sizes is None
+    is_needed |= needs_batches and plan.may_reorder_unseen  # The first batch confirms another rank's padding.
     if not (plan.has_sampler and is_needed):
         return
     recorder = data_loaders.recorders.get(loader) or LoaderRecorder(loader, plan)
@@ -220,6 +223,15 @@ def latest_pass(loader: Any) -> RecordedPass | None:
     return None if recorder is None else recorder.latest_pass
 
 
+def planned_batches(plan: LoaderPlan) -> list[DrawnBatch]:
+    """The sizes and the padding by torch's formula, for a pass that is not recorded. Empty if they are unknown."""
+    sizes = plan.sizes or []
+    batches = [DrawnBatch(size) for size in sizes]
+    if plan.has_padding and sum(sizes) == plan.sampler_length:
+        batches[-1].padding = sizes[-1] - 1
+    return batches
+
+
 def as_indices(keys: Any) -> np.ndarray:
     """A copy, as integers. A dataset may take keys of any type, and those become text."""
     try:
@@ -228,7 +240,7 @@ def as_indices(keys: Any) -> np.ndarray:
         return np.array([str(key.tolist() if isinstance(key, Tensor | np.ndarray) else key) for key in keys])
 
 
-def _is_sequence(keys: Any) -> bool:
+def is_sequence(keys: Any) -> bool:
     """Anything else may be used up by reading it."""
     if isinstance(keys, Tensor | np.ndarray):
         return keys.ndim > 0

@@ -55,7 +55,11 @@ def distinctive_hashes(batch: Any, num_samples: int, preds: Any, target: Any) ->
 
 def unique_hashes(batch: Any, num_samples: int, preds: Any, target: Any) -> list[int | None]:
     """The `distinctive_hashes`, with None for samples that are alike."""
-    hashes = distinctive_hashes(batch, num_samples, preds, target) or []
+    return only_unique(distinctive_hashes(batch, num_samples, preds, target) or [])
+
+
+def only_unique(hashes: list[int]) -> list[int | None]:
+    """With None for those that occur more than once."""
     counts = Counter(hashes)
     return [value if counts[value] == 1 else None for value in hashes]
 

@@ -1,7 +1,7 @@
 """The length of a custom sampler, without asking for it: its `__len__` may draw random numbers.
 
 Lightning asks anyway. During its run, the `__len__` of the sampler's class is replaced by one that notes the answer.
-An `Evaluator` has to ask itself, and does so in a forked process unless the method plainly only reads.
+An `Evaluator` has to ask itself, and asks a copy unless the method plainly only reads.
 """
 
 from contextlib import suppress
@@ -11,7 +11,7 @@ from typing import Any
 
 from torch.utils.data import BatchSampler
 
-from lightning_evalkit.distributed.sampling.forked_call import call_in_fork
+from lightning_evalkit.distributed.sampling.sampler_copy import call_on_copy
 from lightning_evalkit.internals.samplers import wrapped_sampler
 
 _ARITHMETIC = {"len", "range", "int", "bool", "min", "max", "divmod", "round", "math", "ceil", "floor", "shape"}
@@ -65,7 +65,7 @@ def length_of_sampler(sampler: Any) -> int | None:
     """None if it has none, or is watched and was not asked."""
     if id(sampler) in _lengths:
         return _lengths[id(sampler)]
-    return length_of(sampler) if _len_only_reads(sampler) else call_in_fork(lambda: len(sampler))
+    return length_of(sampler) if _len_only_reads(sampler) else call_on_copy(len, sampler)
 
 
 def _has_custom_len(sampler: Any) -> bool:

@@ -1,0 +1,85 @@
+"""Runs a sampler's code on a copy, and puts every random generator of the process back afterwards.
+
+A copy alone would not do: its code can draw from a generator that belongs to a module or a class.
+"""
+
+import copy
+import gc
+import random
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from itertools import filterfalse
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+
+from lightning_evalkit.internals.samplers import instances_among, wrapped_sampler
+
+Result = TypeVar("Result")
+
+_LISTED_GENERATORS = (random.Random, np.random.RandomState, np.random.BitGenerator)
+_MAX_DEPTH = 4
+
+
+def call_on_copy(function: Callable[[Any], Result], sampler: Any, dataset: Any = None) -> Result | None:
+    """The result of `function(copy of sampler)`. None if the sampler cannot be copied, or its code fails."""
+    try:
+        with _generators_restored(type(sampler)):
+            stand_ins = {id(part): _stand_in(part) for part in (dataset, *_large_parts(sampler, _MAX_DEPTH))}
+            return function(copy.deepcopy(sampler, stand_ins))
+    except Exception:  # A sampler's code can fail in any way, and the user's loop does not depend on this call.
+        return None
+
+
+def _large_parts(owner: Any, depth: int) -> Iterator[Any]:
+    """The datasets, models and data modules that a sampler refers to."""
+    for part in getattr(owner, "__dict__", {}).values():
+        is_dataset = isinstance(part, Dataset) and wrapped_sampler(part) is None
+        if is_dataset or isinstance(part, torch.nn.Module) or hasattr(part, "prepare_data"):
+            yield part
+        elif depth:
+            yield from _large_parts(part, depth - 1)
+
+
+def _stand_in(part: Any) -> Any:
+    """It shares the data, but has its own attributes and lists, which a sampler may set or shuffle."""
+    if hasattr(type(part), "__del__"):  # The end of a copy would close the files of the original.
+        return part
+    stand_in = copy.copy(part)
+    attributes = getattr(stand_in, "__dict__", {})
+    for name, value in attributes.items():
+        if type(value) in (list, dict) or (type(value) is np.ndarray and value.ndim == 1):
+            attributes[name] = value.copy()
+    return stand_in
+
+
+@contextmanager
+def _generators_restored(sampler_class: type) -> Iterator[None]:
+    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices), ExitStack() as restore:
+        for generator in _torch_generators(sampler_class):
+            restore.callback(generator.set_state, generator.get_state())
+        for generator in instances_among(gc.get_objects(), *_LISTED_GENERATORS):
+            if isinstance(generator, np.random.BitGenerator):
+                restore.callback(setattr, generator, "state", generator.state)
+            elif isinstance(generator, np.random.RandomState):
+                restore.callback(generator.set_state, generator.get_state(legacy=False))
+            elif not isinstance(generator, random.SystemRandom):
+                restore.callback(generator.setstate, generator.getstate())
+        yield
+
+
+@lru_cache(16)
+def _torch_generators(sampler_class: type) -> set[torch.Generator]:
+    """The garbage collector lists only what refers to them. That search is slow, so it is made once for a class."""
+    generators = set()
+    objects = gc.get_objects()
+    while objects:
+        # Nor does it list a dict or tuple that holds only such values.
+        parts = instances_among(gc.get_referents(*objects), torch.Generator, dict, tuple)
+        generators.update(instances_among(parts, torch.Generator))
+        objects = list(filterfalse(gc.is_tracked, parts))
+    return generators
