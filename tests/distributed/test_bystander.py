@@ -147,9 +147,10 @@ def train(sampler, options, with_callback):
     runner = make_trainer(*callbacks, max_epochs=2, **trainer_options)
     runner.fit(model, *loaders)
     logged = {key: float(value) for key, value in runner.callback_metrics.items()}
-    (second_run,) = make_trainer(*callbacks).validate(model, loaders[1], verbose=False)
+    validator = make_trainer(*callbacks)
+    (second_run,) = validator.validate(model, loaders[1], verbose=False)
     assert ("val/f1" in logged) == with_callback
-    return {
+    result = {
         "weights": [parameter.tolist() for parameter in model.parameters()],
         "random streams": [random.random(), np.random.rand(), torch.rand(()).item(), RNG.random()],
         "batches": model.batches,
@@ -157,6 +158,11 @@ def train(sampler, options, with_callback):
         "calls": list(CALLS),
         "afterwards": [batch[0].tolist() for batch in loaders[1]],
     }
+    # Left to the garbage collector, each persistent worker would take 5 seconds to end.
+    for used in (*loaders, runner.train_dataloader, runner.val_dataloaders, validator.val_dataloaders):
+        if used._iterator is not None:
+            used._iterator._shutdown_workers()
+    return result
 
 
 def train_all():
