@@ -11,6 +11,7 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
+from lightning.pytorch.plugins import MixedPrecision
 from sklearn.metrics import f1_score
 
 from lightning_evalkit import CountMetric, EvalCallback, Report
@@ -202,6 +203,29 @@ def test_an_overflowed_batch_that_the_step_skips_does_not_count(skipped, module)
     rows = [row for row in range(101) if row // 8 != skipped]
     assert fitted.callback_metrics["train/auroc"].item() == pytest.approx(reference(DATA, rows)["auroc"])
     assert len(warnings) == 1 and "93 of 101" in warnings[0]
+
+
+class Scaled(Training):
+    """It leaves the skipping to `GradScaler`."""
+
+    def training_step(self, batch, batch_idx):
+        overflow = math.inf if (self.current_epoch, batch_idx) == (0, 5) else 1
+        self.last_auroc = self.trainer.callback_metrics.get("train/auroc")
+        return F.cross_entropy(self.logits(batch, overflow), batch[1]) + overflow * self.weight.sum()
+
+
+@pytest.mark.parametrize("in_logits", [False, True])
+def test_an_overflow_that_grad_scaler_skips_costs_the_epoch_only_if_it_is_in_the_logits(in_logits):
+    model = Scaled(lambda batch, overflow: batch[0] * (overflow if in_logits else 1))
+    precision = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu"))
+    fitted = trainer(EvalCallback(train=True), max_epochs=2, plugins=[precision])
+    with our_warnings() as warnings:
+        fitted.fit(model, loader(), loader())
+    auroc = reference(DATA)["auroc"]
+    epochs = [model.last_auroc.item(), fitted.callback_metrics["train/auroc"].item()]
+    assert epochs == pytest.approx([math.nan if in_logits else auroc, auroc], nan_ok=True)
+    assert ["8 rows" in text for text in warnings] == [True] * in_logits
+    assert model.weight.isfinite()
 
 
 def test_two_logits_mean_the_same_in_every_stage():
