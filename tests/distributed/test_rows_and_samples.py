@@ -150,6 +150,28 @@ def test_rows_that_only_labels_show_to_be_sorted_are_exact_or_give_a_warning(col
     assert all("ids" in warning for warning in warnings)
 
 
+@pytest.mark.parametrize("scores", [DATA.tensors[0], DATA.tensors[0][:, 0] - 5, dataset(101, 6).tensors[0].bfloat16()])
+def test_the_predictions_show_a_step_that_sorts_where_all_labels_are_equal(scores):
+    data = TensorDataset(scores, torch.zeros(101), DATA.tensors[2])
+    warnings = []
+    for seed in range(6):
+        kept, _, warning = on_three(data, seed, sorting_step(lambda target: target))
+        assert same_values(kept, scores) == (warning is None)
+        warnings.append(warning or "")
+    assert any("another sample was left out in its place" in warning for warning in warnings)
+
+
+@pytest.mark.parametrize("output", [torch.Tensor.bfloat16, lambda x: (8 * x + 12).sigmoid(), torch.relu])
+def test_random_scores_of_few_values_do_not_look_like_a_step_that_sorts(output):
+    data = TensorDataset(torch.zeros(61), torch.zeros(61))
+    torch.manual_seed(0)
+    for _ in range(30):
+        kept, _, warning = on_three(
+            data, None, lambda batch: (output(torch.randn(len(batch[0]))), batch[1]), batch_size=32
+        )
+        assert (len(kept), warning) == (61, None)
+
+
 @pytest.mark.parametrize("sorts", [False, True])
 def test_labels_that_a_collate_fn_looks_up_by_name_show_its_order(sorts):
     names = ["cat", "dog", "bird"]

@@ -6,6 +6,7 @@ from lightning_evalkit.distributed.coverage import CoverageResult
 from lightning_evalkit.distributed.sampling import coverage_warnings
 from lightning_evalkit.distributed.sampling.indices_as_ids import IndexIds, find_index_ids
 from lightning_evalkit.distributed.sampling.overlap import OverlapResult, check_overlap, outputs_were_gathered
+from lightning_evalkit.distributed.sampling.padding_check import check_dropped_sample
 from lightning_evalkit.distributed.sampling.rank_record import RankRecord
 from lightning_evalkit.messages import counted
 from lightning_evalkit.report import codes
@@ -108,11 +109,9 @@ def _causes(
 
 def _padding_warning(record: RankRecord, records: list[RankRecord]) -> str | None:
     """Why a rank's padding may count, after the other ranks have confirmed what they can."""
-    if record.padding.is_unconfirmed:
-        first_hashes = {value for other in records if other is not record for value in other.padding.first_hashes}
-        if record.padding.dropped_hash not in first_hashes - {None}:
-            is_redrawn = record.padding.is_redrawn
-            return coverage_warnings.REDRAW_UNCONFIRMED if is_redrawn else coverage_warnings.ORDER_UNCONFIRMED
+    others = [other.padding for other in records if other is not record]
+    if not record.counts.padding_warning and (warning := check_dropped_sample(record.padding, others)):
+        return warning
     if record.is_late and record.counts.padding_may_count and len(records) > 1:
         return coverage_warnings.PADDING_MISSED
     return record.counts.padding_warning

@@ -37,6 +37,10 @@ ORDER_UNCONFIRMED = (
     f"{_PADDING} was left out at the position where the sampler put it, but the batches do not confirm that "
     f"the dataset, collate_fn and the step keep the order. If they do, the metrics are exact. To be sure, {GIVE_IDS}"
 )
+ROWS_MOVED = (
+    f"{_PADDING} counts twice, and another sample was left out in its place. The predictions show that the step or "
+    f"the collate_fn reorders the batch. Return the predictions in the batch's order, or {GIVE_IDS}"
+)
 NOT_PADDING = (
     "a rank's last sample was left out as padding, but the subclass of DistributedSampler repeats another one, "
     f"which counts twice. Let it put the repeated sample last, or {GIVE_IDS}"

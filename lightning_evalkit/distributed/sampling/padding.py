@@ -17,8 +17,9 @@ from lightning_evalkit.distributed.sampling import coverage_warnings, row_hashes
 from lightning_evalkit.distributed.sampling.coverage_check import check_coverage
 from lightning_evalkit.distributed.sampling.late_pass import LatePass
 from lightning_evalkit.distributed.sampling.loader_plan import LoaderPlan, plan_of
+from lightning_evalkit.distributed.sampling.padding_check import PaddingCheck, StepValues
 from lightning_evalkit.distributed.sampling.padding_rows import PaddingFinder
-from lightning_evalkit.distributed.sampling.rank_record import PaddingRecord, PassCounts, RankRecord, describe_samples
+from lightning_evalkit.distributed.sampling.rank_record import PassCounts, RankRecord, describe_samples
 from lightning_evalkit.distributed.sampling.recording import DrawnBatch, RecordedPass, latest_pass, planned_batches
 from lightning_evalkit.options import Options
 
@@ -71,8 +72,6 @@ class LoaderTracker:
         self._gather_hashes: row_hashes.GatherHashes | None = None
         # Of a stream's first two batches, which come from two workers.
         self._worker_hashes: dict[int, Any] = {}
-        self._padding = PaddingRecord()
-        self._padded_batch = DrawnBatch()
         self._most_values_per_sample = 0.0
 
     @cached_property
@@ -96,6 +95,10 @@ class LoaderTracker:
     @cached_property
     def _padding_finder(self) -> PaddingFinder:
         return PaddingFinder(self._plan.has_custom_collate)
+
+    @cached_property
+    def _padding_check(self) -> PaddingCheck:
+        return PaddingCheck(self._plan, predictions_repeat=not self._training)
 
     @cached_property
     def _needs_hashes(self) -> bool:
@@ -158,12 +161,13 @@ class LoaderTracker:
 
         num_samples = self._batch_size(drawn, num_rows, batch)
         has_tokens = num_rows > num_samples or (num_rows < num_samples and _is_time_first(preds, target, num_samples))
-        hashes = self._hash(drawn, num_samples, num_rows, preds, target, batch, ids is not None)
-        counted = _CountedBatch(drawn.indices, hashes)
-        # All ranks have to hash the same things, and a late pass has missed its first batch.
-        hashed_batch = drawn.batch if batch is None and not self._is_late else batch
+        step = StepValues(preds, target, batch, num_samples, num_rows)
+        counted = _CountedBatch(drawn.indices, self._hash(drawn, step, ids is not None))
         if batch is None:
             batch = drawn.batch
+            step = step if self._is_late else step._replace(batch=batch)
+        if not counts.batches:
+            self._padding_check.note_first_batch(step)
         missing_rows = max(num_samples - num_rows, 0)
         if self._plan.prebatched and drawn.size is not None:
             num_samples = drawn.size
@@ -172,10 +176,6 @@ class LoaderTracker:
         has_sample_axis = getattr(target, "ndim", 0) > 2
         had_other_rows = (counts.flattened or counts.missing_rows) and not has_sample_axis
         rows_are_samples = num_rows == drawn.size and not had_other_rows
-        if not counts.batches and self._plan.may_reorder_unseen:
-            num_hashed = num_rows if hashed_batch is None else num_samples
-            first_hashes = row_hashes.unique_hashes(hashed_batch, num_hashed, preds, target)
-            self._padding = PaddingRecord(first_hashes=first_hashes)
 
         kept = None
         finder = self._padding_finder
@@ -185,18 +185,13 @@ class LoaderTracker:
         if self._plan.has_padding:
             num_values = sum(prod(getattr(values, "shape", (num_rows,))) for values in (preds, target))
             self._most_values_per_sample = max(self._most_values_per_sample, num_values / max(num_samples, 1))
-        # If the batches are held, the ids or the indices of all ranks will show which sample is there twice.
-        waits_for_indices = drawn.is_redrawn and ids is not None
-        if drawn.padding_is_guess and self._can_hold():
-            indices_will_show = rows_are_samples and self._indices_follow_rows()
-            waits_for_indices = ids is not None or indices_will_show
-        if drawn.padding is not None and not waits_for_indices:
+        if drawn.padding is not None and not self._sync_will_find_padding(drawn, ids is not None, rows_are_samples):
             may_be_masked = rows_are_samples and not (counts.rows or has_sample_axis)
             padding_rows = finder.find(drawn, num_rows, target, ids, batch, None if may_be_masked else rows_are_samples)
             if padding_rows is None:
                 counts = counts._replace(padding_warning=coverage_warnings.ROWS_UNMATCHED)
             else:
-                self._note_padding(drawn, padding_rows, num_rows, preds, target, hashed_batch)
+                self._padding_check.note_dropped(drawn, step, finder.position, padding_rows)
                 kept = np.delete(np.arange(num_rows), list(padding_rows)).tolist()
                 num_samples -= 1
                 missing_rows = max(num_samples - len(kept), 0)
@@ -240,13 +235,15 @@ class LoaderTracker:
         self._check_updates_match_batches()
         plan = self._plan
         counts = self._counts
-        padding = self._padding
+        is_unconfirmed = False
         if counts.padding_dropped:
             finder = self._padding_finder
             if finder.doubts_position(not (counts.flattened or counts.missing_rows), counts.batches):
                 counts = counts._replace(padding_warning=coverage_warnings.ORDER_UNCONFIRMED)
-            elif padding.is_redrawn or not finder.confirms_position(plan.fetches_whole_batches):
-                padding = padding._replace(is_unconfirmed=True)
+            elif self._padding_check.padded_batch.is_redrawn:
+                is_unconfirmed = True
+            else:
+                is_unconfirmed = not finder.confirms_position(plan.fetches_whole_batches)
         first_hashes = self._worker_hashes.get(0)
         if first_hashes is not None and first_hashes == self._worker_hashes.get(1):
             counts = counts._replace(warning=coverage_warnings.WORKERS_REPEAT)
@@ -257,15 +254,13 @@ class LoaderTracker:
         indices = self._counted_indices()
         # Keys of other types are compared as text, and two of them may print alike.
         has_integer_indices = indices is not None and indices.dtype.kind == "i"
-        order_is_known = not (counts.padding_warning or padding.is_unconfirmed)
+        order_is_known = not (counts.padding_warning or is_unconfirmed)
         rows_are_samples = has_integer_indices and order_is_known and self._rows_are_samples()
         hashes = [batch.hashes for batch in self._counted if batch.hashes is not None]
         sample_hashes = None
         if hashes and all(batch.samples is not None for batch in hashes):
             sample_hashes = torch.cat([batch.samples.cpu() for batch in hashes]).numpy()  # type: ignore[union-attr]
-        if self._is_late and plan.any_rank_has_padding and sample_hashes is not None:
-            # The sample that another rank repeats can be in any batch.
-            padding = padding._replace(first_hashes=row_hashes.only_unique(sample_hashes.tolist()))
+        all_hashes = sample_hashes if self._is_late and plan.any_rank_has_padding else None
         by_tensor = zip_longest(*(batch.tensors for batch in hashes))
         tensor_hashes = [int(sum(part for part in parts if part is not None)) for parts in by_tensor]
         return RankRecord(
@@ -280,7 +275,9 @@ class LoaderTracker:
             tensor_hashes=tensor_hashes,
             sample_hashes=sample_hashes if rows_are_samples else None,
             gather_hashes=self._gather_hashes,
-            padding=padding,
+            padding=self._padding_check.record(
+                is_unconfirmed, self._padding_finder.result_confirms_position(), all_hashes
+            ),
             is_late=self._is_late and plan.is_opaque,
         )
 
@@ -302,25 +299,20 @@ class LoaderTracker:
             return self._recorded.batches[position]
         return self._planned_batches[position] if position < len(self._planned_batches) else DrawnBatch()
 
+    def _sync_will_find_padding(self, drawn: DrawnBatch, has_ids: bool, rows_are_samples: bool) -> bool:
+        """Where its position is not certain, the ids or the indices of all ranks can show the repeated sample."""
+        if drawn.is_redrawn and has_ids:
+            return True
+        if not (drawn.padding_is_guess and self._can_hold()):
+            return False
+        return has_ids or (rows_are_samples and self._indices_follow_rows())
+
     def _can_hold(self) -> bool:
         """Whether all samples of the pass surely fit into `max_score_bytes`, judged by the largest so far."""
         if self._options is None or self._options.save_predictions:
             return True
         sample_bytes = 8 * self._most_values_per_sample + _BYTES_PER_SAMPLE
         return sample_bytes * (self._plan.sampler_length or 0) <= self._options.max_score_bytes
-
-    def _note_padding(
-        self, drawn: DrawnBatch, rows: tuple[int, ...], num_rows: int, preds: Any, target: Any, batch: Any
-    ) -> None:
-        """Keep what lets the other ranks confirm that the dropped sample was a repeated one."""
-        self._padded_batch = drawn
-        self._padding = self._padding._replace(is_guess=drawn.padding_is_guess, is_redrawn=drawn.is_redrawn)
-        size, position = drawn.size, self._padding_finder.position
-        if batch is None:
-            size, position = num_rows, min(rows, default=None)
-        if (self._plan.may_reorder_unseen or drawn.is_redrawn) and size and position is not None:
-            hashes = row_hashes.batch_hashes(batch, size, preds, target).samples
-            self._padding = self._padding._replace(dropped_hash=None if hashes is None else int(hashes[position]))
 
     def _num_batches(self) -> int | None:
         if self._recorded is not None and self._recorded.is_complete:
@@ -339,10 +331,9 @@ class LoaderTracker:
         lengths = {len(tensor) for tensor in tensors_in(batch) if tensor.ndim}
         return full_size if lengths == {full_size} else num_rows
 
-    def _hash(
-        self, drawn: DrawnBatch, num_samples: int, num_rows: int, preds: Any, target: Any, batch: Any, has_ids: bool
-    ) -> row_hashes.BatchHashes | None:
+    def _hash(self, drawn: DrawnBatch, step: StepValues, has_ids: bool) -> row_hashes.BatchHashes | None:
         """Keep what will show gathered outputs, and ranks or workers that read the same samples."""
+        preds, target, batch, num_samples, _ = step
         is_only_padding = drawn.padding is not None and drawn.size == 1
         if self._world_size > 1 and not self.position and not is_only_padding:
             size = self.next_size or first_length(batch, num_samples)
@@ -351,10 +342,7 @@ class LoaderTracker:
             return None
         if self._plan.stream_workers > 1 and self.position < 2:
             self._worker_hashes[self.position] = row_hashes.distinctive_hashes(batch, num_samples, preds, target)
-        if not self._needs_hashes:
-            return None
-        # Without the batch, the predictions are hashed, and those can be tokens.
-        return row_hashes.batch_hashes(batch, num_rows if batch is None else num_samples, preds, target)
+        return row_hashes.batch_hashes(batch, step.num_hashed, preds, target) if self._needs_hashes else None
 
     def _check_updates_match_batches(self) -> None:
         counts = self._counts
@@ -372,7 +360,8 @@ class LoaderTracker:
     def _counted_indices(self) -> np.ndarray | None:
         """In the order of the batches. None unless all were recorded. For a late pass they are sorted."""
         if isinstance(self._recorded, LatePass):
-            return self._recorded.indices_without(self._padded_batch if self._counts.padding_dropped else DrawnBatch())
+            padded = self._padding_check.padded_batch if self._counts.padding_dropped else DrawnBatch()
+            return self._recorded.indices_without(padded)
         parts = [batch.indices for batch in self._counted if batch.indices is not None]
         if not parts or len(parts) < len(self._counted) or not self._steps_match_batches:
             return None

@@ -100,6 +100,11 @@ class PaddingFinder:
         found = self._position()
         return not self._has_custom_collate or (self._saw_items and found is not None and found.is_confirmed)
 
+    def result_confirms_position(self) -> bool:
+        """Whether the step's ids or target show that the step has not moved it either."""
+        found = self._position()
+        return found is not None and found.result_is_confirmed
+
     def keeps_order(self) -> bool:
         """Whether nothing shows that rows move. That a custom collate_fn keeps their order has to be shown."""
         lookups = list(self._lookups.values())

@@ -1,7 +1,6 @@
 """What a rank sends to the others about its pass."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 from torch.utils.data import DistributedSampler, Subset
 
 from lightning_evalkit.distributed.sampling.loader_plan import LoaderPlan
+from lightning_evalkit.distributed.sampling.padding_check import PaddingRecord
 from lightning_evalkit.distributed.sampling.recording import as_indices
 from lightning_evalkit.distributed.sampling.row_hashes import GatherHashes
 from lightning_evalkit.internals.samplers import wrapped_sampler_indices
@@ -39,20 +39,6 @@ class PassCounts(NamedTuple):
         """One with a row for each sample. Several times as fast as `_replace`."""
         unchanged = self[3:]
         return PassCounts(self.batches + 1, self.samples + size, self.rows + size, *unchanged)
-
-
-class PaddingRecord(NamedTuple):
-    """What lets the ranks check together that each dropped a repeated sample, where one alone could not tell."""
-
-    # Nothing on this rank confirms that the padding was at the position that was dropped.
-    is_unconfirmed: bool = False
-    # The hash of the dropped sample, and those of the first batch. The padding repeats some rank's first sample.
-    dropped_hash: int | None = None
-    first_hashes: Sequence[int | None] = ()
-    # Whether the dropped sample was taken for the padding only because it came last.
-    is_guess: bool = False
-    # Whether only a copy of the sampler showed its position.
-    is_redrawn: bool = False
 
 
 class SamplerShard(NamedTuple):

@@ -1,6 +1,5 @@
 """Hashes of batches, made on the device. Where no sampler shows it, they show whether two ranks hold the same."""
 
-from collections import Counter
 from typing import Any, NamedTuple
 
 import torch
@@ -34,8 +33,8 @@ def batch_hashes(batch: Any, num_samples: int, preds: Any, target: Any) -> Batch
     tensors = _with_rows(batch, num_samples)
     if not any(tensor.ndim > 1 for tensor in tensors):
         tensors += _with_rows(preds, num_samples)
-    parts = [_row_hashes(tensor) for tensor in tensors]
-    labels = [_row_hashes(tensor) for tensor in tensors_in(target) if tensor.ndim and tensor.numel()]
+    parts = [hash_rows(tensor) for tensor in tensors]
+    labels = [hash_rows(tensor) for tensor in tensors_in(target) if tensor.ndim and tensor.numel()]
     samples = None
     if any(tensor.ndim > 1 or tensor.is_floating_point() for tensor in tensors):
         sample_labels = [hashes for hashes in labels if len(hashes) == num_samples]
@@ -48,20 +47,9 @@ def distinctive_hashes(batch: Any, num_samples: int, preds: Any, target: Any) ->
     samples = batch_hashes(batch, num_samples, preds, target).samples
     if samples is None:
         return None
-    num_labels = max((len(_row_hashes(tensor).unique()) for tensor in _with_rows(target, num_samples)), default=0)
+    num_labels = max((len(hash_rows(tensor).unique()) for tensor in _with_rows(target, num_samples)), default=0)
     has_inputs = any(tensor.ndim > 1 and tensor is not target for tensor in _with_rows(batch, num_samples))
     return samples.tolist() if has_inputs or len(samples.unique()) > num_labels else None
-
-
-def unique_hashes(batch: Any, num_samples: int, preds: Any, target: Any) -> list[int | None]:
-    """The `distinctive_hashes`, with None for samples that are alike."""
-    return only_unique(distinctive_hashes(batch, num_samples, preds, target) or [])
-
-
-def only_unique(hashes: list[int]) -> list[int | None]:
-    """With None for those that occur more than once."""
-    counts = Counter(hashes)
-    return [value if counts[value] == 1 else None for value in hashes]
 
 
 def gather_hashes(batch: Any, num_samples: int, preds: Any, target: Any, world_size: int) -> GatherHashes | None:
@@ -74,10 +62,10 @@ def gather_hashes(batch: Any, num_samples: int, preds: Any, target: Any, world_s
     rows = preds.flatten(0, 1) if is_stacked and preds.ndim > 1 else preds
     if not _varies(rows):
         return None
-    inputs = [_row_hashes(tensor) for tensor in _with_rows(batch, num_samples)] + _text_hashes(batch, num_samples)
+    inputs = [hash_rows(tensor) for tensor in _with_rows(batch, num_samples)] + _text_hashes(batch, num_samples)
     return GatherHashes(
         inputs=int(_combine(inputs).sum()) if inputs else 0,
-        outputs=(int(_row_hashes(preds).sum()), int(_row_hashes(target).sum())),
+        outputs=(int(hash_rows(preds).sum()), int(hash_rows(target).sum())),
         repeats=not _varies(preds.reshape(world_size, -1)),
     )
 
@@ -96,7 +84,7 @@ def _text_hashes(batch: Any, num_rows: int) -> list[Tensor]:
     return [as_tensor(values) for values in lists if isinstance(values[0], str)]
 
 
-def _row_hashes(tensor: Tensor) -> Tensor:
+def hash_rows(tensor: Tensor) -> Tensor:
     """An int64 for each row, which trailing zeros do not change."""
     bits = tensor.detach().view(_INTEGER_OF_SIZE[tensor.element_size()]).reshape(len(tensor), -1)
     head = bits[:, :_ORDERED_COLUMNS].long()

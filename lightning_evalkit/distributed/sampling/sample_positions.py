@@ -78,6 +78,8 @@ class SamplePosition(NamedTuple):
     # Whether enough was found to rule out that the samples moved unseen: this one, and all of them.
     is_confirmed: bool = False
     all_are_confirmed: bool = False
+    # Whether the step's own ids or target rule that out, and not only its batch.
+    result_is_confirmed: bool = False
     # Whether some labels contradict the position, but too few to rule out chance.
     is_doubtful: bool = False
     # Those that the position rests on, in the last batch.
@@ -113,13 +115,15 @@ def find_position(lookups: Sequence[BatchLookup]) -> SamplePosition:
     could_overrule = [key for key in unproven if key[0] not in matched and (key[0] != _IN_BATCH or not used)]
     pairs = list(zip(lookups, positions, strict=True))
     contradicts = any(not lookup.matches[key].holds_at(found) for key in could_overrule for lookup, found in pairs)
-    chances_of_staying = [_chance_of_staying(lookup.fields[field] for lookup in lookups) for _, field in used]
-    labels_stayed = bool(renamed_in_place) or min(chances_of_staying, default=1) <= _MAX_CHANCE
+    chances = {(place, field): _chance_of_staying(lookup.fields[field] for lookup in lookups) for place, field in used}
+    proven_places = {place for (place, _), chance in chances.items() if chance <= _MAX_CHANCE}
+    labels_stayed = bool(renamed_in_place or proven_places)
     return SamplePosition(
         int(positions[-1][0]),
         has_moved,
         is_confirmed=bool(used and is_told_apart) or labels_stayed,
         all_are_confirmed=labels_stayed,
+        result_is_confirmed=bool(renamed_in_place or proven_places - {_IN_BATCH}),
         is_doubtful=contradicts or bool(shuffles),
         matches=[last.matches[key] for key in used],
     )
