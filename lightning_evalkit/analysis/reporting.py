@@ -86,6 +86,7 @@ def check_setup(collection: MetricCollection, pipeline: Pipeline) -> None:
     """Raise what this rank's batches so far prove to be wrong with the data, the options or a metric's formula."""
     with suppress(UnusableScoresError):
         values_so_far(collection, pipeline)
+    pipeline.mistakes.check_decode()
 
 
 def values_so_far(collection: MetricCollection, pipeline: Pipeline) -> tuple[int, dict[str, MetricValue]]:
@@ -213,6 +214,7 @@ def _reliability(merged: MergedState) -> Reliability | None:
 def _add_tuning(report: Report, collection: MetricCollection, goal: TuningGoal, whole: MergedState) -> Thresholds:
     tuning = tune_thresholds(goal, whole, collection.report_thresholds)
     report.tuned_threshold = tuning.thresholds.for_report(per_label=isinstance(whole.input_format.task, Multilabel))
+    report.tuned_confusion = tuning.confusion
     report.notes |= tuning.notes
     no_interval_reason = None
     if collection.options.intervals:

@@ -1,15 +1,22 @@
 import os
 
 import pytest
+from playwright.sync_api import expect
 
-from tests.dashboard.driving import CHROMIUM, chromium
+from tests.dashboard.driving import CHROMIUM, running_browser
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="session")
+def has_chromium():
+    if CHROMIUM is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("These tests need chromium on PATH.")
 
 
 @pytest.fixture(scope="module")
-def browser():
-    if CHROMIUM is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("These tests need chromium on PATH.")
-    with chromium() as running:
+def browser(request, has_chromium):
+    with running_browser(getattr(request, "param", "chromium")) as running:
         yield running
 
 
@@ -23,4 +30,18 @@ def page(browser):
     yield page
     page.close()
     assert errors == []
-    assert [url for url in requests if not url.startswith(("http://127.0.0.1:", "file:", "data:"))] == []
+    assert [url for url in requests if not url.startswith(("http://127.0.0.1:", "file:", "data:", "blob:"))] == []
+
+
+@pytest.fixture
+def show(page, tmp_path):
+    """Opens a report's saved page."""
+
+    def show(report, name="report"):
+        path = tmp_path / f"{name}.html"
+        report.save_html(path)
+        page.goto(path.as_uri())
+        expect(page.locator("#classes table")).to_be_visible()
+        expect(page.locator(".problem")).to_have_count(0)
+
+    return show

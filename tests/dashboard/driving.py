@@ -1,5 +1,6 @@
-"""Event files, a real TensorBoard and a real Chromium, for the tab's tests and its benchmark."""
+"""Event files, a real TensorBoard and real browsers, for the tab's tests and its benchmark."""
 
+import json
 import os
 import re
 import shutil
@@ -10,12 +11,17 @@ import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import quote
+from urllib.request import urlopen
 
 from playwright.sync_api import sync_playwright
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+# The path of a Firefox, if the main tests are to run there too.
+FIREFOX = os.environ.get("FIREFOX")
 OFFLINE = [
     "--disable-gpu",
     "--disable-quic",
@@ -56,14 +62,40 @@ def tensorboard(logdir, *flags):
             server.wait()
 
 
+def count_records(logdir):
+    events = (event for file in Path(logdir).rglob("*tfevents*") for event in LegacyEventFileLoader(str(file)).Load())
+    return sum(value.tag.startswith("evalkit/") for event in events for value in event.summary.value)
+
+
+def wait_for_records(address, count):
+    """TensorBoard answers before it has read all logs."""
+    deadline = time.monotonic() + 300
+    while len(json.load(urlopen(f"{address}/data/plugin/evalkit/index"))["headers"]) < count:
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"TensorBoard did not read {count} records.")
+        time.sleep(0.1)
+
+
 @contextmanager
-def chromium():
+def running_browser(name="chromium"):
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
+        if name == "firefox":
+            # This channel drives an installed Firefox, and not Playwright's own build.
+            browser = playwright.firefox.launch(channel="moz-firefox", executable_path=FIREFOX)
+        else:
+            browser = playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
         try:
             yield browser
         finally:
             browser.close()
+
+
+def open_view(page, address, **choices):
+    """The tab's page alone, with these choices in its address. TensorBoard's own frame takes seconds to load."""
+    values = {name: value if isinstance(value, str) else json.dumps(value) for name, value in choices.items()}
+    parts = "&".join(f"p.evalkit.{name}={quote(value, safe='')}" for name, value in values.items())
+    page.goto(f"{address}/data/plugin_entry.html?name=evalkit#{parts}")
+    return page
 
 
 def open_tab(page, address):
