@@ -236,8 +236,8 @@ class LoaderTracker:
         plan = self._plan
         counts = self._counts
         is_unconfirmed = False
+        finder = self._padding_finder
         if counts.padding_dropped:
-            finder = self._padding_finder
             if finder.doubts_position(not (counts.flattened or counts.missing_rows), counts.batches):
                 counts = counts._replace(padding_warning=coverage_warnings.ORDER_UNCONFIRMED)
             elif self._padding_check.padded_batch.is_redrawn:
@@ -275,9 +275,7 @@ class LoaderTracker:
             tensor_hashes=tensor_hashes,
             sample_hashes=sample_hashes if rows_are_samples else None,
             gather_hashes=self._gather_hashes,
-            padding=self._padding_check.record(
-                is_unconfirmed, self._padding_finder.result_confirms_position(), all_hashes
-            ),
+            padding=self._padding_check.record(is_unconfirmed, finder.result_confirms_position(), all_hashes),
             is_late=self._is_late and plan.is_opaque,
         )
 
