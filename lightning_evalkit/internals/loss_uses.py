@@ -1,22 +1,19 @@
 """Follows an unreduced loss through the rest of the step, to see which of its values the step multiplies by zero.
 
-The loss stays the same tensor object, with the same values and gradient. Only its class changes until the step ends,
-so that torch reports each operation on it. Nothing here reads a value, so nothing waits for the device.
+Nothing here reads a value, so nothing waits for the device.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._dynamo.callback import callback_handler
-from torch.utils._pytree import tree_leaves
-from torch.utils.weak import WeakIdKeyDictionary
 
+from lightning_evalkit.internals.followed_tensors import Follower, Operation, before_compiling, can_follow
 from lightning_evalkit.internals.tensors import plain
 
-# Operations by their names without underscores, so that `mul`, `mul_` and `__mul__` are one.
+# By `Operation.name`.
 _PRODUCTS = {"mul", "rmul", "imul", "multiply"}
 _SUMS = {"add", "radd", "iadd", "sub", "rsub", "isub"}
 _RESHAPES = {"view", "reshape", "flatten", "unflatten", "ravel", "squeeze", "unsqueeze", "view_as", "reshape_as"}
@@ -57,9 +54,6 @@ class _Derived(NamedTuple):
     to_loss_shape: Callable[[Tensor], Tensor]
 
 
-_derived: WeakIdKeyDictionary = WeakIdKeyDictionary()
-
-
 class LossUses:
     """What a step did with the values of one loss, which has this shape before its reduction."""
 
@@ -75,6 +69,7 @@ class LossUses:
         # Whether torch.compile began to work while the loss was followed. It must not be followed in later steps.
         self.met_compiler = False
         self._start_id: int | None = None
+        self._on_close = ExitStack()
 
     @classmethod
     def of_several(cls, parts: list["LossUses | None"]) -> "LossUses | None":
@@ -97,10 +92,10 @@ class LossUses:
             start = _times(start, weight, self.shape)
         if loss.shape != self.shape or not loss.ndim:
             self.terms |= start.terms
-        elif type(loss) is Tensor:
+        elif can_follow(loss):
             self._start_id = id(loss)
-            _mark(loss, start)
-            callback_handler.register_start_callback(self._hide_from_compiler)
+            _follower.follow(loss, start)
+            self._on_close.enter_context(before_compiling(self._hide_from_compiler))
 
     @staticmethod
     def starting_at(loss: Tensor) -> "LossUses | None":
@@ -113,15 +108,14 @@ class LossUses:
         if self._start_id is None:
             return
         self._start_id = None
-        callback_handler.remove_start_callback(self._hide_from_compiler)
+        self._on_close.close()
         for tensor, derived in self._unmark():
             # What the step returns or stores is a result too. A tensor with a gradient may live on in the graph only.
             if tensor.is_floating_point() and not tensor.requires_grad:
                 self.was_lost |= not self.terms
                 self.terms |= derived.terms
 
-    def _hide_from_compiler(self, *arguments: Any) -> None:
-        """A compiled graph can fail on a tensor of an unknown class."""
+    def _hide_from_compiler(self) -> None:
         if self._unmark():
             self.met_compiler = True
             self.was_lost = True
@@ -129,46 +123,20 @@ class LossUses:
     def _unmark(self) -> list[tuple[Tensor, _Derived]]:
         ours = [(tensor, derived) for tensor, derived in list(_derived.items()) if derived.uses is self]
         for tensor, _ in ours:
-            tensor.__class__ = Tensor
-            del _derived[tensor]
+            _follower.release(tensor)
         return ours
 
 
-class _FollowedLoss(Tensor):
-    @classmethod
-    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        followed: list[Tensor] = [value for value in tree_leaves((args, kwargs)) if type(value) is cls]
-        with _as_plain_tensors(followed):
-            result = function(*args, **kwargs)
-            derived = None
-            with suppress(Exception):  # At worst the loss is not followed further. The step must go on.
-                derived = _derive(getattr(function, "__name__", "").strip("_"), args, kwargs, result, followed)
-        changed = args[0] if result is None and args else result
-        if derived is not None and type(changed) in (Tensor, cls):
-            _mark(changed, derived)
-        return result
+def _observe(operation: Operation) -> None:
+    followed = [tensor for tensor in operation.tensors if tensor in _derived]
+    derived = _derive(operation.name, operation.args, operation.kwargs, operation.result, followed)
+    changed = operation.args[0] if operation.result is None else operation.result
+    if derived is not None:
+        _follower.follow(changed, derived)
 
 
-def _mark(tensor: Tensor, derived: _Derived) -> None:
-    _derived[tensor] = derived
-    tensor.__class__ = _FollowedLoss
-
-
-def uses_unnoticed(tensor: Tensor) -> AbstractContextManager[None]:
-    """For our own operations on a tensor that may be followed."""
-    return _as_plain_tensors([tensor] if type(tensor) is _FollowedLoss else [])
-
-
-@contextmanager
-def _as_plain_tensors(followed: list[Tensor]) -> Iterator[None]:
-    for tensor in followed:
-        tensor.__class__ = Tensor
-    try:
-        yield
-    finally:
-        for tensor in followed:
-            tensor.__class__ = _FollowedLoss
+_follower = Follower(_observe)
+_derived = _follower.notes
 
 
 def _derive(name: str, args: Any, kwargs: Any, result: Any, followed: list[Tensor]) -> _Derived | None:

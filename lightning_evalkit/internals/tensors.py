@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from lightning_evalkit.internals.followed_tensors import note_copy
+
 # Scores with at least this many values are copied only when they are written to.
 MIN_VALUES_FOR_LAZY_COPY = 1 << 18
 
@@ -35,6 +37,12 @@ def write_count(tensor: Tensor) -> int | None:
 
 def copy_on_write(scores: Tensor) -> Tensor:
     """A copy, put off where possible. Copying a language model's scores takes a tenth of its step on the CPU."""
+    copy = _copy(scores)
+    note_copy(copy, scores)
+    return copy
+
+
+def _copy(scores: Tensor) -> Tensor:
     if scores.numel() >= MIN_VALUES_FOR_LAZY_COPY and scores.is_cpu and type(scores) is Tensor:
         storage = scores.untyped_storage()
         # Memory that NumPy shares is not resizable, and a write through NumPy would go unnoticed.

@@ -276,12 +276,13 @@ def test_real_labels_that_the_loss_leaves_out_get_a_warning():
     assert "add mask=False" in warning
 
 
-def test_a_selection_beside_a_loss_of_all_rows_does_not_mask():
+def test_a_selection_beside_a_loss_of_all_rows_does_not_mask_and_gets_a_warning():
     def step(x, y, known):
         return {**selected_and_returned(x, y, known), "all": F.binary_cross_entropy_with_logits(x, y)}
 
-    report, warnings = run(step, {name: column[10:] for name, column in COLUMNS.items()})
-    assert (values(report), warnings) == (expected(torch.ones_like(KNOWN[10:]), LOGITS[10:], LABELS[10:]), [])
+    report, (warning,) = run(step, {name: column[10:] for name, column in COLUMNS.items()})
+    assert values(report) == expected(torch.ones_like(KNOWN[10:]), LOGITS[10:], LABELS[10:])
+    assert 'add mask="known"' in warning
 
 
 def test_the_followed_loss_stays_an_ordinary_tensor():

@@ -117,6 +117,11 @@ class SelectsTheKnownLabels(Base):
     columns = (TAG_LOGITS, TAGS.masked_fill(~KNOWN, torch.nan))
     expected = staticmethod(known_tags)
 
+    def __init__(self):
+        super().__init__()
+        self.net = nn.Linear(4, 4, bias=False)
+        nn.init.eye_(self.net.weight)
+
     def validation_step(self, batch):
         x, y = batch
         known = ~y.isnan()
@@ -278,10 +283,7 @@ def assert_right(module, callback):
         trainer(callback).validate(module(), module.data(), verbose=False)
     report = callback.reports["val"]
     task, *values = module.expected()
-    assert (report.task, report.num_samples) == (task, N)
-    # Selected labels look just like selected binary tokens.
-    wanted_warnings = [True] if module is SelectsTheKnownLabels else []
-    assert ['set task="multilabel"' in warning for warning in warnings] == wanted_warnings
+    assert (report.task, report.num_samples, warnings) == (task, N, [])
     assert [report["f1"], report["auroc"]] == exactly(values)
 
 

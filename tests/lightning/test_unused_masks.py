@@ -1,4 +1,4 @@
-"""A mask that the step applies out of sight gets a warning with the fix, and tensors that only look like one do not."""
+"""Where no loss can be followed, a mask in the batch gets a warning, and tensors that only look like one do not."""
 
 import re
 
@@ -46,7 +46,7 @@ class MaskedLoss(nn.Module):
 @pytest.mark.parametrize("mask", [KNOWN, KNOWN.float(), ~KNOWN])
 def test_the_line_in_the_warning_gives_the_masked_value(loss, mask):
     def step(x, y, m):
-        return {"loss": loss(x, y, m), "logits": x, "y": y}
+        return {"loss": loss(x, y, m if mask[0, 0] else ~m), "logits": x, "y": y}
 
     columns = {"x": LOGITS, "y": LABELS, "m": mask}
     report, (warning,) = run(step, columns)
@@ -76,7 +76,10 @@ class SkipsPaddingLoss(nn.Module):
 
 def test_a_loss_module_that_masks_by_itself():
     columns = {"x": TAG_LOGITS, "y": TAGS * REAL, "m": REAL.long()}
-    assert option_in(*run(lambda x, y, m: SkipsPaddingLoss()(x, y), columns)[1]) == "m"
+    _, (warning,) = run(lambda x, y, m: SkipsPaddingLoss()(x, y), columns)
+    assert "add ignore_index=0 to EvalCallback" in warning
+    report, warnings = run(lambda x, y, m: SkipsPaddingLoss()(x, y), columns, ignore_index=0)
+    assert (report.num_rows, warnings) == ((TAGS * REAL).count_nonzero(), [])
 
 
 class WithAMetric(Echo):

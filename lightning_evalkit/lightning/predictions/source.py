@@ -13,6 +13,12 @@ from lightning_evalkit.lightning.predictions.axes.square_batches import SquareBa
 from lightning_evalkit.lightning.predictions.axes.task_choice import TaskEvidence
 from lightning_evalkit.lightning.predictions.beside_loss.returned_and_loss import LossComparison
 from lightning_evalkit.lightning.predictions.beside_loss.scores_behind_labels import ScoresBehindLabels
+from lightning_evalkit.lightning.predictions.data_flow.applied_masks import (
+    AppliedMaskCheck,
+    shows_a_loss,
+    shows_all_uses,
+)
+from lightning_evalkit.lightning.predictions.data_flow.step_follower import StepFollower
 from lightning_evalkit.lightning.predictions.lookups import Places, look_up
 from lightning_evalkit.lightning.predictions.same_tensors import is_reading_step
 from lightning_evalkit.lightning.predictions.source_chooser import FROM_A_LOSS, Origin, SourceChooser
@@ -32,15 +38,17 @@ class PredictionSource:
         self._names_nothing = self._extract is None and self._lookups.preds is None and not self._lookups.paths
         given = options.given()
         self._comparison = LossComparison(given, self._lookups.looks_for_mask)
-        self._batch_dim = BatchDimRestorer(given)
-        self._batch_dim_of_scores = BatchDimRestorer(given)
+        self._follower = StepFollower(needs_last_layers=not given.keys() & {"task", "num_labels"})
+        self._batch_dim = BatchDimRestorer(given, self._follower.last_layers)
+        self._batch_dim_of_scores = BatchDimRestorer(given, self._follower.last_layers)
         self._square_batches = SquareBatchCheck(given)
         # Whether it matters which axis has the samples.
         of_stage = options.for_stage(stage, {})
         self._uses_samples = bool(of_stage.intervals or of_stage.save_predictions)
         self._unused_masks = UnusedMaskCheck(given, stage)
+        self._applied_masks = AppliedMaskCheck(given)
         if not self._lookups.looks_for_mask:
-            self._unused_masks.switch_off()
+            self._stop_looking_for_masks()
         self._values_before_step: dict[str, Any] = {}
         self._has_checked_returned_mask = False
         # Whether a fit has checked this loader's set-up, in its sanity check or at the first step.
@@ -65,7 +73,8 @@ class PredictionSource:
         warning = self._batch_dim.warning
         if warning is None and self._uses_samples:
             warning = self._square_batches.warning(self._batch_dim.has_guessed_the_axis)
-        return " ".join(filter(None, [self._unused_masks.warning(), warning])) or None
+        applied, guessed = self._applied_masks.warning(), self._unused_masks.warning()
+        return " ".join(filter(None, [applied or guessed, warning])) or None
 
     @property
     def task_evidence(self) -> TaskEvidence:
@@ -82,7 +91,9 @@ class PredictionSource:
         self._batch_dim_of_scores.begin_pass(stream_batch_size)
         self._comparison.begin_pass()
         self._watcher.begin_pass()
+        self._follower.begin_pass()
         self._unused_masks.begin_pass()
+        self._applied_masks.begin_pass()
 
     def before_step(self, module: nn.Module, batch: Any) -> None:
         """Start to watch the step for what may hold its predictions."""
@@ -90,8 +101,10 @@ class PredictionSource:
             self._square_batches.batch_may_be_time_first = may_get_time_first_batches(module)
         self._values_before_step = self._lookups.in_batch(batch)
         self._watcher.start(module, self._chooser.what_to_watch(self._comparison.needs_losses))
+        self._follower.start(module, batch, self._applied_masks.wants_next_step)
 
     def stop_watching(self) -> None:
+        self._follower.stop()
         self._watcher.stop()
 
     def read(
@@ -99,7 +112,7 @@ class PredictionSource:
     ) -> tuple[StepPredictions | None, ScoresBehindLabels | None]:
         """The step's predictions, or None if it skipped its batch. If they are labels, also the scores behind them."""
         self._chooser.num_steps += 1
-        if type(outputs) is tuple and self._needs_only_the_pair:
+        if type(outputs) is tuple and self._needs_only_the_pair and self._follower.flow is None:
             # The common case, which must cost microseconds: nothing was watched, and a plain tuple has no extras.
             step = returned.find_predictions(outputs, batch, num_samples, expected=True)
             if step is not None:
@@ -113,6 +126,7 @@ class PredictionSource:
             )
         finally:
             self._watcher.forget()
+            self._follower.forget()
             self._values_before_step = {}
 
     @property
@@ -141,9 +155,8 @@ class PredictionSource:
             step, scores = self._comparison.read(step, losses, batch, is_chosen)
         if is_first_step:
             chooser.stay_with(origin)
-        # Only torch's losses are known to hide no mask.
-        has_seen_the_mask = self._watcher.torch_losses.count() and self._comparison.has_seen_the_mask
-        if origin is Origin.TORCH_LOSS or has_seen_the_mask or "mask" in step.extras:
+        self._follower.note_predictions(step)
+        if self._unused_masks.is_on and self._shows_its_masks(step, origin):
             self._unused_masks.switch_off()
 
         has_extras = not self._names_nothing or not (outputs is None or isinstance(outputs, Tensor))
@@ -169,8 +182,24 @@ class PredictionSource:
         self._values_before_step = on_host(self._values_before_step)
         return self._read(on_host(outputs), on_host(batch), num_samples)
 
+    def _shows_its_masks(self, step: StepPredictions, origin: Origin) -> bool:
+        """Whether the step's loss was seen to have a mask, or to have none. Nothing has to be guessed then."""
+        flow = self._follower.flow
+        if "mask" in step.extras:
+            return True
+        if flow is None or not shows_all_uses(step, flow):
+            return False
+        is_beside_torch_loss = self._watcher.torch_losses.count() and self._comparison.has_seen_the_mask
+        return origin is Origin.TORCH_LOSS or bool(is_beside_torch_loss) or shows_a_loss(step, flow)
+
+    def _stop_looking_for_masks(self) -> None:
+        self._unused_masks.switch_off()
+        self._applied_masks.switch_off()
+
     def _keep_for_the_end(self, step: StepPredictions, result: Any, batch: Any, user_extras: dict[str, Any]) -> None:
         """Show the step to the checks that warn at the end of the pass."""
+        if self._applied_masks.is_on:
+            self._applied_masks.update(step, self._follower.flow, batch, user_extras.get("weights"))
         if self._unused_masks.is_on:
             self._unused_masks.update(step, result, batch, user_extras.get("weights"))
         self._uses_samples |= bool(user_extras)
@@ -196,7 +225,7 @@ class PredictionSource:
         if text:
             self.warnings.setdefault(text[:40], text)
             if "mask=False" in text:  # One warning about masks is enough.
-                self._unused_masks.switch_off()
+                self._stop_looking_for_masks()
 
 
 def _describe_source(

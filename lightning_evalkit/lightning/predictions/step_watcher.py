@@ -58,8 +58,7 @@ class StepWatcher:
             if watched is not None:
                 watched.move_to_host()
         for call in self.loss_module_calls:
-            tensors = (call.scores, call.target, call.others, call.row_losses)
-            call.scores, call.target, call.others, call.row_losses = on_host(tensors)
+            call.scores, call.target, call.row_losses = on_host((call.scores, call.target, call.row_losses))
 
     def begin_pass(self) -> None:
         """A module may make new metrics for each epoch."""

@@ -1,6 +1,6 @@
-"""Warns of a mask in the batch that the step may apply where that cannot be seen, as in a hand-written loss function.
+"""Warns of what looks like a mask in the batch, for a step that has no loss, or one that cannot be followed.
 
-This is a guess from names and values, so it never changes a number.
+This is a guess from names and values, so it never changes a number. `data_flow/applied_masks.py` serves other steps.
 """
 
 import re
@@ -15,6 +15,14 @@ from torch import Tensor
 
 from lightning_evalkit.batches.contents import as_tensor, is_readable, named_tensors
 from lightning_evalkit.batches.masks import MaskRule, is_surely_padding, mask_rules, without_ones
+from lightning_evalkit.lightning.predictions.label_samples import (
+    MAX_STEPS,
+    counted_labels,
+    is_one_longer,
+    is_zero_or_one,
+    lined_up,
+    some_values,
+)
 from lightning_evalkit.lightning.predictions.lookups import as_option
 from lightning_evalkit.lightning.predictions.losses.loss_masks import unseen_mask_advice
 from lightning_evalkit.lightning.predictions.returned import as_mapping
@@ -26,8 +34,6 @@ from lightning_evalkit.lightning.predictions.same_tensors import (
 )
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
 
-_MAX_STEPS = 512
-_MAX_VALUES_OF_A_STEP = 2048
 _MAX_CANDIDATES = 8
 # With fewer values, a mask can equal the labels or the predictions by chance.
 _VALUES_TO_SHOW_A_COPY = 32
@@ -105,7 +111,7 @@ class UnusedMaskCheck:
             for candidate in self._candidates or ():
                 self._keep_values(candidate, step, tensors, weights)
         self._num_steps += 1
-        self.is_on = bool(self._candidates) and self._num_steps < _MAX_STEPS
+        self.is_on = bool(self._candidates) and self._num_steps < MAX_STEPS
 
     def warning(self) -> str | None:
         """At the end of a pass."""
@@ -125,7 +131,7 @@ class UnusedMaskCheck:
         self._transposes = is_transposed_from(step.target, list(tensors.values()))
         for rule in rules:
             tensor = tensors[rule.path]
-            is_shifted = _is_one_longer(tensor, step.target)
+            is_shifted = is_one_longer(tensor, step.target)
             self._candidates.append(_Candidate(rule, is_shifted, self._is_evidently_a_mask(_name_of(rule), tensor)))
 
     def _is_evidently_a_mask(self, name: str, tensor: Tensor) -> bool:
@@ -143,23 +149,16 @@ class UnusedMaskCheck:
     ) -> None:
         target = step.target
         mask = _mask_of(candidate.rule, tensors, target, self._transposes)
-        if mask is None or candidate.is_shifted != _is_one_longer(tensors[candidate.rule.path], target):
+        if mask is None or candidate.is_shifted != is_one_longer(tensors[candidate.rule.path], target):
             return
-        labels = _some_values(target).float()
-        counts = labels == labels
-        ignore_index = self._given.get("ignore_index", step.inferred_options.get("ignore_index"))
-        if ignore_index is not None:
-            counts &= labels != ignore_index
-        weights = _lined_up(weights, target) if isinstance(weights, Tensor) else None
-        if weights is not None:
-            counts &= _some_values(weights).to(counts.device) != 0
-        candidate.values.append(_Values(labels, _some_values(mask).float(), counts))
+        counts = some_values(counted_labels(step, self._given, weights))
+        candidate.values.append(_Values(some_values(target).float(), some_values(mask).float(), counts))
 
     def _warning_of(self, candidate: _Candidate) -> str | None:
         rule = candidate.rule
         columns = zip(*candidate.values, strict=True)
         labels, values, counts = (torch.cat([part.cpu() for part in column]) for column in columns)
-        is_mask_as_it_is = rule.test == "true" and _is_zero_or_one(values)
+        is_mask_as_it_is = rule.test == "true" and is_zero_or_one(values)
         if rule.test == "true" and not (is_mask_as_it_is or _is_named_weight(rule.path)):
             return None
         name = _name_of(rule)
@@ -176,8 +175,8 @@ class UnusedMaskCheck:
             return None
         option = as_option("mask", path) if is_mask_as_it_is and not candidate.is_shifted else None
         return (
-            f"Some labels seem to be unknown or padding, going by the batch's entry {rule.path!r}. The step may mask "
-            f"them in a loss function that is written by hand or compiled, which cannot be seen. "
+            f"Some labels seem to be unknown or padding, going by the batch's entry {rule.path!r}. The step has no "
+            f"loss that shows whether they count, or one that cannot be followed, as in compiled code. "
             f"{unseen_mask_advice(option)}"
         )
 
@@ -223,11 +222,11 @@ def _possible_masks(step: StepPredictions, tensors: Mapping[str, Tensor]) -> Ite
             continue
         if _may_be_lengths(tensor, target):
             yield MaskRule(path, "lengths")
-        if _lined_up(tensor, target) is None or _is_plain_flag(path, tensor, target):
+        if lined_up(tensor, target) is None or _is_plain_flag(path, tensor, target):
             continue
         if _is_named_weight(path):
             yield MaskRule(path, "true")
-        elif are_whole_numbers(_some_values(tensor)) and not _is_copy(tensor, step):
+        elif are_whole_numbers(some_values(tensor)) and not _is_copy(tensor, step):
             yield from _rules_from_values(path, tensor)
 
 
@@ -242,7 +241,7 @@ def _is_plain_flag(path: str, tensor: Tensor, target: Tensor) -> bool:
 
 def _rules_from_values(path: str, tensor: Tensor) -> Iterator[MaskRule]:
     """For a tensor of zeros and ones, labels with a mark for unknown, and padded tokens."""
-    if _is_zero_or_one(tensor):
+    if is_zero_or_one(tensor):
         yield MaskRule(path, "true")
         return
     for rule in mask_rules({path: tensor}, tensor.shape):
@@ -271,37 +270,10 @@ def _mask_of(rule: MaskRule, tensors: Mapping[str, Tensor], target: Tensor, tran
     mask = as_tensor(tensors[rule.path])
     if rule.test == "lengths":
         mask = rule.apply(mask, (len(mask), target.numel() // max(len(mask), 1)))
-        return _lined_up(mask, target)
+        return lined_up(mask, target)
     if rule.test != "true":
         mask = rule.apply(mask, mask.shape)
-    return _lined_up(mask.transpose(0, 1) if transposes and mask.ndim > 1 else mask, target)
-
-
-def _is_one_longer(values: Tensor, target: Tensor) -> bool:
-    return values.ndim == 2 and values.shape[1] > 2 and values.numel() - len(values) == target.numel()
-
-
-def _lined_up(values: Tensor, target: Tensor) -> Tensor | None:
-    """`values` for each sample, token or cell, in the shape of a target that may be flattened or transposed."""
-    if not values.ndim:
-        return None
-    if _is_one_longer(values, target):
-        values = values[:, 1:]
-    if values.shape[:2] != target.shape[:2] and values.shape[1::-1] == target.shape[:2]:
-        values = values.transpose(0, 1)
-    is_for_all_channels = target.ndim > 2 and values.shape == target[:, :1].shape
-    if is_for_all_channels:
-        return values.expand(target.shape)
-    for num_axes in range(target.ndim, 0, -1):
-        if target.shape[:num_axes].numel() == values.numel():
-            return values.reshape(*target.shape[:num_axes], *[1] * (target.ndim - num_axes)).expand(target.shape)
-    return None
-
-
-def _some_values(tensor: Tensor) -> Tensor:
-    """A copy of evenly spaced values, on their device."""
-    stride = tensor.numel() // _MAX_VALUES_OF_A_STEP + 1 | 1
-    return as_tensor(tensor).flatten()[::stride].clone()
+    return lined_up(mask.transpose(0, 1) if transposes and mask.ndim > 1 else mask, target)
 
 
 def _name_of(rule: MaskRule) -> str:
@@ -314,10 +286,6 @@ def _is_name_of_a_mask(name: str) -> bool:
 
 def _is_named_weight(path: str) -> bool:
     return "weight" in path.lower()
-
-
-def _is_zero_or_one(values: Tensor) -> bool:
-    return bool(((values == 0) | (values == 1)).all())
 
 
 def _log_choices(total: int, chosen: int) -> float:

@@ -10,6 +10,7 @@ from lightning_evalkit.batches.contents import as_tensor
 from lightning_evalkit.batches.masks import looks_like_padding
 from lightning_evalkit.batches.row_layouts import RowLayout, RowLayoutFinder, Tensors
 from lightning_evalkit.lightning.predictions.axes.labels_or_tokens import Cells, find_label_tensor, meaning_of_cells
+from lightning_evalkit.lightning.predictions.axes.last_layers import LastLayers
 from lightning_evalkit.lightning.predictions.axes.rows_by_sample import as_rows, both_masks, scatter_rows
 from lightning_evalkit.lightning.predictions.axes.task_choice import TaskEvidence
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
@@ -22,7 +23,8 @@ class LabelMatrixRestorer:
     turns into the other task. Both are evaluated, and `choose_task` picks one at the end of the pass.
     """
 
-    def __init__(self, given: Mapping[str, Any], finder: RowLayoutFinder) -> None:
+    def __init__(self, given: Mapping[str, Any], finder: RowLayoutFinder, last_layers: LastLayers) -> None:
+        self._last_layers = last_layers
         self._given = given
         self._finder = finder
         self.evidence = TaskEvidence(is_declared=given.get("task") == "multilabel" or "num_labels" in given)
@@ -71,7 +73,7 @@ class LabelMatrixRestorer:
         may_change = is_time_first and evidence.cells is not Cells.TOKENS and not evidence.is_declared
         if not may_change and (self._is_decided or (evidence.cells is not None and not layout.masks)):
             return
-        cells, is_clear = meaning_of_cells(step, layout, tensors, self._given)
+        cells, is_clear = meaning_of_cells(step, layout, tensors, self._given, self._last_layers)
         if is_time_first and cells is not Cells.TOKENS and not evidence.is_declared:
             # The rows may also be the nodes of as many graphs as there are labels.
             cells, is_clear = Cells.TOKENS, layout.mask_axes < 2 or looks_like_padding(layout.mask(shape, tensors).T)

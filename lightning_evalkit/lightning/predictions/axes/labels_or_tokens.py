@@ -11,6 +11,8 @@ from torch import Tensor
 
 from lightning_evalkit.batches.masks import is_surely_padding, looks_like_padding, without_ones
 from lightning_evalkit.batches.row_layouts import RowLayout, Tensors
+from lightning_evalkit.lightning.predictions.axes.last_layers import LastLayers
+from lightning_evalkit.lightning.predictions.label_samples import is_zero_or_one
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
 
 # With no more columns than this, an input can have the same size by chance.
@@ -27,7 +29,7 @@ class Cells(Enum):
 
 
 def meaning_of_cells(
-    step: StepPredictions, layout: RowLayout, tensors: Tensors, given: Mapping[str, Any]
+    step: StepPredictions, layout: RowLayout, tensors: Tensors, given: Mapping[str, Any], last_layers: LastLayers
 ) -> tuple[Cells, bool]:
     """For a vector of predictions whose target `layout` makes from a matrix.
 
@@ -38,17 +40,37 @@ def meaning_of_cells(
     if given.keys() & {"task", "num_labels"}:
         return (Cells.LABELS, False) if given.get("task", "multilabel") == "multilabel" else (Cells.TOKENS, True)
     num_classes = given.get("num_classes") or len(given.get("class_names") or ()) or None
-    may_be_labels = layout.masks or (len(labels) > 1 and _is_zero_or_one(labels))
+    may_be_labels = layout.masks or (len(labels) > 1 and is_zero_or_one(labels))
     are_classes = not step.preds.is_floating_point() and (num_classes or not may_be_labels)
     if are_classes or num_classes not in (None, num_columns) or "num_classes" in step.inferred_options:
         return Cells.TOKENS, True
 
     inputs = [tensor for tensor in tensors.values() if tensor is not labels and tensor.shape[:1] == labels.shape[:1]]
+    cells, is_clear = _meaning_by_batch(step, layout, tensors, inputs)
+    has_output_for_each = last_layers.have_an_output_for_each(num_columns)
+    if has_output_for_each is None:
+        return cells, is_clear
+    if not has_output_for_each:
+        # Positions that no input has may also be a learned query for each label.
+        has_positions = any(num_columns in tensor.shape[1:] and not is_zero_or_one(tensor) for tensor in inputs)
+        return Cells.TOKENS, has_positions or (cells is Cells.TOKENS and is_clear)
+    if cells in (Cells.LABELS, Cells.ALL_KNOWN):
+        return cells, True
+    # The batch looks like tokens, and the layer like labels. Without a selection, the step has flattened on purpose.
+    return cells, is_clear and not (layout.masks and cells is Cells.TOKENS)
+
+
+def _meaning_by_batch(
+    step: StepPredictions, layout: RowLayout, tensors: Tensors, inputs: list[Tensor]
+) -> tuple[Cells, bool]:
+    """`inputs` are the batch's other tensors that have a row for each sample."""
+    labels = tensors[layout.path]
+    num_columns = labels.shape[1]
     has_token_ids = any(tensor.shape == labels.shape and _holds_token_ids(tensor) for tensor in inputs)
     has_embeddings = any(tensor.ndim in (3, 5) and tensor.shape[1] == num_columns for tensor in inputs)
     # A signal `(N, L)` or `(N, channels, L)` may have a label for each step, or as many values as there are labels.
     signals = [tensor for tensor in inputs if tensor.ndim in (2, 3) and tensor.shape[-1] == num_columns]
-    signals = [tensor for tensor in signals if tensor.is_floating_point() and not _is_zero_or_one(tensor)]
+    signals = [tensor for tensor in signals if tensor.is_floating_point() and not is_zero_or_one(tensor)]
     is_long = num_columns > _FEW_COLUMNS
 
     if not layout.masks:
@@ -66,7 +88,7 @@ def meaning_of_cells(
         if signals and is_long:
             return Cells.TOKENS, is_cast and not may_select
         has_channels = any(tensor.ndim == 3 for tensor in signals)
-        is_selected = may_select and not is_cast and _is_zero_or_one(labels) and not has_channels
+        is_selected = may_select and not is_cast and is_zero_or_one(labels) and not has_channels
         return Cells.ALL_KNOWN if is_selected else Cells.EITHER, False
     selected = layout.mask(labels.shape, tensors).reshape(len(labels), -1).expand(labels.shape)
     is_padded = looks_like_padding(selected)
@@ -109,7 +131,7 @@ def _has_input_for_each_cell(path: str, tensors: Tensors) -> bool:
             continue
         if len(shape) > len(cells) and cells in (shape[: len(cells)], shape[-len(cells) :]):
             return True
-        if shape == cells and (_holds_token_ids(tensor) or (len(cells) > 1 and not _is_zero_or_one(tensor))):
+        if shape == cells and (_holds_token_ids(tensor) or (len(cells) > 1 and not is_zero_or_one(tensor))):
             return True
     return not cells
 
@@ -125,7 +147,3 @@ def _holds_token_ids(tensor: Tensor) -> bool:
 def _ignores(labels: Tensor) -> bool:
     """Whether it has the filler that is usual for tokens."""
     return labels.dtype.is_signed and bool((labels == -100).any())
-
-
-def _is_zero_or_one(tensor: Tensor) -> bool:
-    return bool(((tensor == 0) | (tensor == 1)).all())

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lightning_evalkit.batches.contents import has_one_sample, tensors_in
 from lightning_evalkit.batches.masks import without_ones
+from lightning_evalkit.lightning.predictions.axes.last_layers import LastLayers
 from lightning_evalkit.lightning.predictions.axes.task_choice import TaskEvidence
 from lightning_evalkit.lightning.predictions.axes.unflatten import Unflattener
 from lightning_evalkit.lightning.predictions.same_tensors import same_values
@@ -20,9 +21,9 @@ class BatchDimRestorer:
     `given` are the options that the user set.
     """
 
-    def __init__(self, given: Mapping[str, Any]) -> None:
+    def __init__(self, given: Mapping[str, Any], last_layers: LastLayers | None = None) -> None:
         self._may_be_one_channel = given.get("task") != "multilabel" and not given.keys() & {"num_labels", "class_dim"}
-        self._unflattener = Unflattener(given)
+        self._unflattener = Unflattener(given, last_layers or LastLayers())
         # Of the first batch: the shapes of one sample's predictions and target, and the inferred options.
         self._sample_shapes: tuple[tuple[int, ...], tuple[int, ...]] | None = None
         self._inferred_options: dict[str, Any] = {}

@@ -12,6 +12,7 @@ from lightning_evalkit.batches.masks import is_surely_padding
 from lightning_evalkit.batches.row_layouts import RowLayout, RowLayoutFinder, Tensors, has_row_for_each_sample
 from lightning_evalkit.lightning.predictions.axes.label_matrix import LabelMatrixRestorer
 from lightning_evalkit.lightning.predictions.axes.labels_or_tokens import Cells
+from lightning_evalkit.lightning.predictions.axes.last_layers import LastLayers
 from lightning_evalkit.lightning.predictions.axes.rows_by_sample import group_rows, has_ids_for_rows
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
 
@@ -38,10 +39,10 @@ class Unflattener:
     `given` are the options that the user set.
     """
 
-    def __init__(self, given: Mapping[str, Any]) -> None:
+    def __init__(self, given: Mapping[str, Any], last_layers: LastLayers) -> None:
         self._given = given
         self._finder = RowLayoutFinder()
-        self._labels = LabelMatrixRestorer(given, self._finder)
+        self._labels = LabelMatrixRestorer(given, self._finder, last_layers)
         self._is_first_batch = True
         self._is_off = False
         self._has_restored = False

@@ -17,6 +17,7 @@ from lightning_evalkit.batches.contents import named_tensors, tensors_in
 from lightning_evalkit.batches.masks import masks_in, without_ones
 from lightning_evalkit.internals.loss_uses import Factor, LossUses, Term
 from lightning_evalkit.internals.losses import SOFTMAX_LOSSES, LossCall
+from lightning_evalkit.lightning.predictions.label_samples import is_zero_or_one
 from lightning_evalkit.lightning.predictions.lookups import mask_option
 from lightning_evalkit.lightning.predictions.same_tensors import same_values
 
@@ -115,7 +116,7 @@ def unseen_mask_advice(option: str | None) -> str:
     if option is not None:
         fix = f"add {option} to EvalCallback"
     else:
-        fix = 'return it from the step as {"known": mask}, and add mask="known" to EvalCallback'
+        fix = 'return it from the step as {"known": mask}, shaped like the target, and add mask="known" to EvalCallback'
     return (
         f"The metrics count all values. If a mask says which labels are known, {fix}. A mask is true where a "
         'label counts, and "~" before its name negates it. If all should count, add mask=False.'
@@ -132,14 +133,10 @@ def _kept_by_any(terms: set[Term], factors: dict[int, Factor]) -> Tensor:
 def _weighs_classes(factor: Factor, call: LossCall) -> bool:
     """Whether the factor is `class_weights[y]`, which changes the loss and not the metrics."""
     values = factor.values
-    if not call.has_classes or values.numel() != call.target.numel() or _is_zero_or_one(values):
+    if not call.has_classes or values.numel() != call.target.numel() or is_zero_or_one(values):
         return False
     pairs = torch.stack([call.target.flatten().float(), values.flatten().float().to(call.target.device)], 1)
     return len(pairs.unique(dim=0)) == len(call.target.unique())
-
-
-def _is_zero_or_one(values: Tensor) -> bool:
-    return bool(((values == 0) | (values == 1)).all())
 
 
 def _unreduced(call: LossCall) -> Tensor:

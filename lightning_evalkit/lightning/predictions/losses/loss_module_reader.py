@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lightning_evalkit.batches.masks import without_ones
 from lightning_evalkit.internals.losses import LossCall
-from lightning_evalkit.lightning.predictions.losses.loss_masks import LossMaskReader, unseen_mask_warning
+from lightning_evalkit.lightning.predictions.losses.loss_masks import LossMaskReader
 from lightning_evalkit.lightning.predictions.losses.loss_modules import LossModuleCall
 from lightning_evalkit.lightning.predictions.losses.loss_shapes import labels_of_one_hot, options_of_independent_scores
 from lightning_evalkit.lightning.predictions.same_tensors import are_whole_numbers, same_values, value_sample
@@ -125,7 +125,7 @@ class LossModuleReader:
         mask = reader.read([as_loss], batch, check_values)
         if mask is not None and mask.numel() == target.numel():
             mask = mask.reshape(target.shape)
-        return mask, reader.warning or (_mask_argument_warning(call, batch) if check_values else None)
+        return mask, reader.warning
 
     def _target_is_one_hot(self, call: LossModuleCall) -> bool:
         """For equal shapes, which are independent labels unless the scores go through a softmax."""
@@ -162,12 +162,3 @@ def _same_arguments(call: LossModuleCall, other: LossModuleCall, check_values: b
     if call.scores.numel() != other.scores.numel() or call.target.numel() != other.target.numel():
         return False
     return not check_values or (same_values(call.scores, other.scores) and same_values(call.target, other.target))
-
-
-def _mask_argument_warning(call: LossModuleCall, batch: Any) -> str | None:
-    """What a module does with a further argument cannot be seen: true may mean "counts" or "padding"."""
-    for name, values in call.others.items():
-        if values.numel() <= call.target.numel() and bool((values == 0).any()):
-            cause = f"The step also passes {name!r} to {type(call.module).__name__}, and some of its values are zero."
-            return unseen_mask_warning(cause, batch, values)
-    return None

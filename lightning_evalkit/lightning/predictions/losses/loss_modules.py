@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from lightning_evalkit.batches.contents import is_readable
-from lightning_evalkit.internals.loss_uses import LossUses, uses_unnoticed
+from lightning_evalkit.internals.followed_tensors import as_plain_tensors
+from lightning_evalkit.internals.loss_uses import LossUses
 from lightning_evalkit.internals.tensors import copy_on_write, plain
 from lightning_evalkit.lightning.predictions.losses.torch_losses import LossCapture
 from lightning_evalkit.lightning.predictions.submodules import has_weights
@@ -44,8 +45,6 @@ class LossModuleCall:
     scores: Tensor
     target: Tensor
     original_target: Tensor
-    # Further tensors with a value for each sample, by the name of their parameter. One may be a mask.
-    others: dict[str, Tensor]
     # "softmax" or "sigmoid", if the module was seen to apply one. That is only looked for if the shapes are equal.
     activation: str | None = None
     # The positions, among the step's calls of torch's own losses, of those that this module made.
@@ -125,7 +124,7 @@ class LossModuleCalls:
             return
         self.calls.append(call)
         if isinstance(result, Tensor) and not is_number and len(result) in (len(call.target), call.target.numel()):
-            with uses_unnoticed(result):
+            with as_plain_tensors([result]):
                 call.row_losses = plain(result).clone()
             call.uses = self._torch_losses.follow(result)
 
@@ -148,7 +147,7 @@ def _read_arguments(module: nn.Module, arguments: dict[str, Any]) -> LossModuleC
     tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor) and value.ndim}
     if len(tensors) < 2 or has_weights(module) or not all(map(is_readable, tensors.values())):
         return None
-    scores_name, target_name, *other_names = tensors
+    scores_name, target_name, *_ = tensors
     is_named_target = _NAME_OF_TARGET.search(scores_name) and not _NAME_OF_TARGET.search(target_name)
     if is_named_target or not tensors[scores_name].is_floating_point():
         scores_name, target_name = target_name, scores_name
@@ -157,8 +156,7 @@ def _read_arguments(module: nn.Module, arguments: dict[str, Any]) -> LossModuleC
     takes_embeddings = _NAME_OF_EMBEDDINGS.search(scores_name) or _NAME_OF_EMBEDDING_LOSS.search(type(module).__name__)
     if not scores.is_floating_point() or takes_embeddings or len(scores) != len(target):
         return None
-    others = {name: plain(tensors[name]) for name in other_names if len(tensors[name]) == len(target)}
-    return LossModuleCall(module, copy_on_write(plain(scores)), plain(target).clone(), target, others)
+    return LossModuleCall(module, copy_on_write(plain(scores)), plain(target).clone(), target)
 
 
 def _may_be_loss(cls: type) -> bool:

@@ -1,0 +1,200 @@
+"""Follows one step: which layer or tensor of the batch each of its tensors comes from, and what it sums up.
+
+`applied_masks.py` finds in that the masks of a hand-written loss, and `axes/last_layers.py` the meaning of an axis.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_hook
+
+from lightning_evalkit.batches.contents import named_tensors
+from lightning_evalkit.internals.compiled import has_compiled_step
+from lightning_evalkit.internals.followed_tensors import (
+    Follower,
+    Operation,
+    before_compiling,
+    tensors_among,
+    wraps_other_tensors,
+)
+from lightning_evalkit.internals.plain_tensor_methods import (
+    classes_with_fast_path,
+    compiled_methods,
+    may_compile_again,
+    parts_outside_graphs,
+)
+from lightning_evalkit.lightning.predictions.data_flow.routes import (
+    Route,
+    RouteFinder,
+    Routes,
+    Source,
+    is_reduction,
+    multipliers_of,
+)
+from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
+from lightning_evalkit.lightning.predictions.submodules import has_weights
+from lightning_evalkit.lightning.predictions.watched_methods import watch_method
+
+_ATTENTION = {nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder}
+# These take values out of torch.
+_READS = {"tolist", "numpy", "array"}
+
+
+class ModelOutline:
+    """What has to be known of a model to follow its steps. Finding that takes milliseconds, so it serves many steps."""
+
+    def __init__(self, module: nn.Module) -> None:
+        parts = list(parts_outside_graphs(module))
+        self.compiled_methods = compiled_methods(parts)
+        classes = set(map(type, parts))
+        self.fast_path_classes = classes_with_fast_path(classes if self.compiled_methods else classes | _ATTENTION)
+        # To watch these classes would make a graph that uses them compile again.
+        has_both = self.compiled_methods and self.fast_path_classes
+        has_wrapped_weights = any(map(wraps_other_tensors, module.parameters()))
+        self.can_be_followed = may_compile_again() and not (
+            has_compiled_step(module) or has_both or has_wrapped_weights
+        )
+        # The identities of the layers that give the predictions, once a step has shown them. Others are left alone.
+        self.last_layers: set[int] | None = None
+
+
+class StepFlow:
+    """The following ends with `stack`. It keeps none of the layers' outputs alive."""
+
+    def __init__(self, outline: ModelOutline, batch: Any, stack: ExitStack) -> None:
+        self._last_layers = outline.last_layers
+        self._follower = Follower(self._observe)
+        self._finder = RouteFinder(self._routes_of)
+        self._thread = threading.get_ident()
+        self._is_open = True
+        self._last_output: Source | None = None
+        # The routes of all that the step has summed up, or has kept for later.
+        self.results: list[Routes] = []
+        # What went into compiled code or TorchScript.
+        self.out_of_sight: set[Source] = set()
+        # Whether torch.compile began to work. That ends the following, and later steps must not be followed.
+        self.met_compiler = False
+
+        stack.callback(self._close)
+        stack.enter_context(before_compiling(self._hide_from_compiler))
+        for owner, name in outline.compiled_methods:
+            stack.enter_context(watch_method(owner, name, partial(self._with_plain_tensors, owner)))
+        for cls in outline.fast_path_classes:
+            stack.enter_context(watch_method(cls, "forward", partial(self._with_plain_tensors, cls)))
+        if not outline.compiled_methods:  # A hook for all modules would make them compile again.
+            stack.enter_context(register_module_forward_hook(self._after_module))
+        for path, tensor in named_tensors(batch):
+            if tensor.ndim:
+                self._follower.follow(tensor, {Source(tensor.shape, path=path): Route()})
+
+    def routes_to(self, tensor: Tensor) -> Routes:
+        """After the step, for one of its tensors, a view of one, or our copy. Empty if it was not followed."""
+        return self._follower.last_note(tensor) or {}
+
+    def sources_of_preds(self, step: StepPredictions) -> set[Source]:
+        """The outputs of the last layers. For scores that are in the batch, that tensor."""
+        sources = set(self.routes_to(step.preds))
+        if not sources:  # They were made after the step, or went through NumPy.
+            return {self._last_output} if self._last_output and not self.met_compiler else set()
+        of_layers = {source for source in sources if source.layer is not None}
+        of_scores = {source for source, route in self.routes_to(step.preds).items() if not route.is_discrete}
+        return of_layers or (of_scores or sources) - set(self.routes_to(step.uncopied_target))
+
+    def release(self) -> None:
+        """Free the step's masks at once. This object is part of a cycle, which only the garbage collector frees."""
+        self.results = []
+        del self._follower, self._finder
+
+    def _routes_of(self, value: Any) -> Routes:
+        return self._follower.notes.get(value, {}) if isinstance(value, Tensor) else {}
+
+    def _observe(self, operation: Operation) -> None:
+        name = operation.name
+        changed = operation.args[0] if name == "setitem" else operation.result
+        outputs = list(tensors_among(changed)) if name not in _READS else []
+        weights = [tensor for tensor in operation.tensors if isinstance(tensor, nn.Parameter) and tensor.ndim > 1]
+        if name in _READS:
+            self._note_kept(self._routes_of(operation.tensors[0]))
+        elif isinstance(operation.function, torch.jit.ScriptFunction | torch.ScriptMethod):
+            self._note_out_of_sight(operation.tensors)
+            self._start_at(outputs, operation.function)
+        elif weights:
+            self._start_at(outputs, weights[0])
+        elif outputs and name != "broadcast_tensors":
+            routes = self._finder.of_result(operation)
+            if is_reduction(operation):
+                self.results.append(_as_discrete(routes) if not outputs[0].is_floating_point() else routes)
+            for output in outputs:
+                self._follow(output, routes)
+        elif outputs:
+            for output, argument in zip(outputs, operation.tensors, strict=True):
+                self._follow(output, self._routes_of(argument))
+
+    def _follow(self, tensor: Tensor, routes: Routes) -> None:
+        if routes and tensor.ndim:
+            self._follower.follow(tensor, routes if tensor.is_floating_point() else _as_discrete(routes))
+
+    def _start_at(self, outputs: list[Tensor], layer: Any) -> None:
+        """What came before a layer is forgotten."""
+        self._finder.limit_memory(spares_those_of_layers=self._last_layers is not None)
+        for output in outputs:
+            self._follower.release(output)
+            if (self._last_layers is None or id(layer) in self._last_layers) and output.ndim and not output.is_nested:
+                self._last_output = Source(output.shape, layer=layer)
+                self._follow(output, {self._last_output: Route()})
+
+    def _after_module(self, module: nn.Module, inputs: Any, output: Any) -> None:
+        if torch.compiler.is_compiling() or not self._is_following:
+            return
+        is_layer = isinstance(module, torch.jit.ScriptModule) or next(module.children(), None) is None
+        if is_layer and has_weights(module):
+            with suppress(Exception):  # Outputs can be anything.
+                self._start_at(list(tensors_among(output)), module)
+
+    @property
+    def _is_following(self) -> bool:
+        return self._is_open and not self._follower.is_paused and threading.get_ident() == self._thread
+
+    @contextmanager
+    def _with_plain_tensors(self, layer: Any, args: Any, kwargs: Any) -> Iterator[Callable[[Any], None]]:
+        def take_result(result: Any) -> None:
+            if self._is_following:
+                self._start_at(list(tensors_among(result)), layer)
+
+        self._note_out_of_sight(list(tensors_among((args, kwargs))))
+        with self._follower.paused():
+            yield take_result
+
+    def _note_out_of_sight(self, tensors: list[Tensor]) -> None:
+        self.out_of_sight.update(source for tensor in tensors for source in self._routes_of(tensor))
+
+    def _note_kept(self, routes: Routes) -> None:
+        """What the step keeps or reads may be masked too, but is not known to be a loss."""
+        if multipliers_of(routes.values()):
+            self.results.append(_as_discrete(routes))
+
+    def _hide_from_compiler(self) -> None:
+        if self._is_open and not self._follower.is_paused:
+            self.met_compiler = True
+            self._release_all()
+
+    def _close(self) -> None:
+        for tensor, routes in self._release_all():
+            if not tensor.requires_grad:  # One with a gradient may live on in the graph only.
+                self._note_kept(routes)
+
+    def _release_all(self) -> list[tuple[Tensor, Routes]]:
+        self._is_open = False
+        followed = list(self._follower.notes.items())
+        for tensor, _ in followed:
+            self._follower.release(tensor)
+        return followed
+
+
+def _as_discrete(routes: Routes) -> Routes:
+    return {source: route._replace(is_discrete=True) for source, route in routes.items()}
