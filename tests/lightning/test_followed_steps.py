@@ -148,9 +148,8 @@ def test_a_compiled_model_is_followed_from_its_output_and_compiles_once():
 
 def test_a_compiled_loss_beside_an_unmasked_one_leaves_the_guess_from_the_batch():
     loss = torch.compile(lambda z, y, known: ((z - y) * known).sum(), backend="eager")
-    columns = {"x": FEATURES, "y": LABELS, "known": KNOWN}
-    _, (warning,) = run(nn.Linear(4, 4), lambda z, b: bce(z, b["y"]) + loss(z, b["y"], b["known"]), columns)
-    assert 'add mask="known"' in warning
+    _, (warning,) = run(nn.Linear(4, 4), lambda z, b: bce(z, b["y"]) + loss(z, b["y"], b["m"]), TABLE)
+    assert 'add mask="m"' in warning
 
 
 OTHER_HEAD = nn.Linear(4, 4)
@@ -160,6 +159,7 @@ UNMASKED = {
     "pos_weight": lambda z, b: bce(z, b["y"], pos_weight=ANNOTATED),
     "more weight on some": lambda z, b: (by_hand(z, b) + 3 * b["m"] * by_hand(z, b)).mean(),
     "each site's loss": lambda z, b: sum(by_hand(z, b)[b["index"] % 3 == site].mean() for site in range(3)),
+    "examples for a logger": lambda z, b: (z[torch.tensor([1, 5])].tolist(), by_hand(z, b).mean())[1],
     "the mask of another head": lambda z, b: by_hand(z, b).mean() + masked(OTHER_HEAD(b["x"]), b),
 }
 
@@ -229,7 +229,7 @@ def test_outputs_and_random_numbers_stay_the_same_and_attention_keeps_its_fast_p
 
 def test_residual_blocks_do_not_pile_up_their_tensors(monkeypatch):
     monkeypatch.setattr(routes, "_MAX_BYTES_HELD", 300)
-    layer = nn.Linear(4, 4)
+    layer, head = nn.Linear(4, 4), nn.Linear(4, 4)
     most_alive = []
 
     def net(x):
@@ -239,7 +239,7 @@ def test_residual_blocks_do_not_pile_up_their_tensors(monkeypatch):
             gates.append(weakref.ref(gate.untyped_storage()))
             x = x + layer(x).tanh() * gate
         most_alive.append(sum(gate() is not None for gate in gates))
-        return layer(x)
+        return head(x)
 
     _, (warning,) = run(net, returning(masked), TABLE)
     assert 'add mask="m"' in warning
@@ -280,6 +280,13 @@ def test_the_last_layer_tells_labels_from_tokens(task, net):
     report, warnings = run(net, selects, {"x": FEATURES, "y": LABELS.masked_fill(~KNOWN, -1)})
     assert (report.task, report.num_samples, warnings) == (task, N, [])
     assert report["accuracy"] == accuracy(lambda x: net(x).view(N, 4), KNOWN)
+
+
+def test_a_selection_of_all_labels_is_multilabel_and_a_plain_flatten_is_not():
+    columns = {"x": FEATURES, "y": LABELS}
+    for step, task in [(selects, "multilabel"), (lambda z, b: bce(z.view(-1), b["y"].view(-1)), "binary")]:
+        report, warnings = run(nn.Linear(4, 4), step, columns)
+        assert (report.task, warnings) == (task, [])
 
 
 def test_positions_that_no_input_has_may_be_queries_for_labels():

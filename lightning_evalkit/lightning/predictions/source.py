@@ -156,6 +156,9 @@ class PredictionSource:
         if is_first_step:
             chooser.stay_with(origin)
         self._follower.note_predictions(step)
+        if is_first_step:
+            flow = self._follower.flow
+            self._unused_masks.loss_is_hidden = flow is None or flow.hides_preds(step)
         if self._unused_masks.is_on and self._shows_its_masks(step, origin):
             self._unused_masks.switch_off()
 

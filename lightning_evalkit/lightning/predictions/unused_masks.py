@@ -83,6 +83,8 @@ class UnusedMaskCheck:
         # None before the first step.
         self._candidates: list[_Candidate] | None = None
         self._is_image = False
+        # Whether the predictions go into compiled code or TorchScript, which may do anything with the batch.
+        self.loss_is_hidden = False
         # Whether the step swaps the axes of samples and time.
         self._transposes = False
         self._num_steps = 0
@@ -142,7 +144,8 @@ class UnusedMaskCheck:
         if tensor.numel() == len(tensor):  # A sample's "valid" may be about anything.
             return has_the_name and name.endswith("mask")
         is_matrix = tensor.ndim == 2 and tensor.shape[1] > 1 and not self._is_image
-        return has_the_name or (is_matrix and tensor.dtype == torch.bool)
+        may_be_for_the_loss = self.loss_is_hidden and is_zero_or_one(tensor)
+        return has_the_name or (is_matrix and (tensor.dtype == torch.bool or may_be_for_the_loss))
 
     def _keep_values(
         self, candidate: _Candidate, step: StepPredictions, tensors: Mapping[str, Tensor], weights: Any

@@ -54,6 +54,8 @@ def meaning_of_cells(
         # Positions that no input has may also be a learned query for each label.
         has_positions = any(num_columns in tensor.shape[1:] and not is_zero_or_one(tensor) for tensor in inputs)
         return Cells.TOKENS, has_positions or (cells is Cells.TOKENS and is_clear)
+    if cells is Cells.EITHER and not layout.masks and last_layers.are_selected_from:
+        return Cells.ALL_KNOWN, True
     if cells in (Cells.LABELS, Cells.ALL_KNOWN):
         return cells, True
     # The batch looks like tokens, and the layer like labels. Without a selection, the step has flattened on purpose.

@@ -22,9 +22,12 @@ class LastLayers:
         self._calls: list[_LayerCall] = []
         # Where no call was seen, as in a compiled model: the numbers of outputs of all its layers, in their order.
         self._all_outputs: list[int] = []
+        # Whether the step selects from their output with a mask, even if that leaves out nothing.
+        self.are_selected_from = False
 
-    def note(self, sources: Iterable[Source], module: nn.Module) -> None:
+    def note(self, sources: Iterable[Source], module: nn.Module, are_selected_from: bool) -> None:
         """`sources` are those of the predictions, if they were followed."""
+        self.are_selected_from = are_selected_from
         sources = list(sources)
         calls = [_as_call(source) for source in sources]
         self._calls = [] if None in calls else list(filter(None, calls))
@@ -61,9 +64,8 @@ def _as_call(source: Source) -> _LayerCall | None:
     """None unless it is a linear layer or a convolution."""
     num_outputs = _num_outputs(source.layer)
     shape = list(source.shape)
-    axes = (1,) if hasattr(source.layer, "kernel_size") else (-1, 1)
-    axis = next((axis for axis in axes if len(shape) > 1 and shape[axis] == num_outputs), None)
-    if num_outputs is None or axis is None:
+    axis = 1 if hasattr(source.layer, "kernel_size") else -1
+    if num_outputs is None or len(shape) < 2 or shape[axis] != num_outputs:
         return None
     del shape[axis]
     return _LayerCall(id(source.layer), num_outputs, tuple(shape))

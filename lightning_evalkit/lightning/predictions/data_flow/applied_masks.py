@@ -30,6 +30,9 @@ from lightning_evalkit.lightning.predictions.same_tensors import is_reading_step
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
 
 _MAX_CANDIDATES = 16
+# Which further steps are followed once there is something that may be a mask.
+_STEPS_IN_A_ROW = 32
+_LATER_INTERVAL = 8
 
 
 class _Sum(NamedTuple):
@@ -74,7 +77,10 @@ class AppliedMaskCheck:
     def wants_next_step(self) -> bool:
         """A mask may leave out nothing in the first batches, and a step may apply it only where it does."""
         number = self._num_steps + 1
-        return self.is_on and number <= MAX_STEPS and (bool(self._samples) or is_reading_step(number))
+        if not self.is_on or number > MAX_STEPS:
+            return False
+        is_due = number <= _STEPS_IN_A_ROW or number % _LATER_INTERVAL == 0
+        return is_reading_step(number) or (is_due and bool(self._samples))
 
     def begin_pass(self) -> None:
         """The batches of a sanity check come again."""
@@ -119,18 +125,14 @@ class AppliedMaskCheck:
             is_kept = reduce(torch.logical_or, [reduce(torch.logical_and, term, everywhere) for term in masks])
             # The step may have the labels in another order. As many as are ignored anyway are taken for those.
             is_kept = is_kept | (is_kept.sum() == counts.sum())
-            in_batch = None
-            if group.path in tensors and not is_one_longer(tensors[group.path], step.target):
-                in_batch = lined_up(as_tensor(tensors[group.path]), step.target)
-            in_batch = None if in_batch is None else some_values(in_batch).float()
+            in_batch = None if group.path is None else _sample_of_mask(tensors.get(group.path), step.target)
             sample = _Sample(some_values(step.target).float(), some_values(counts), some_values(is_kept), in_batch)
             self._samples[group.key, group.path].append(sample)
 
 
 def shows_all_uses(step: StepPredictions, flow: StepFlow) -> bool:
     """Whether the predictions were followed from their layer to the end of the step."""
-    sources = flow.sources_of_preds(step)
-    return bool(sources and flow.routes_to(step.preds)) and not (flow.met_compiler or sources & flow.out_of_sight)
+    return bool(flow.routes_to(step.preds) and flow.sources_of_preds(step)) and not flow.hides_preds(step)
 
 
 def shows_a_loss(step: StepPredictions, flow: StepFlow) -> bool:
@@ -151,10 +153,13 @@ def _results(step: StepPredictions, flow: StepFlow) -> list[_Sum]:
     # Except where the step has `scores * mask` and `target * mask`.
     of_preds = {part for part in multipliers_of(to_preds.values()) if part.selects or part.sources not in on_target}
     all_routes = [*flow.results, to_preds] if multipliers_of(to_preds.values()) - of_preds else flow.results
+    # The step may select the same rows once more.
+    selections = {part.sources for part in of_preds if part.selects and part.sources}
     results = []
     for all_sources in all_routes:
         routes = [all_sources[source] for source in sources & all_sources.keys()]
-        masks = Multipliers(part for part in multipliers_of(routes) - of_preds if not part.sources & sources)
+        others = multipliers_of(routes) - of_preds
+        masks = Multipliers(part for part in others if not (part.sources & sources or part.sources in selections))
         terms = frozenset(term & masks for route in routes for term in route.terms)
         if routes:
             results.append(_Sum(terms, is_loss=not all(route.is_discrete for route in routes)))
@@ -179,7 +184,8 @@ def _groups(step: StepPredictions, flow: StepFlow) -> Iterator[_Group]:
             # A step that logs each site's loss leaves out no sample.
             yield _Group(paths, masked, Multipliers(multipliers), path)
         else:
-            yield from (_Group(paths, [result], Multipliers(multipliers), path) for result in masked)
+            for position, result in enumerate(masked):
+                yield _Group((paths, position), [result], Multipliers(multipliers), path)
 
     # `scores * y` is no mask if another sum has the rest, as in a Dice loss. But `losses * (y != 0)` is one.
     losses = [result for result in results if result.is_loss] or results
@@ -248,8 +254,15 @@ def _in_shape_of_target(kept: Tensor, shape: torch.Size, step: StepPredictions) 
     return lined_up(kept.expand(shape), target) if sizes == without_ones(target.shape)[: len(sizes)] else None
 
 
+def _sample_of_mask(mask: Tensor | None, target: Tensor) -> Tensor | None:
+    """None unless the `mask` option could take it as it is."""
+    fitted = None if mask is None or is_one_longer(mask, target) else lined_up(as_tensor(mask), target)
+    return None if fitted is None else some_values(fitted).float()
+
+
 def _warning_of(samples: list[_Sample], path: str | None) -> str | None:
-    labels, counts, is_kept = (torch.cat([sample[column].cpu() for sample in samples]) for column in range(3))
+    *columns, in_batch = zip(*samples, strict=True)
+    labels, counts, is_kept = (torch.cat([part.cpu() for part in column]) for column in columns)
     left_out = labels[counts & ~is_kept].unique()
     kept = labels[counts & is_kept].unique()
     # A loss on the positives alone does not make the negatives unknown.
@@ -257,9 +270,8 @@ def _warning_of(samples: list[_Sample], path: str | None) -> str | None:
         return None
     cause = "The step leaves out some labels where it computes a loss or another number from its predictions."
     option = None
-    in_batch = [sample.in_batch.cpu() for sample in samples if sample.in_batch is not None]
-    if path is not None and len(in_batch) == len(samples):
-        values = torch.cat(in_batch)
+    if path is not None and all(part is not None for part in in_batch):
+        values = torch.cat([part.cpu() for part in in_batch])
         marks = values[counts & ~is_kept].unique()
         if len(marks) == 1 and is_zero_or_one(values):
             option = as_option("mask", f"~{path}" if marks[0] else path)

@@ -56,9 +56,8 @@ class ModelOutline:
         # To watch these classes would make a graph that uses them compile again.
         has_both = self.compiled_methods and self.fast_path_classes
         has_wrapped_weights = any(map(wraps_other_tensors, module.parameters()))
-        self.can_be_followed = may_compile_again() and not (
-            has_compiled_step(module) or has_both or has_wrapped_weights
-        )
+        is_ruled_out = has_compiled_step(module) or has_both or has_wrapped_weights
+        self.can_be_followed = may_compile_again() and not is_ruled_out
         # The identities of the layers that give the predictions, once a step has shown them. Others are left alone.
         self.last_layers: set[int] | None = None
 
@@ -105,6 +104,10 @@ class StepFlow:
         of_scores = {source for source, route in self.routes_to(step.preds).items() if not route.is_discrete}
         return of_layers or (of_scores or sources) - set(self.routes_to(step.uncopied_target))
 
+    def hides_preds(self, step: StepPredictions) -> bool:
+        """Whether they went into compiled code or TorchScript, or may have."""
+        return self.met_compiler or bool(self.sources_of_preds(step) & self.out_of_sight)
+
     def release(self) -> None:
         """Free the step's masks at once. This object is part of a cycle, which only the garbage collector frees."""
         self.results = []
@@ -143,13 +146,17 @@ class StepFlow:
         """What came before a layer is forgotten."""
         self._finder.limit_memory(spares_those_of_layers=self._last_layers is not None)
         for output in outputs:
-            self._follower.release(output)
+            if output in self._follower.notes:
+                self._follower.release(output)
             if (self._last_layers is None or id(layer) in self._last_layers) and output.ndim and not output.is_nested:
                 self._last_output = Source(output.shape, layer=layer)
                 self._follow(output, {self._last_output: Route()})
 
     def _after_module(self, module: nn.Module, inputs: Any, output: Any) -> None:
         if torch.compiler.is_compiling() or not self._is_following:
+            return
+        is_plain = type(output) is Tensor
+        if is_plain and self._last_layers is not None and id(module) not in self._last_layers:
             return
         is_layer = isinstance(module, torch.jit.ScriptModule) or next(module.children(), None) is None
         if is_layer and has_weights(module):
@@ -174,8 +181,11 @@ class StepFlow:
         self.out_of_sight.update(source for tensor in tensors for source in self._routes_of(tensor))
 
     def _note_kept(self, routes: Routes) -> None:
-        """What the step keeps or reads may be masked too, but is not known to be a loss."""
-        if multipliers_of(routes.values()):
+        """What the step keeps or reads may be masked too, but is not known to be a loss.
+
+        Rows that no tensor of the batch has picked may be random examples for a logger.
+        """
+        if any(multiplier.sources for multiplier in multipliers_of(routes.values())):
             self.results.append(_as_discrete(routes))
 
     def _hide_from_compiler(self) -> None:

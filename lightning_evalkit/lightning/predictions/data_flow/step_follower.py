@@ -6,6 +6,7 @@ from typing import Any
 from torch import nn
 
 from lightning_evalkit.lightning.predictions.axes.last_layers import LastLayers
+from lightning_evalkit.lightning.predictions.data_flow.routes import multipliers_of
 from lightning_evalkit.lightning.predictions.data_flow.step_flow import ModelOutline, StepFlow
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
 
@@ -55,7 +56,9 @@ class StepFollower:
         self._empty_steps = 0
         sources = set() if self.flow is None else self.flow.sources_of_preds(step)
         if self._module is not None:
-            self.last_layers.note(sources, self._module)
+            routes = {} if self.flow is None else self.flow.routes_to(step.preds)
+            multipliers = multipliers_of(routes[source] for source in sources & routes.keys())
+            self.last_layers.note(sources, self._module, any(multiplier.selects for multiplier in multipliers))
             self._needs_last_layers = False
         if sources and self._outline is not None and self._outline.last_layers is None:
             self._outline.last_layers = {id(source.layer) for source in sources}
