@@ -128,6 +128,12 @@ _code_copies = [
 ]
 
 
+def close_all_recordings() -> None:
+    """When the step is over. Otherwise a second callback would record the losses that the first computes."""
+    for recording in _recordings_of_this_thread():
+        recording.close()
+
+
 def _patch() -> None:
     for name, (module, function) in ENDPOINTS.items():
         _originals[name] = getattr(module, function)

@@ -46,11 +46,14 @@ class Module(L.LightningModule):
         return self.step(self.net(batch["x"]), {**batch, "module": self})
 
 
+def loader(columns):
+    return DataLoader([dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)], 8)
+
+
 def run(net, step, columns, **options):
-    samples = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
     callback = EvalCallback(["accuracy"], **options)
     with our_warnings() as warnings:
-        trainer(callback).validate(Module(net, step), DataLoader(samples, 8), verbose=False)
+        trainer(callback).validate(Module(net, step), loader(columns), verbose=False)
     return callback.reports["val"], warnings
 
 
@@ -195,6 +198,16 @@ def test_an_organ_is_a_mask_if_the_loss_uses_it():
     step = returning(lambda z, b: dice(z.softmax(1) * b["organ"][:, None], one_hot(b)))
     _, (warning,) = run(nn.Conv2d(3, 3, 1), step, IMAGES)
     assert 'add mask="organ"' in warning
+
+
+def test_one_callback_does_not_follow_what_another_computes():
+    module = Module(nn.Identity(), lambda z, b: (F.cross_entropy(z, b["y"], reduction="none") * b["organ"]).mean())
+    callbacks = [EvalCallback(["accuracy"], prefix=prefix) for prefix in "ab"]
+    with our_warnings() as warnings:
+        trainer(*callbacks).validate(module, loader(IMAGES), verbose=False)
+    wanted = metrics.accuracy_score(IMAGES["y"][ORGAN], IMAGES["x"].argmax(1)[ORGAN])
+    assert [callback.reports["val"]["accuracy"] for callback in callbacks] == exactly([wanted] * 2)
+    assert warnings == []
 
 
 class Encoder(nn.Module):

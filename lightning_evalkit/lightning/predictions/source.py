@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from lightning_evalkit.arrays import with_fallback
+from lightning_evalkit.internals.losses import close_all_recordings
 from lightning_evalkit.internals.tensors import on_host
 from lightning_evalkit.lightning.callback_options import CallbackOptions
 from lightning_evalkit.lightning.predictions import extras, named_values, returned
@@ -18,6 +19,7 @@ from lightning_evalkit.lightning.predictions.data_flow.applied_masks import (
     shows_a_loss,
     shows_all_uses,
 )
+from lightning_evalkit.lightning.predictions.data_flow.step_flow import end_all_following
 from lightning_evalkit.lightning.predictions.data_flow.step_follower import StepFollower
 from lightning_evalkit.lightning.predictions.lookups import Places, look_up
 from lightning_evalkit.lightning.predictions.same_tensors import is_reading_step
@@ -111,6 +113,8 @@ class PredictionSource:
         self, outputs: Any, batch: Any, num_samples: int | None
     ) -> tuple[StepPredictions | None, ScoresBehindLabels | None]:
         """The step's predictions, or None if it skipped its batch. If they are labels, also the scores behind them."""
+        end_all_following()
+        close_all_recordings()
         self._chooser.num_steps += 1
         if type(outputs) is tuple and self._needs_only_the_pair and self._follower.flow is None:
             # The common case, which must cost microseconds: nothing was watched, and a plain tuple has no extras.

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
@@ -44,6 +45,15 @@ _ATTENTION = {nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerE
 # These take values out of torch.
 _READS = {"tolist", "numpy", "array"}
 
+_flows: WeakSet["StepFlow"] = WeakSet()
+
+
+def end_all_following() -> None:
+    """When the step is over. Otherwise a second callback would take what the first computes for a part of the step."""
+    for flow in tuple(_flows):
+        if flow.thread == threading.get_ident():
+            flow.close()
+
 
 class ModelOutline:
     """What has to be known of a model to follow its steps. Finding that takes milliseconds, so it serves many steps."""
@@ -69,7 +79,7 @@ class StepFlow:
         self._last_layers = outline.last_layers
         self._follower = Follower(self._observe)
         self._finder = RouteFinder(self._routes_of)
-        self._thread = threading.get_ident()
+        self.thread = threading.get_ident()
         self._is_open = True
         self._last_output: Source | None = None
         # The routes of all that the step has summed up, or has kept for later.
@@ -79,7 +89,8 @@ class StepFlow:
         # Whether torch.compile began to work. That ends the following, and later steps must not be followed.
         self.met_compiler = False
 
-        stack.callback(self._close)
+        _flows.add(self)
+        stack.callback(self.close)
         stack.enter_context(before_compiling(self._hide_from_compiler))
         for owner, name in outline.compiled_methods:
             stack.enter_context(watch_method(owner, name, partial(self._with_plain_tensors, owner)))
@@ -107,6 +118,13 @@ class StepFlow:
     def hides_preds(self, step: StepPredictions) -> bool:
         """Whether they went into compiled code or TorchScript, or may have."""
         return self.met_compiler or bool(self.sources_of_preds(step) & self.out_of_sight)
+
+    def close(self) -> None:
+        """Give every followed tensor its class back."""
+        _flows.discard(self)
+        for tensor, routes in self._release_all():
+            if not tensor.requires_grad:  # One with a gradient may live on in the graph only.
+                self._note_kept(routes)
 
     def release(self) -> None:
         """Free the step's masks at once. This object is part of a cycle, which only the garbage collector frees."""
@@ -165,7 +183,7 @@ class StepFlow:
 
     @property
     def _is_following(self) -> bool:
-        return self._is_open and not self._follower.is_paused and threading.get_ident() == self._thread
+        return self._is_open and not self._follower.is_paused and threading.get_ident() == self.thread
 
     @contextmanager
     def _with_plain_tensors(self, layer: Any, args: Any, kwargs: Any) -> Iterator[Callable[[Any], None]]:
@@ -192,11 +210,6 @@ class StepFlow:
         if self._is_open and not self._follower.is_paused:
             self.met_compiler = True
             self._release_all()
-
-    def _close(self) -> None:
-        for tensor, routes in self._release_all():
-            if not tensor.requires_grad:  # One with a gradient may live on in the graph only.
-                self._note_kept(routes)
 
     def _release_all(self) -> list[tuple[Tensor, Routes]]:
         self._is_open = False

@@ -72,7 +72,7 @@ class LossCapture:
         self._num_steps += 1
 
     def stop(self) -> None:
-        if self._recording is not None and self._recording.is_open:
+        if self._recording is not None:
             self._recording.close()
             self._follows &= not any(uses.met_compiler for uses in self._recording.uses)
 
