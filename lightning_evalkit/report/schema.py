@@ -29,6 +29,8 @@ from lightning_evalkit.report.field_types import (
     OneOrListOf,
     PairOf,
     Scalar,
+    ShortText,
+    SmallImage,
     Struct,
 )
 from lightning_evalkit.report.records import (
@@ -45,6 +47,9 @@ from lightning_evalkit.report.tasks import TASK_DISPLAYS
 
 TASK = Choice(*TASK_DISPLAYS)
 SCORE_TYPE = Choice("logits", "probabilities", "labels")
+# What a mistake shows of its input. These limits are above those of what is written, so that it can grow.
+THUMBNAIL = SmallImage(max_bytes=2**15, max_side=256)
+INPUT_TEXT = ShortText(max_characters=2000)
 
 RECIPE = Struct(
     {
@@ -93,6 +98,7 @@ CURVE = Struct(
         "positives": Field(FLOAT),
         "negatives": Field(FLOAT),
         "grid": Field(Nullable(PACKED_ARRAY), default=None),
+        "logits": Field(Nullable(PACKED_ARRAY), default=None),
     },
     build=Curve,
 )
@@ -151,6 +157,8 @@ MISTAKE = Struct(
         "predicted": Field(TEXT),
         "confidence": Field(FLOAT),
         "margin": Field(Nullable(FLOAT), default=None),
+        "image": Field(Nullable(THUMBNAIL), default=None),
+        "text": Field(Nullable(INPUT_TEXT), default=None),
     },
     build=Mistake,
 )
@@ -188,6 +196,7 @@ REPORT_FIELDS = {
     "flattened": Field(BOOLEAN, default=False),
     "threshold": Field(Nullable(OneOrListOf(FLOAT)), default=None),
     "tuned_threshold": Field(Nullable(OneOrListOf(FLOAT)), default=None),
+    "tuned_confusion": Field(Nullable(NUMBER_ARRAY), default=None),
     "temperature": Field(Nullable(FLOAT), default=None),
     "calibration": Field(Nullable(CALIBRATION), default=None),
     "decision_curves": Field(DictOf(DECISION_CURVE), default={}),
