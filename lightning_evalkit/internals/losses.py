@@ -64,7 +64,6 @@ class LossRecording:
     """
 
     def __init__(self, wanted: int | str | None, follows: bool = True) -> None:
-        self.is_open = True
         self._follows = follows
         self.uses: list[LossUses] = []
         self.calls: list[LossCall] = []
@@ -82,7 +81,6 @@ class LossRecording:
                 _open.append(self)
 
     def close(self) -> None:
-        self.is_open = False
         self.on_close.close()
         with _lock:
             if self in _open:
