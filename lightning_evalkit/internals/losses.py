@@ -64,7 +64,6 @@ class LossRecording:
     """
 
     def __init__(self, wanted: int | str | None, follows: bool = True) -> None:
-        self.is_open = True
         self._follows = follows
         self.uses: list[LossUses] = []
         self.calls: list[LossCall] = []
@@ -82,7 +81,6 @@ class LossRecording:
                 _open.append(self)
 
     def close(self) -> None:
-        self.is_open = False
         self.on_close.close()
         with _lock:
             if self in _open:
@@ -126,6 +124,12 @@ _code_copies = [
     for loss in (getattr(torch.nn.functional, name) for name in ENDPOINTS)
     if isfunction(loss)
 ]
+
+
+def close_all_recordings() -> None:
+    """When the step is over. Otherwise a second callback would record the losses that the first computes."""
+    for recording in _recordings_of_this_thread():
+        recording.close()
 
 
 def _patch() -> None:
