@@ -1,5 +1,6 @@
 """An `Evaluator` that is made after the pass began, on two real ranks. It is exact, or it says why not."""
 
+import inspect
 import os
 
 import numpy as np
@@ -80,6 +81,12 @@ WARNED = {
     "a random order, after the pass": (lambda: evaluate(Random, afterwards=True), "102 samples instead", "twice"),
     "random draws": (weighted, "101 samples", "draws at random"),
 }
+if "in_order" in inspect.signature(DataLoader).parameters:
+    WARNED["workers that deliver in any order"] = (
+        lambda: evaluate(BatchSampler, num_workers=2, in_order=False, multiprocessing_context="fork"),
+        "102 samples instead",
+        "twice",
+    )
 
 
 def run_all():

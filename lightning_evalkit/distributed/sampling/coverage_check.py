@@ -44,6 +44,8 @@ def check_coverage(records: Sequence[RankRecord], distinct_ids: int | None, can_
 
     is_short = overlap.expected is not None and num_counted < overlap.expected
     causes = _causes(counting, overlap, is_short, missing_rows, has_ids)
+    if not (causes or has_ids) and overlap.expected is not None and num_counted > overlap.expected:
+        causes = [coverage_warnings.TOO_MANY]
     notes = {}
     if causes:
         count = _describe_count(num_counted, overlap.expected, "item" if prebatched else "sample")

@@ -50,7 +50,7 @@ NOT_RECORDED = (
     f"DistributedSampler, or {GIVE_IDS}"
 )
 PADDING_MISSED = (
-    f"{_PADDING} counts twice, because it was drawn before the Evaluator was made, and the sampler does not keep "
+    f"{_PADDING} counts twice, because it was drawn before the Evaluator was made, and the batches do not come in "
     f"one order. {_CREATE_EARLIER}, or {GIVE_IDS}"
 )
 REDRAW_UNCONFIRMED = (
@@ -68,6 +68,7 @@ REPEATS_DROPPED = (
     "the sampler repeats samples, and only the first prediction for each counts. Use a sampler that yields each "
     "sample once"
 )
+TOO_MANY = f"some samples count twice, and the loader does not show which. To count each once, {GIVE_IDS}"
 DRAWS_UNKNOWN = (
     "the pass began before the Evaluator was made, and its sampler draws at random or cannot be copied, so some "
     f"samples may count twice and others not at all. {_CREATE_EARLIER}, or {GIVE_IDS}"

@@ -276,7 +276,7 @@ class LoaderTracker:
             sample_hashes=sample_hashes if rows_are_samples else None,
             gather_hashes=self._gather_hashes,
             padding=self._padding_check.record(is_unconfirmed, finder.result_confirms_position(), all_hashes),
-            is_late=self._is_late and plan.is_opaque,
+            is_late=self._is_late,
         )
 
     def check_coverage(

@@ -90,7 +90,7 @@ class RankRecord:
     sample_hashes: np.ndarray | None
     gather_hashes: GatherHashes | None
     padding: PaddingRecord
-    # Whether a custom sampler had begun its pass before that could be recorded.
+    # Whether the pass had begun before that could be recorded.
     is_late: bool
 
 
