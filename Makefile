@@ -12,8 +12,9 @@ demo: $(VENV)/.examples
 tensorboard: $(VENV)/.examples
 	$(BIN)/tensorboard --logdir lightning_logs
 
+# By default, the files with the fewest tests come last. They start processes, and would leave a core idle.
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # It uses the torch that you have, and installs nothing. DEVICE=cpu rehearses it without a GPU.
 test-gpu:

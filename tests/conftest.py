@@ -5,6 +5,7 @@ import torch
 from hypothesis import HealthCheck, Phase, settings
 
 from lightning_evalkit import arrays
+from tests.overhead import remove_overhead
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -19,6 +20,10 @@ if os.environ.get("PYTEST_XDIST_WORKER"):
     # Threads that spin while other workers hold the cores make small operations many times slower.
     torch.set_num_threads(1)
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
+
+def pytest_collection_finish():
+    remove_overhead()
 
 
 @pytest.fixture(params=["numpy", "torch"])

@@ -13,6 +13,8 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+from tests.overhead import remove_overhead
+
 # The server imports these once, so that a launch costs a fork and not four seconds.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
@@ -78,6 +80,7 @@ def _run(job, rank, world_size, nodes, backend, timeout, folder):
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(local_rank), NODE_RANK=str(node), WORLD_SIZE=str(world_size))
     os.environ.update(MASTER_ADDR="127.0.0.1", OMP_NUM_THREADS="1")
     torch.set_num_threads(1)
+    remove_overhead()
     try:
         if backend == "nccl":
             torch.cuda.set_device(local_rank)

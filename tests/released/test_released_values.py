@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from scipy.special import softmax
 
 from tests.ranks import run_ranks
@@ -20,6 +21,8 @@ DEPENDS_ON_THE_PROCESSOR = {
     **dict.fromkeys([62, 137, 172, 258, 260, 261, 281, 293, 294, 298], "curves:"),
     **dict.fromkeys([36, 89, 233, 1033], "interval:"),
 }
+
+DEPENDS_ON_TIES = re.compile(r"(auroc|average_precision|recall_at_|curves|mistakes)[^,]*:")
 
 # The others' intervals missed the truth too often, and were corrected. tests/core/test_intervals.py checks them.
 UNCHANGED_INTERVAL = re.compile(r", (log_loss|brier) interval$")
@@ -50,6 +53,16 @@ def was_corrected(seed, change):
     """Where more than two classes tied for the highest score, top-2 accuracy could miss the predicted class."""
     preds = cases.Case(seed).preds
     return "top_2_accuracy" in change and ((preds == preds.max(-1, keepdims=True)).sum(-1) > 2).any()
+
+
+def softmax_decides_ties(seed):
+    """Rows with the same logits in another order tie or not by their last bit. The values were recorded with AVX2."""
+    case = cases.Case(seed)
+    if torch.backends.cpu.get_cpu_capability() == "AVX2" or case.task != "multiclass" or case.preds.min() >= 0:
+        return False
+    rows = np.unique(case.preds.reshape(-1, case.classes), axis=0)
+    probabilities = np.sort(softmax(rows, -1), 0)
+    return (np.diff(probabilities, axis=0) < 1e-14 * probabilities[1:]).any()
 
 
 def margins(seed, read_as, mistakes):
@@ -83,6 +96,8 @@ def test_values(world_size):
             changes = differences(result, RECORDED[seed], f"seed {seed}")
             if int(seed) in DEPENDS_ON_THE_PROCESSOR:
                 changes = [text for text in changes if DEPENDS_ON_THE_PROCESSOR[int(seed)] not in text]
+            if softmax_decides_ties(int(seed)):
+                changes = [text for text in changes if not DEPENDS_ON_TIES.search(text)]
             if has_lower_margins(int(seed), result, RECORDED[seed]):
                 changes = [text for text in changes if not text.startswith(f"seed {seed}, mistakes:")]
             assert not [text for text in changes if not was_corrected(int(seed), text)]
