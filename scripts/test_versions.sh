@@ -22,5 +22,5 @@ for which in "$@"; do
         exit 2
         ;;
     esac
-    "$folder/bin/python" -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+    "$folder/bin/python" -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 done

@@ -170,6 +170,8 @@ def test_what_a_report_cannot_give_is_an_error_and_is_left_out_of_the_overview()
     assert not ax.has_data()
     assert headings(labels.plot()) == ["Confusion matrix"]
     assert len(plot_models({"a": [labels], "b": [labels]}).axes) == 2
+    with pytest.raises(ValueError, match="the report of 'b' has only predicted labels"):
+        plot_models({"a": [report_of(logits, target)], "b": [labels]}, "roc")
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def class_curves(selection: PlotSelection, report: ReportData, suffices: Callabl
 
     Stored curves are thinned. Unless all are what `suffices`, the saved predictions give whole ones.
     """
-    check_has_scores(report)
+    _check_has_scores(report, selection.describe(report))
     wanted = [selection.class_in(report)] if selection.one_class else report.class_names
     curves = {name: report.curves[name] for name in wanted if name in report.curves}
     are_exact = codes.HISTOGRAMS not in report.notes and all(map(suffices, curves.values()))
@@ -31,20 +31,20 @@ def class_curves(selection: PlotSelection, report: ReportData, suffices: Callabl
     return {name: curve for name, curve in curves.items() if curve.positives + curve.negatives > 0}
 
 
-def check_has_scores(report: ReportData) -> None:
+def _check_has_scores(report: ReportData, subject: str) -> None:
     if report.scores == "labels":
         raise CannotPlotError(
-            "it needs scores, and the predictions were labels. Evaluate the model's logits or probabilities"
+            f"it needs scores, and {subject} has only predicted labels. Evaluate the model's logits or probabilities"
         )
     if report.curves or has_saved_scores(report):
         return
     if codes.ABRIDGED in report.notes:
         raise CannotPlotError(
-            "this file was saved without its curves, to save disk space. Use the last file of its stage, or keep "
+            f"{subject} was saved without its curves, to save disk space. Use the last file of its stage, or keep "
             "a whole report with report.save(path)"
         )
     raise CannotPlotError(
-        "the report has neither curves nor saved predictions. Add 'auroc' to the metrics, or pass save_predictions=True"
+        f"{subject} has neither curves nor saved predictions. Add 'auroc' to the metrics, or pass save_predictions=True"
     )
 
 

@@ -40,6 +40,13 @@ class PlotSelection:
         """Whether the figure is about a single class, and so needs no average over classes."""
         return self.display.has_positive_class or self.class_name is not None
 
+    def describe(self, report: ReportData) -> str:
+        """What an error calls one of the reports."""
+        if len(self.models) == 1:
+            return "the report"
+        model = next(name for name, runs in self.models.items() if any(run is report for run in runs))
+        return f"the report of {model!r}"
+
     def class_in(self, report: ReportData) -> str:
         """The class that the figure is about, if `one_class` is true."""
         return report.class_names[1] if self.class_name is None else self.class_name
