@@ -4,6 +4,7 @@ A followed tensor stays the same object, with the same values and gradient. Only
 class back while an operation runs. So torch picks the same kernels, which a `TorchFunctionMode` does not promise.
 """
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -14,6 +15,9 @@ import torch
 from torch import Tensor, nn
 from torch._dynamo.callback import callback_handler
 from torch.utils.weak import WeakIdKeyDictionary
+
+# A step may hand its tensors to another thread, which still works on them when the step ends.
+_lock = threading.RLock()
 
 
 class Operation(NamedTuple):
@@ -45,18 +49,28 @@ class Follower:
         # The last note of each storage. It outlasts `release`, and serves the views and our copies of a tensor too.
         self._notes_by_storage: WeakIdKeyDictionary = WeakIdKeyDictionary()
         self.is_paused = False
-        _followers.add(self)
+        with _lock:
+            _followers.add(self)
 
     def follow(self, tensor: Tensor, note: Any) -> None:
         """Does nothing for a tensor whose class cannot be changed."""
-        with as_plain_tensors([tensor]):
+        with _lock, as_plain_tensors([tensor]):
             if can_follow(tensor):
                 self.notes[tensor] = self._notes_by_storage[tensor.untyped_storage()] = note
         _update_class(tensor)
 
     def release(self, tensor: Tensor) -> None:
-        self.notes.pop(tensor, None)
-        _update_class(tensor)
+        with _lock:
+            self.notes.pop(tensor, None)
+            _update_class(tensor)
+
+    def release_all(self, is_chosen: Callable[[Any], bool] = lambda note: True) -> list[tuple[Tensor, Any]]:
+        """Returns the tensors, each with the note that it had."""
+        with _lock:
+            released = [(tensor, note) for tensor, note in self.notes.items() if is_chosen(note)]
+            for tensor, _ in released:
+                self.release(tensor)
+        return released
 
     def last_note(self, tensor: Tensor) -> Any:
         """That of the tensor's memory, or None."""
@@ -73,15 +87,25 @@ class Follower:
             self._set_paused(was_paused)
 
     def _set_paused(self, is_paused: bool) -> None:
-        self.is_paused = is_paused
-        for tensor in list(self.notes):
-            _update_class(tensor)
+        with _lock:
+            self.is_paused = is_paused
+            for tensor in list(self.notes):
+                _update_class(tensor)
 
 
 _followers: WeakSet[Follower] = WeakSet()
 
 
-class _Followed(Tensor):
+class _EqualToPlainClass(type(Tensor)):  # type: ignore[misc]
+    """Keeps `type(x) == Tensor` true. The hash must differ, or torch would take the two classes for one."""
+
+    def __eq__(cls, other: object) -> bool:
+        return getattr(other, "plain_class", other) is cls.plain_class
+
+    __hash__ = type.__hash__
+
+
+class _Followed(Tensor, metaclass=_EqualToPlainClass):
     plain_class: type = Tensor
 
     @classmethod
@@ -93,10 +117,11 @@ class _Followed(Tensor):
                 return function(*args, **kwargs)
         with as_plain_tensors(tensors):
             result = function(*args, **kwargs)
-        for follower in _followers_of(tensors):
-            # At worst a tensor is not followed further. The step must go on.
-            with suppress(Exception), torch._C.DisableTorchFunctionSubclass():
-                follower.observe(Operation(function, args, kwargs, result, tensors))
+        with _lock:
+            for follower in _followers_of(tensors):
+                # At worst a tensor is not followed further. The step must go on.
+                with suppress(Exception), torch._C.DisableTorchFunctionSubclass():
+                    follower.observe(Operation(function, args, kwargs, result, tensors))
         return result
 
 
@@ -164,16 +189,17 @@ def _followers_of(tensors: list[Tensor]) -> list[Follower]:
 
 def _update_class(tensor: Tensor) -> None:
     cls = _plain_class(tensor)
-    wanted = _followed_class(cls) if _followers_of([tensor]) else cls
-    if type(tensor) is not wanted:
-        with suppress(TypeError):  # A subclass may have another layout in memory.
+    with _lock, suppress(TypeError):  # A subclass may allow no subclass, or have another layout in memory.
+        wanted = _followed_class(cls) if _followers_of([tensor]) else cls
+        if type(tensor) is not wanted:
             tensor.__class__ = wanted
 
 
 def _plain_class(tensor: Tensor) -> type:
-    return tensor.plain_class if isinstance(tensor, _Followed) else type(tensor)
+    cls = type(tensor)
+    return cls.plain_class if issubclass(cls, _Followed) else cls
 
 
 @cache
 def _followed_class(cls: type) -> type:
-    return _Followed if cls is Tensor else type(cls.__name__, (_Followed, cls), {"plain_class": cls})
+    return _EqualToPlainClass(cls.__name__, (_Followed, cls), {"plain_class": cls})

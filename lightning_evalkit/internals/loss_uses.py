@@ -121,10 +121,7 @@ class LossUses:
             self.was_lost = True
 
     def _unmark(self) -> list[tuple[Tensor, _Derived]]:
-        ours = [(tensor, derived) for tensor, derived in list(_derived.items()) if derived.uses is self]
-        for tensor, _ in ours:
-            _follower.release(tensor)
-        return ours
+        return _follower.release_all(lambda derived: derived.uses is self)
 
 
 def _observe(operation: Operation) -> None:

@@ -27,6 +27,7 @@ from lightning_evalkit.internals.plain_tensor_methods import (
     classes_with_fast_path,
     compiled_methods,
     may_compile_again,
+    needs_exact_class,
     parts_outside_graphs,
 )
 from lightning_evalkit.lightning.predictions.data_flow.routes import (
@@ -44,6 +45,9 @@ from lightning_evalkit.lightning.predictions.watched_methods import watch_method
 _ATTENTION = {nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder}
 # These take values out of torch.
 _READS = {"tolist", "numpy", "array"}
+# The work on one step, counted in the terms that its operations pass on. This many take about a second.
+_MAX_WORK = 100_000
+_WORK_OF_AN_OPERATION = 10
 
 _flows: WeakSet["StepFlow"] = WeakSet()
 
@@ -66,7 +70,7 @@ class ModelOutline:
         # To watch these classes would make a graph that uses them compile again.
         has_both = self.compiled_methods and self.fast_path_classes
         has_wrapped_weights = any(map(wraps_other_tensors, module.parameters()))
-        is_ruled_out = has_compiled_step(module) or has_both or has_wrapped_weights
+        is_ruled_out = has_compiled_step(module) or has_both or has_wrapped_weights or needs_exact_class(parts)
         self.can_be_followed = may_compile_again() and not is_ruled_out
         # The identities of the layers that give the predictions, once a step has shown them. Others are left alone.
         self.last_layers: set[int] | None = None
@@ -86,8 +90,9 @@ class StepFlow:
         self.results: list[Routes] = []
         # What went into compiled code or TorchScript.
         self.out_of_sight: set[Source] = set()
-        # Whether torch.compile began to work. That ends the following, and later steps must not be followed.
-        self.met_compiler = False
+        # Whether torch.compile began to work, or the step was too long. Later steps must not be followed then.
+        self.gave_up = False
+        self._work = 0
 
         _flows.add(self)
         stack.callback(self.close)
@@ -110,14 +115,14 @@ class StepFlow:
         """The outputs of the last layers. For scores that are in the batch, that tensor."""
         sources = set(self.routes_to(step.preds))
         if not sources:  # They were made after the step, or went through NumPy.
-            return {self._last_output} if self._last_output and not self.met_compiler else set()
+            return {self._last_output} if self._last_output and not self.gave_up else set()
         of_layers = {source for source in sources if source.layer is not None}
         of_scores = {source for source, route in self.routes_to(step.preds).items() if not route.is_discrete}
         return of_layers or (of_scores or sources) - set(self.routes_to(step.uncopied_target))
 
     def hides_preds(self, step: StepPredictions) -> bool:
         """Whether they went into compiled code or TorchScript, or may have."""
-        return self.met_compiler or bool(self.sources_of_preds(step) & self.out_of_sight)
+        return self.gave_up or bool(self.sources_of_preds(step) & self.out_of_sight)
 
     def close(self) -> None:
         """Give every followed tensor its class back."""
@@ -135,6 +140,16 @@ class StepFlow:
         return self._follower.notes.get(value, {}) if isinstance(value, Tensor) else {}
 
     def _observe(self, operation: Operation) -> None:
+        # In a loop over time, as in `generate`, each round adds a source, so that the work grows with the square.
+        routes_in = (route for tensor in operation.tensors for route in self._routes_of(tensor).values())
+        self._work += _WORK_OF_AN_OPERATION + sum(len(route.terms) for route in routes_in)
+        if self._work > _MAX_WORK:
+            self.results = []  # Half of a loop over the sites would look like a mask.
+            self._give_up()
+        else:
+            self._follow_result(operation)
+
+    def _follow_result(self, operation: Operation) -> None:
         name = operation.name
         changed = operation.args[0] if name == "setitem" else operation.result
         outputs = list(tensors_among(changed)) if name not in _READS else []
@@ -208,15 +223,15 @@ class StepFlow:
 
     def _hide_from_compiler(self) -> None:
         if self._is_open and not self._follower.is_paused:
-            self.met_compiler = True
-            self._release_all()
+            self._give_up()
+
+    def _give_up(self) -> None:
+        self.gave_up = True
+        self._release_all()
 
     def _release_all(self) -> list[tuple[Tensor, Routes]]:
         self._is_open = False
-        followed = list(self._follower.notes.items())
-        for tensor, _ in followed:
-            self._follower.release(tensor)
-        return followed
+        return self._follower.release_all()
 
 
 def _as_discrete(routes: Routes) -> Routes:

@@ -48,7 +48,7 @@ class StepFollower:
         if self._stack is not None:
             self._stack.close()
             self._stack = None
-        if self.flow is not None and self._outline is not None and self.flow.met_compiler:
+        if self.flow is not None and self._outline is not None and self.flow.gave_up:
             self._outline.can_be_followed = False
 
     def note_predictions(self, step: StepPredictions) -> None:
