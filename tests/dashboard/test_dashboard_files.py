@@ -98,3 +98,6 @@ def test_the_printed_page_has_every_value(page, show, report, tmp_path):
     assert all(f"{report[metric]:.4f}" in text for metric in METRICS)
     assert all(re.search(r"patient_\d+", mistake.id)[0] in text for mistake in report.mistakes)
     expect(page.locator("#classes tbody tr")).to_have_count(12)
+    pages_of_mistakes = [sheet for sheet in text.split("\f") if "patient_" in sheet]
+    assert len(pages_of_mistakes) > 1
+    assert all(re.search("predicted +confidence +margin", sheet) for sheet in pages_of_mistakes)

@@ -34,7 +34,8 @@ def logs(tmp_path_factory):
         # The winner starts first.
         for lr in RATES:
             callback = EvalCallback(class_names=CLASSES, intervals=0.95, prefix="sweep")
-            model = Model(lr, optimizer={"name": "sgd", "nesterov": lr > 0.1, "schedule": object()})
+            seed = 20240101 + RATES.index(lr)
+            model = Model(lr, optimizer={"name": "sgd", "nesterov": lr > 0.1, "schedule": object(), "seed": seed})
             fit(folder / LONG_NAME.format(lr), 2, model, callback=callback, hp_metric=False)
             seen[lr] = callback.reports["val"]
         weak = record(0.1, 0, "sweep/val")
@@ -45,7 +46,11 @@ def logs(tmp_path_factory):
             write_tensorboard(evaluate(*multiclass(3, 60, 0.2)), writer, stage="sweep/val")
 
         seen["resumed"] = crash_and_resume(folder / "resumed")
-        seen["twice"] = [fit(folder / "twice", 2, Model(lr))[1] for lr in (0.3, 0.01)]
+        seen["twice"] = [Model(lr) for lr in (0.3, 0.01)]
+        for model in seen["twice"]:
+            twice = trainer(folder / "twice", 2)
+            twice.validate(model, loader(), verbose=False)
+            twice.fit(model, training_loader(), loader())
         # As the first release wrote a resume: without anything but the epoch and the step.
         epochs_and_skills = [(0, 1), (1, 2), (2, 9), (3, 9), (2, 0.5)]
         write(folder / "old resume", [(4 * epoch + 3, record(skill, epoch)) for epoch, skill in epochs_and_skills])
@@ -97,7 +102,8 @@ def test_the_table_of_runs(view, logs):
     titles = page.locator("#runs th").all_inner_texts()
     first = dict(zip(titles, rows(page, "runs")[0], strict=True))
     assert (first["run"].split("\n")[0], first["evaluation"]) == ("…lr=0.3…", "epoch 1")
-    assert (first["lr"], first["optimizer/nesterov"]) == ("0.3", "True")
+    assert (first["lr"], first["optimizer/nesterov"], first["optimizer/seed"]) == ("0.3", "True", "20240101")
+    assert first["samples"] == "120"
     for metric in winner:
         assert first[metric] == "{:.4f}\n{:.4f} – {:.4f}".format(winner[metric], *winner.interval(metric))
     assert page.locator("#runs mark").all_inner_texts() == [f"{winner[metric]:.4f}" for metric in winner]
@@ -142,6 +148,9 @@ def test_a_resumed_run_has_each_epoch_once(view, logs):
 def test_a_second_fit_in_one_folder_is_a_run_of_its_own(view, logs):
     page = view(stage="val", runs=["twice", "twice (fit 2)"])
     expect(value(page, "f1")).to_have_text([f"{model.f1_by_step[8]:.4f}" for model in logs[1]["twice"]])
+    assert [label for label, _ in history(page)] == 2 * ["before fit", "epoch 0", "epoch 1"]
+    rates = {row["run"]: row["lr"] for row in saved_rows(page, "runs")}
+    assert (rates["twice"], rates["twice (fit 2)"]) == ("0.3", "0.01")
 
 
 def test_validate_before_and_after_a_fit(view):
@@ -176,6 +185,9 @@ def test_runs_with_different_loaders_show_together(view):
     page = view(stage="val", runs=["quarters", "two loaders"])
     page.get_by_label("Loader", exact=True).select_option(label="street")
     expect(page.locator(".tile[data-metric='f1'] .name")).to_have_text(["quarters", "two loaders · street"])
+    page.set_viewport_size({"width": 390, "height": 800})
+    is_cut = "names => names.some(name => name.scrollWidth > name.clientWidth)"
+    assert not page.locator(".readout .name").evaluate_all(is_cut)
 
 
 @in_both_browsers
@@ -202,9 +214,13 @@ def test_the_view_lives_in_the_address(page, address):
 
 
 def test_an_address_that_makes_no_sense_shows_the_defaults(view):
-    page = view(runs="7", stage="none", when="never", centre="[1]", unit="x", cell="{", className="?", threshold="=")
+    page = view(runs="7", stage="none", when="never", centre="[1]", unit="x", cell="{", threshold="=")
     expect(page.locator(".problem")).to_have_count(0)
     expect(page.locator("#curves")).to_contain_text("is no threshold")
+
+    page = view(stage="val", runs=["deleted", "plain"], className="zebra", threshold="0.83")
+    expect(page.locator(".problem")).to_have_text("The address names runs that are not in these logs: deleted.")
+    expect(page.locator(".threshold output")).to_have_text("0.50")
 
 
 def test_the_view_stays_while_runs_and_epochs_arrive(view, logs, address):

@@ -63,6 +63,20 @@ def test_the_same_for_a_softmax(page, show):
         assert (int(tp), int(fp)) == (predicted[target == 0].sum(), predicted[target != 0].sum()), text
 
 
+def test_a_typed_threshold_counts_the_scores_that_equal_it(page, show):
+    scores, target = yes_or_no(400)
+    logits = (4 * scores.logit()).round().float()
+    votes = ((200 * scores).round() / 200).float()
+    typed_logits = ["logit 8", "logit 2", "logit -3", "logit 2.5"]
+    for given, probabilities, texts in ((logits, logits.sigmoid(), typed_logits), (votes, votes, ["0.715", "0.505"])):
+        show(evaluate(given, target))
+        for text in texts:
+            type_threshold(page, text)
+            predicted = predicted_at(text, logits, probabilities)
+            counts = [str(int(predicted[target == truth].sum())) for truth in (1, 0)]
+            assert rows(page, "At this threshold")[0][:2] == counts, text
+
+
 @in_both_browsers
 def test_typed_thresholds_and_goals_and_the_matrix_follows(page, show):
     scores, target = yes_or_no(600)
@@ -107,6 +121,9 @@ def test_tuned_is_the_tuned_threshold(page, show, labels):
     logits = scores.logit().float()
     report = evaluate(logits, target, tune_threshold="precision>=0.9", task="multilabel" if labels else "binary")
     show(report)
+    if not labels:
+        in_heading = float(page.locator("#heading").inner_text().split()[-1])
+        assert report.tuned_threshold - 2e-6 < in_heading < report.tuned_threshold
     page.get_by_role("button", name="Tuned", exact=True).click()
     for index, tuned in enumerate(np.atleast_1d(report.tuned_threshold)):
         if labels:

@@ -84,7 +84,7 @@ export function start(load, { address, page }) {
       ...track,
       ...(track.entry && (await read(track.entry).catch(() => FAILED))),
     });
-    for (let loaded; loaded !== view.choice; ) {
+    for (let loaded; loaded !== view.choice;) {
       loaded = view.choice;
       const tracks = await Promise.all(loaded.tracks.map(fill));
       draw({ tracks, panels: tracks.filter((track) => track.content) });

@@ -16,7 +16,12 @@ export function calibration(view) {
     return reliabilityPlot(shown, null, { title: `Reliability ${side}` });
   };
   const plots = h("div.plots", {}, SIDES.map(plot));
-  return card("Temperature", null, plots, columns(view.panels, (panel) => losses(view, panel.content)));
+  return card(
+    "Temperature",
+    null,
+    plots,
+    columns(view.panels, (panel) => losses(view, panel.content)),
+  );
 }
 
 function losses(view, { calibration }) {

@@ -30,8 +30,7 @@ export function chart({ label, x, y, lines, guide, width = 320, height = 280 }) 
       .filter(drawable)
       .map(([a, b], i) => `${i ? "L" : "M"}${sx(a).toFixed(1)} ${sy(b).toFixed(1)}`)
       .join("");
-  const circle = (kind, at, r, style) =>
-    inside(at) && h(`circle.${kind}`, { cx: sx(at[0]), cy: sy(at[1]), r, style });
+  const circle = (kind, at, r, style) => inside(at) && h(`circle.${kind}`, { cx: sx(at[0]), cy: sy(at[1]), r, style });
 
   function nearest(event) {
     const screen = event.currentTarget.getScreenCTM();
@@ -45,9 +44,7 @@ export function chart({ label, x, y, lines, guide, width = 320, height = 280 }) 
         if (distance + handicap < least) [found, least] = [target, distance + handicap];
       }
     }
-    return (
-      found && { ...found, spot: new DOMPoint(sx(found.at[0]), sy(found.at[1])).matrixTransform(screen) }
-    );
+    return found && { ...found, spot: new DOMPoint(sx(found.at[0]), sy(found.at[1])).matrixTransform(screen) };
   }
 
   function onpointermove(event) {

@@ -53,8 +53,7 @@ export function weakestClass({ classes, results, curves, support }) {
 // The class on show: the user's choice if a run has it. A binary task has only its positive class to show.
 export function shownClass({ state, panels }) {
   const chosen = state.className;
-  const offers = ({ task, classes }) =>
-    task === "binary" ? classes[1] === chosen : classes.includes(chosen);
+  const offers = ({ task, classes }) => (task === "binary" ? classes[1] === chosen : classes.includes(chosen));
   if (panels.some((panel) => offers(panel.content))) return chosen;
   const { content } = panels.find((panel) => panel.content.curves.size) ?? panels[0];
   return content.task === "binary" ? content.classes[1] : weakestClass(content);

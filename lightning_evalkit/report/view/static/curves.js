@@ -20,9 +20,7 @@ export function curves(view) {
   const calibration = reliability(shown, view);
   if (!names.length) {
     const labelsOnly = panels.every(({ content }) => content.scores === "labels");
-    const fix = labelsOnly
-      ? "the model gave labels. Pass logits or probabilities"
-      : "add auroc to the metrics";
+    const fix = labelsOnly ? "the model gave labels. Pass logits or probabilities" : "add auroc to the metrics";
     return card(
       "Curves",
       null,
@@ -59,10 +57,7 @@ function reliability(shown, { panels, state, set }) {
   const overall = withBins(panels, (run) => run.content.reliability);
   const own = withBins(shown, (run) => run.curve.reliability);
   if (panels.every(({ content }) => content.task === "binary")) {
-    const either = withBins(
-      panels,
-      ({ run, content }) => content.reliability ?? own.find((o) => o.run === run)?.bins,
-    );
+    const either = withBins(panels, ({ run, content }) => content.reliability ?? own.find((o) => o.run === run)?.bins);
     return either.length > 0 && reliabilityPlot(either);
   }
   const [one, many] = panels[0].content.noun;
@@ -88,7 +83,7 @@ function explanation(shown, panels, name) {
     shown.some(({ content }) => content.task === "multiclass") &&
       "Curves take one class against the rest, so they differ from the metrics and the matrix, which take the highest score.",
     cut &&
-      `The ${amount(cut.curves.size)} weakest of ${amount(cut.all_curves)} ${cut.noun[1]} have curves here.`,
+      `${amount(cut.curves.size)} of ${amount(cut.all_curves)} ${cut.noun[1]} have curves here: the weakest that have samples.`,
     shown.length > 0 &&
       shown.every(({ curve, content }) => !curve.reliability && !content.reliability) &&
       "For a reliability curve, add calibration_error to the metrics.",

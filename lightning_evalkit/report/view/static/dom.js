@@ -34,8 +34,7 @@ export function morph(parent, wanted) {
 function morphElement(old, node) {
   const { value, checked } = node;
   for (const name of old.getAttributeNames()) if (!node.hasAttribute(name)) old.removeAttribute(name);
-  for (const { name, value } of node.attributes)
-    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  for (const { name, value } of node.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   for (const name of EVENTS) old[name] = node[name];
   morph(old, [...node.childNodes]);
   // A new epoch must not wipe out what the user is typing.

@@ -38,7 +38,11 @@ export function fits(headers) {
       const wentBack = goesBack(header, previous);
       const resumed = isDetailed(header) ? header.checkpoint : compare(header, fit.headers.find(isSeries)) > 0;
       if (wentBack && !resumed) {
-        found.push((fit = { headers: [], abandoned: 0 }));
+        // A `validate()` of the untrained model belongs to the fit that follows it.
+        const isUntrained = (old) =>
+          !inFit(old) && old.global_step === 0 && !old.checkpoint && old.stage === header.stage;
+        const start = fit.headers.findLastIndex((old) => !isUntrained(old)) + 1;
+        found.push((fit = { headers: fit.headers.splice(start), abandoned: 0 }));
       } else if (wentBack || (header.checkpoint && header.checkpoint !== previous.checkpoint)) {
         const kept = fit.headers.filter((old) => !isAbandoned(old, header));
         fit.abandoned += fit.headers.length - kept.length;

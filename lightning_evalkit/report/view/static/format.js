@@ -1,6 +1,7 @@
 // Numbers and names as text.
 
 const NONE = "–";
+const SIGMOID_ERROR = 2e-7;
 const whole = new Intl.NumberFormat("en-US");
 const fractional = new Intl.NumberFormat("en-US", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
 const small = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 });
@@ -22,8 +23,7 @@ export function score(value) {
 export const span = (interval) => interval.map((end) => score(numeric(end))).join(" – ");
 
 // Sample weights make counts fractional.
-export const amount = (value) =>
-  (Number.isInteger(value) ? whole : value < 1 ? small : fractional).format(value);
+export const amount = (value) => (Number.isInteger(value) ? whole : value < 1 ? small : fractional).format(value);
 
 export const counted = (count, one, many = `${one}s`) => `${amount(count)} ${count === 1 ? one : many}`;
 
@@ -41,8 +41,12 @@ export function probability(value) {
   return value < 1e-4 ? short.toExponential() : String(short);
 }
 
-// Rounded, unless that could make it 1.
-export const shortThreshold = (value) => probability(value > 0.9999 ? value : Number(value.toPrecision(6)));
+// A tuned threshold can be a score, which a copy must let through. So it is cut short, and never rounded up.
+export function shortThreshold(value) {
+  if (value > 0.9999 || Number(value.toPrecision(6)) === value) return probability(value);
+  const lastDigit = 10 ** (Math.floor(Math.log10(value)) - 5);
+  return probability(Math.floor((value * (1 - SIGMOID_ERROR)) / lastDigit) * lastDigit);
+}
 
 // In parts of about equal length, none longer than `most`.
 export function inParts(items, most) {

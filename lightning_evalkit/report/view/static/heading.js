@@ -61,7 +61,7 @@ export function heading({ tracks, choice, page }) {
   return tracks.map(line);
 }
 
-export function notices({ unreadable, offline, choice }) {
+export function notices({ unreadable, offline, choice, state }) {
   const steps = new Map();
   for (const { run, problem, step } of unreadable) {
     const key = JSON.stringify([run, problem]);
@@ -69,7 +69,14 @@ export function notices({ unreadable, offline, choice }) {
     steps.get(key).more += 1;
   }
   const notice = ({ run, problem, step, more }) => `${run}, step ${step}${more ? ` and ${more} more` : ""}: ${problem}`;
-  const problems = [offline && "TensorBoard does not answer. Trying again.", ...[...steps.values()].map(notice)];
+  const absent = (state.runs ?? []).filter((run) => !choice.runs.includes(run));
+  const problems = [
+    offline && "TensorBoard does not answer. Trying again.",
+    choice.rows.length > 0 &&
+      absent.length > 0 &&
+      `The address names runs that are not in these logs: ${absent.join(", ")}.`,
+    ...[...steps.values()].map(notice),
+  ];
   const advice = "Add EvalCallback() to a Trainer that logs to TensorBoard. This page updates by itself.";
   return [
     problems.filter(Boolean).map((text) => h("p.problem", { role: "alert" }, text)),

@@ -16,9 +16,7 @@ function strip({ value, interval }, style, [low, high]) {
     "svg.strip",
     { style, "aria-hidden": true },
     h("line.grid", { x1: 0, x2: "100%", y1: 5, y2: 5 }),
-    interval &&
-      finite(...interval) &&
-      h("line.whisker", { x1: x(interval[0]), x2: x(interval[1]), y1: 5, y2: 5 }),
+    interval && finite(...interval) && h("line.whisker", { x1: x(interval[0]), x2: x(interval[1]), y1: 5, y2: 5 }),
     finite(value) && h("circle.dot", { cx: x(value), cy: 5, r: 3.5 }),
   );
 }
@@ -106,7 +104,6 @@ export function findings({ panels }) {
   return columns(
     panels,
     ({ content: { findings, notes } }) =>
-      findings.length + notes.length > 0 &&
-      h("ul.findings", {}, items("finding", findings), items("note", notes)),
+      findings.length + notes.length > 0 && h("ul.findings", {}, items("finding", findings), items("note", notes)),
   );
 }

@@ -56,7 +56,8 @@ export function history({ tracks, metric, stage }, set) {
     0.08,
     0.01,
   );
-  const row = (e) => [e.run, e.loader, e.moment.label, e.epoch, e.step, valueOf(e, metric)];
+  const step = (e) => (inFit(e) ? e.step : (e.checkpoint_step ?? e.step));
+  const row = (e) => [e.run, e.loader, e.moment.label, e.epoch, step(e), valueOf(e, metric)];
   const csv = () => [
     ["run", "loader", "evaluation", "epoch", "step", metric],
     ...tracks.flatMap(({ history }) => history.toSorted(inOrder).map(row)),

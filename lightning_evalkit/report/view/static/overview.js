@@ -17,8 +17,7 @@ export function overview({ size, all }, frame, move) {
     const shades = Array(SHADES).fill("");
     sums[kind].forEach((sum, at) => {
       if (sum)
-        shades[Math.ceil(SHADES * Math.sqrt(sum / most)) - 1] +=
-          `M${at % bins} ${Math.floor(at / bins)}h1v1h-1z`;
+        shades[Math.ceil(SHADES * Math.sqrt(sum / most)) - 1] += `M${at % bins} ${Math.floor(at / bins)}h1v1h-1z`;
     });
     return shades.map((d, shade) => h(`path.${kind}`, { d, opacity: ((shade + 1) / SHADES) ** 1.5 }));
   };

@@ -1,14 +1,16 @@
 // The table of all runs: their metrics, the best of each, and the hyperparameters that differ.
 
 import { h } from "./dom.js";
-import { byName, score, span } from "./format.js";
+import { amount, byName, score, span } from "./format.js";
 import { latestStage } from "./selection.js";
-import { table, textColumn } from "./table.js";
+import { numberColumn, table, textColumn } from "./table.js";
 import { meritOf, metricOf, valueOf } from "./timeline.js";
 import { card, checkbox, hint, link, loaderName, runName } from "./widgets.js";
 
 const ROWS_PER_PAGE = 100;
 const FIND_FROM = 9;
+
+const samples = (row) => row.entry?.samples ?? NaN;
 
 export function runs(view) {
   const { choice } = view;
@@ -21,6 +23,9 @@ export function runs(view) {
     runColumn(view),
     textColumn("evaluation", (row) => row.entry?.moment.label ?? "none"),
     hasSeveralLoaders && textColumn("loader", (row) => (row.entry ? loaderName(row.loader) : "")),
+    // A trial on a few batches can have the best values, so it must stand out.
+    new Set(competing.map(samples)).size > 1 &&
+      numberColumn("samples", samples, (count) => (count ? amount(count) : "–")),
     ...metrics.map((name) => metricColumn(name, competing)),
     ...hyperparameterColumns(rows),
   ];
@@ -30,9 +35,10 @@ export function runs(view) {
   );
   const moment = { last: "each run's last evaluation", best: `each run's best evaluation by ${metric}` }[when] ?? when;
   const scope = hasSeveralLoaders ? ` on ${loaderName(choice.loader)}` : "";
+  const mark = competing.length > 1 ? `The best value${scope} is marked. ` : "";
   return card(
     "Runs",
-    hint(`${stage}, ${moment}. The best value${scope} is marked. Tick runs to compare them.`),
+    hint(`${stage}, ${moment}. ${mark}Tick runs to compare them.`),
     table(view, "runs", columns.filter(Boolean), bestFirst, { size: ROWS_PER_PAGE, findFrom: FIND_FROM }),
   );
 }
@@ -70,6 +76,12 @@ function metricColumn(name, competing) {
   return { title: name, value, interval, cell };
 }
 
+// Only fractions are rounded, because a seed needs all its digits.
+function setting(value = "–") {
+  const isFraction = typeof value === "number" && !Number.isInteger(value);
+  return String(isFraction ? Number(value.toPrecision(6)) : value);
+}
+
 function hyperparameterColumns(rows) {
   // A run that logged none would make all of them differ.
   const known = rows.map((row) => row.hyperparameters).filter((values) => values.size);
@@ -78,8 +90,7 @@ function hyperparameterColumns(rows) {
   return differing.map((name) => {
     const value = (row) => row.hyperparameters.get(name);
     const isNumber = known.every((values) => typeof (values.get(name) ?? 0) === "number");
-    const text = (row) => (typeof value(row) === "number" ? String(Number(value(row).toPrecision(6))) : value(row));
-    const cell = (row) => h("span.setting", {}, text(row) ?? "–");
+    const cell = (row) => h("span.setting", {}, setting(value(row)));
     const sortValue = isNumber ? (row) => value(row) ?? NaN : (row) => String(value(row) ?? "");
     return { title: name, id: `hyperparameter ${name}`, value: sortValue, cell, text: !isNumber };
   });

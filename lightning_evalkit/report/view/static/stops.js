@@ -6,6 +6,8 @@ export const [BEST_F1, TUNED] = ["best f1", "tuned"];
 const OTHER_NAMES = { sensitivity: "recall", tpr: "recall", ppv: "precision", tnr: "specificity" };
 const GOAL = /^(precision|recall|specificity|fpr|sensitivity|tpr|ppv|tnr) ?(>=?|≥|<=?|≤|=)? ?(.+)$/;
 const ADVICE = "Type a probability such as 0.995, a logit such as logit 12, or a goal such as precision 0.9.";
+// More than `shown_thresholds.py` lowers a score by, with its rounding. Both are relative.
+const [FLOAT32_ERROR, LOGIT_ERROR] = [5e-7, 1e-5];
 
 function number(text) {
   const digits = text.replace(",", ".").replace("∞", "Infinity").replace(/ ?%$/, "");
@@ -37,14 +39,28 @@ function nearest(curve, { level }) {
   return points(curve).reduce((a, b) => (distance(b) <= distance(a) ? b : a));
 }
 
-function at(curve, wanted) {
+// A saved threshold lies a little below its score, so one that is this near to it may still let the score through.
+function isNear(point, wanted) {
+  const areLogits = !Number.isNaN(point.logit + wanted.logit);
+  const isNearInFloat32 = !areLogits && Math.abs(wanted.threshold - point.threshold) < FLOAT32_ERROR * point.threshold;
+  return isNearInFloat32 || Math.abs(wanted.level - point.level) < LOGIT_ERROR * Math.max(Math.abs(point.level), 1);
+}
+
+// Between two saved thresholds with no score between them, any other has the same counts.
+function inGap(curve, wanted) {
   const all = points(curve);
   const lower = all.findIndex((point) => point.level < wanted.level);
+  // Without a grid, the scores can be the bins of a histogram, which hide where their samples are.
+  if (lower < 1 || !curve.grid || isNear(all[lower], wanted)) return null;
+  const isEmpty = ["tp", "fp"].every((name) => above(curve, lower)[name] === all[lower - 1][name]);
+  return isEmpty ? { ...all[lower - 1], ...wanted } : null;
+}
+
+function at(curve, wanted) {
   const point = nearest(curve, wanted);
   if (point.text === wanted.text) return { point };
-  // Between two saved thresholds with no score between them, any other has the same counts.
-  const isInGap = lower > 0 && ["tp", "fp"].every((name) => above(curve, lower)[name] === all[lower - 1][name]);
-  if (isInGap) return { point: { ...all[lower - 1], ...wanted } };
+  const between = inGap(curve, wanted);
+  if (between) return { point: between };
   return { point, remark: `No counts are saved at ${wanted.text}. This is the nearest threshold that has them.` };
 }
 

@@ -27,7 +27,11 @@ export function table(view, name, columns, rows, { footer, order, whole = rows, 
     const next = sortedBy(column, column === sorter && !descending);
     const onclick = () => set({ [`sort ${name}`]: next, [`page ${name}`]: 0 });
     const attributes = { scope: "col", "aria-sort": direction };
-    return h(column.text ? "th.text" : "th", attributes, view.printing ? column.title : h("button", { onclick }, column.title));
+    return h(
+      column.text ? "th.text" : "th",
+      attributes,
+      view.printing ? column.title : h("button", { onclick }, column.title),
+    );
   };
   const cell = (column, row) =>
     h(column.text ? "td.text" : "td", {}, column.cell ? column.cell(row) : h("span", {}, column.value(row)));

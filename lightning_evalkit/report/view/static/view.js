@@ -61,9 +61,7 @@ export function mainView() {
   };
   const sections = [
     ...Object.entries(ALWAYS).map(([name, render]) => mount(name, render)),
-    ...Object.entries(OF_PANELS).map(([name, render]) =>
-      mount(name, (view) => view.panels.length > 0 && render(view)),
-    ),
+    ...Object.entries(OF_PANELS).map(([name, render]) => mount(name, (view) => view.panels.length > 0 && render(view))),
   ];
   function draw(view) {
     node.classList.toggle("wide", view.panels.length > 1 || view.panels.some(isLarge));

@@ -57,12 +57,7 @@ export function dropdown(label, options, chosen, choose) {
 export const named = (names) => names.map((name) => [name, name]);
 
 export const checkbox = (text, checked, change) =>
-  h(
-    "label.check",
-    {},
-    h("input", { type: "checkbox", checked, onchange: (e) => change(e.target.checked) }),
-    text,
-  );
+  h("label.check", {}, h("input", { type: "checkbox", checked, onchange: (e) => change(e.target.checked) }), text);
 
 export const search = (label, value, change) =>
   h("input", {
