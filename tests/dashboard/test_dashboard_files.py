@@ -15,7 +15,8 @@ from tests.dashboard.reading import MARKUP, in_both_browsers, saved_file, saved_
 from tests.dashboard.samples import evaluate, multiclass
 
 METRICS = ["accuracy", "precision", "recall", "f1", "auroc", "log_loss", "mcc", "brier", "specificity"]
-NAMES = ["=1+1", 'a,"b"\n犬', f"{MARKUP}\x01", *(f"kind_{index}" for index in range(3, 20))]
+LONG_NAME = "kind_19 whose name is long and differs at its very end"
+NAMES = ["=1+1", 'a,"b"\n犬', f"{MARKUP}\x01", *(f"kind_{index}" for index in range(3, 19)), LONG_NAME]
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +65,7 @@ def test_every_chart_is_saved_as_svg_and_png(page, show, data):
     expect(page.get_by_role("button", name=re.compile("as SVG$"))).to_have_count(
         page.locator(".chart, .matrix").count()
     )
-    for title, words in (("ROC curve", "True-positive rate"), ("Confusion matrix", "kind_19")):
+    for title, words in (("ROC curve", "True-positive rate"), ("Confusion matrix", LONG_NAME)):
         pattern = f"{title} of {NAMES[2]}" if title == "ROC curve" else title
         source = saved_file(page, f"{pattern} as SVG").decode()
         svg = ElementTree.fromstring(source)
@@ -88,7 +89,7 @@ def test_the_printed_page_has_every_value(page, show, report, tmp_path):
     assert page.title() == "Evaluation: resnet & co"
     assert re.search(r"Evaluation: resnet & co\s+saved \d{4}-\d\d-\d\d", text)
     numbers_of = lambda name: " ".join(re.findall(rf"^\s*{name} +(.*)$", text, re.MULTILINE)).split()  # noqa: E731
-    for index, name in list(enumerate(NAMES))[3:]:
+    for index, name in list(enumerate(NAMES))[3:-1]:
         printed = numbers_of(name)
         assert printed[:20] == [f"{count:,.0f}" for count in report.confusion_matrix[index]]
         by_class = [result.per_class[index] for result in report.results.values() if result.per_class is not None]
@@ -96,8 +97,12 @@ def test_the_printed_page_has_every_value(page, show, report, tmp_path):
     for name, part in report.slices["site"].items():
         assert numbers_of(name)[1:] == [f"{part[metric]:.4f}" for metric in METRICS]
     assert all(f"{report[metric]:.4f}" in text for metric in METRICS)
-    assert all(re.search(r"patient_\d+", mistake.id)[0] in text for mistake in report.mistakes)
+    assert all(f"{mistake.confidence:.4f}" in text and f"{mistake.margin:.4f}" in text for mistake in report.mistakes)
+    # An id can wrap anywhere, and the other cells of its row come between its lines.
+    first_cells = "".join(re.findall(r"^\s*(\S+)", text, re.MULTILINE))
+    assert all(mistake.id in first_cells for mistake in report.mistakes)
     expect(page.locator("#classes tbody tr")).to_have_count(12)
-    pages_of_mistakes = [sheet for sheet in text.split("\f") if "patient_" in sheet]
+    assert "…" not in text
+    pages_of_mistakes = [sheet for sheet in text.split("\f") if "/data/scans" in sheet]
     assert len(pages_of_mistakes) > 1
     assert all(re.search("predicted +confidence +margin", sheet) for sheet in pages_of_mistakes)
