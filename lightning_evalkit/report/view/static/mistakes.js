@@ -68,7 +68,7 @@ function gallery(view, shown, all) {
   ];
 }
 
-function item({ id, image, text, confidence, ...names }) {
+function item({ id, image, text, confidence, margin, ...names }) {
   const src = image && `data:image/${image.startsWith(PNG) ? "png" : "jpeg"};base64,${image}`;
   const fact = (title, value) => h("div", {}, h("dt", {}, title), h("dd", { "data-name": title }, value));
   return h(
@@ -82,6 +82,7 @@ function item({ id, image, text, confidence, ...names }) {
       fact("true", names.true),
       fact("predicted", names.predicted),
       fact("confidence", score(numeric(confidence))),
+      fact("margin", score(numeric(margin))),
       fact("id", id),
     ),
   );
