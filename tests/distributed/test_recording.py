@@ -177,7 +177,11 @@ def test_a_late_evaluator_drops_nothing_where_the_pass_cannot_be_drawn_again():
 OTHER_GENERATORS = {"torch": (torch.Generator(),), "numpy": np.random.RandomState(0), "python": random.Random(0)}
 
 
-def test_a_call_on_a_copy_leaves_all_generators_the_sampler_and_its_dataset_alone():
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_call_on_a_copy_leaves_all_generators_the_sampler_and_its_dataset_alone(is_frozen, request):
+    request.addfinalizer(gc.freeze)
+    (gc.freeze if is_frozen else gc.unfreeze)()
+
     def states():
         return (
             OTHER_GENERATORS["torch"][0].get_state().tolist(),

@@ -6,9 +6,10 @@ A copy alone would not do: its code can draw from a generator that belongs to a 
 import copy
 import gc
 import random
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import filterfalse
 from typing import Any, TypeVar
 
@@ -60,10 +61,10 @@ def _stand_in(part: Any) -> Any:
 def _generators_restored(sampler_class: type) -> Iterator[None]:
     devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     with torch.random.fork_rng(devices), ExitStack() as restore:
-        for generator in _torch_generators(sampler_class):
-            restore.callback(generator.set_state, generator.get_state())
-        for generator in instances_among(gc.get_objects(), *_LISTED_GENERATORS):
-            if isinstance(generator, np.random.BitGenerator):
+        for generator in _all_generators(sampler_class):
+            if isinstance(generator, torch.Generator):
+                restore.callback(generator.set_state, generator.get_state())
+            elif isinstance(generator, np.random.BitGenerator):
                 restore.callback(setattr, generator, "state", generator.state)
             elif isinstance(generator, np.random.RandomState):
                 restore.callback(generator.set_state, generator.get_state(legacy=False))
@@ -72,11 +73,34 @@ def _generators_restored(sampler_class: type) -> Iterator[None]:
         yield
 
 
+def _all_generators(sampler_class: type) -> set[Any]:
+    listed = instances_among(gc.get_objects(), *_LISTED_GENERATORS)
+    frozen = _frozen_generators() if gc.get_freeze_count() else ()
+    return {*listed, *frozen, *_torch_generators(sampler_class)}
+
+
 @lru_cache(16)
 def _torch_generators(sampler_class: type) -> set[torch.Generator]:
-    """The garbage collector lists only what refers to them. That search is slow, so it is made once for a class."""
+    """The search is slow, so it is made once for a class."""
+    return _torch_generators_in(gc.get_objects())
+
+
+@cache
+def _frozen_generators() -> set[Any]:
+    """The garbage collector lists nothing from before a `gc.freeze()`, so this starts from the modules."""
+    reached: dict[int, Any] = {}
+    objects = [sys.modules, *gc.get_objects()]
+    while objects:
+        parts = {id(part): part for part in filter(gc.is_tracked, gc.get_referents(*objects))}
+        objects = [parts[key] for key in parts.keys() - reached.keys()]
+        reached |= parts
+    objects = list(reached.values())
+    return {*instances_among(objects, *_LISTED_GENERATORS), *_torch_generators_in(objects)}
+
+
+def _torch_generators_in(objects: list[Any]) -> set[torch.Generator]:
+    """The garbage collector lists only what refers to them."""
     generators = set()
-    objects = gc.get_objects()
     while objects:
         # Nor does it list a dict or tuple that holds only such values.
         parts = instances_among(gc.get_referents(*objects), torch.Generator, dict, tuple)
