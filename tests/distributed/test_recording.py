@@ -16,7 +16,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from lightning_evalkit import EvalCallback, Evaluator
 from lightning_evalkit.distributed.ranks import Ranks
-from lightning_evalkit.distributed.sampling import LoaderTracker, sampler_lengths
+from lightning_evalkit.distributed.sampling import LoaderTracker, sampler_copy, sampler_lengths
 from lightning_evalkit.distributed.sampling.row_hashes import batch_hashes
 from lightning_evalkit.distributed.sampling.sampler_copy import call_on_copy
 from tests.distributed.setups import DATA, EVERY, InPairs, Shuffling, Sorting, by_length
@@ -181,6 +181,7 @@ OTHER_GENERATORS = {"torch": (torch.Generator(),), "numpy": np.random.RandomStat
 def test_a_call_on_a_copy_leaves_all_generators_the_sampler_and_its_dataset_alone(is_frozen, request):
     request.addfinalizer(gc.freeze)
     (gc.freeze if is_frozen else gc.unfreeze)()
+    sampler_copy._torch_generators.cache_clear()
 
     def states():
         return (

@@ -92,7 +92,7 @@ def _frozen_generators() -> set[Any]:
     objects = [sys.modules, *gc.get_objects()]
     while objects:
         parts = {id(part): part for part in filter(gc.is_tracked, gc.get_referents(*objects))}
-        objects = [parts[key] for key in parts.keys() - reached.keys()]
+        objects = [part for key, part in parts.items() if key not in reached]
         reached |= parts
     objects = list(reached.values())
     return {*instances_among(objects, *_LISTED_GENERATORS), *_torch_generators_in(objects)}
