@@ -12,7 +12,7 @@ demo: $(VENV)/.examples
 tensorboard: $(VENV)/.examples
 	$(BIN)/tensorboard --logdir lightning_logs
 
-# By default, the files with the fewest tests come last. They start processes, and would leave a core idle.
+# Without --no-loadscope-reorder, the files with the fewest tests run last. They are slow, so a core would be left idle.
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 

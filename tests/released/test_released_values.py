@@ -22,6 +22,7 @@ DEPENDS_ON_THE_PROCESSOR = {
     **dict.fromkeys([36, 89, 233, 1033], "interval:"),
 }
 
+# The results that can move where `softmax_decides_ties`.
 DEPENDS_ON_TIES = re.compile(r"(auroc|average_precision|recall_at_|curves|mistakes)[^,]*:")
 
 # The others' intervals missed the truth too often, and were corrected. tests/core/test_intervals.py checks them.
