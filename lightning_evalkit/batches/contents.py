@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 from torch.utils.data import Dataset
 
 from lightning_evalkit.internals.tensors import plain
@@ -83,6 +84,8 @@ def first_length(batch: Any, default: int) -> int:
 
 def is_readable(tensor: Tensor) -> bool:
     """Whether it is dense, and all its values are on this rank."""
+    if type(tensor) is not Tensor and is_lazy(tensor):
+        return False
     is_special = tensor.is_meta or tensor.is_nested or tensor.is_quantized or hasattr(tensor, "full_tensor")
     return tensor.layout is torch.strided and not is_special
 

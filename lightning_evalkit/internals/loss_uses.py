@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from lightning_evalkit.internals.followed_tensors import Follower, Operation, before_compiling, can_follow
+from lightning_evalkit.internals.followed_tensors import Follower
+from lightning_evalkit.internals.operations import Operation
 from lightning_evalkit.internals.tensors import plain
 
 # By `Operation.name`.
@@ -66,8 +67,6 @@ class LossUses:
         self.was_lost = was_lost
         # Whether the step has ranked the values, after which an index picks hard examples.
         self.was_ranked = False
-        # Whether torch.compile began to work while the loss was followed. It must not be followed in later steps.
-        self.met_compiler = False
         self._start_id: int | None = None
         self._on_close = ExitStack()
 
@@ -92,10 +91,9 @@ class LossUses:
             start = _times(start, weight, self.shape)
         if loss.shape != self.shape or not loss.ndim:
             self.terms |= start.terms
-        elif can_follow(loss):
+        elif _follower.follow(loss, start):
             self._start_id = id(loss)
-            _follower.follow(loss, start)
-            self._on_close.enter_context(before_compiling(self._hide_from_compiler))
+            self._on_close.enter_context(_follower.watching())
 
     @staticmethod
     def starting_at(loss: Tensor) -> "LossUses | None":
@@ -104,28 +102,24 @@ class LossUses:
         return derived.uses if derived is not None and derived.uses._start_id == id(loss) else None
 
     def close(self) -> None:
-        """Give every followed tensor its class back."""
+        """End the following."""
         if self._start_id is None:
             return
         self._start_id = None
         self._on_close.close()
-        for tensor, derived in self._unmark():
+        for tensor, derived in _follower.release_all(lambda derived: derived.uses is self):
             # What the step returns or stores is a result too. A tensor with a gradient may live on in the graph only.
             if tensor.is_floating_point() and not tensor.requires_grad:
                 self.was_lost |= not self.terms
                 self.terms |= derived.terms
 
-    def _hide_from_compiler(self) -> None:
-        if self._unmark():
-            self.met_compiler = True
-            self.was_lost = True
-
-    def _unmark(self) -> list[tuple[Tensor, _Derived]]:
-        return _follower.release_all(lambda derived: derived.uses is self)
-
 
 def _observe(operation: Operation) -> None:
     followed = [tensor for tensor in operation.tensors if tensor in _derived]
+    if operation.is_hidden:
+        for tensor in followed:
+            _derived[tensor].uses.was_lost = True
+        return
     derived = _derive(operation.name, operation.args, operation.kwargs, operation.result, followed)
     changed = operation.args[0] if operation.result is None else operation.result
     if derived is not None:

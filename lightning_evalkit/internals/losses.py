@@ -1,6 +1,6 @@
 """Watches the four functions that torch's classification losses end in, while a `LossRecording` is open.
 
-A `TorchFunctionMode` would need no private name, but it turns off fast paths and so changes outputs.
+A `TorchFunctionMode` would need no private name, but it slows down every operation, and makes graphs compile again.
 """
 
 import threading
@@ -16,8 +16,10 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 from torch._subclasses.functional_tensor import FunctionalTensor
 
+from lightning_evalkit.internals.lazy_copy import copy_on_write
 from lightning_evalkit.internals.loss_uses import LossUses
-from lightning_evalkit.internals.tensors import copy_on_write, is_inside_a_transform, on_host
+from lightning_evalkit.internals.operations import has_default_device, reporting_to
+from lightning_evalkit.internals.tensors import is_inside_a_transform, on_host
 
 # The name in `torch.nn.functional` -> where the function that it calls lives. Each takes
 # `(scores, target, weight, ...)`.
@@ -60,11 +62,9 @@ class LossRecording:
     """The losses that this thread calls until `close`. Recordings may overlap and close in any order.
 
     `wanted` is the position or the name of the loss whose arguments are copied. None copies those of all.
-    `follows` says whether to follow unreduced losses through the rest of the step.
     """
 
-    def __init__(self, wanted: int | str | None, follows: bool = True) -> None:
-        self._follows = follows
+    def __init__(self, wanted: int | str | None) -> None:
         self.uses: list[LossUses] = []
         self.calls: list[LossCall] = []
         # By position in `calls`. Copies, since the step may go on to change its tensors in place.
@@ -74,6 +74,8 @@ class LossRecording:
         self._wanted = wanted
         self.thread = threading.get_ident()
         self.on_close = ExitStack()
+        if has_default_device():  # Then it is too late to begin inside an unreduced loss.
+            self.on_close.enter_context(reporting_to(lambda operation: None))
         if not self.missing:
             with _lock:
                 if not _open:
@@ -93,8 +95,7 @@ class LossRecording:
         uses = LossUses.starting_at(loss)
         if uses is None:
             uses = LossUses(shape)
-            if self._follows or not loss.ndim:
-                uses.follow(loss, weight)
+            uses.follow(loss, weight)
             self.on_close.callback(uses.close)
         self.uses.append(uses)
         return uses

@@ -10,8 +10,8 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from lightning_evalkit import EvalCallback
+from lightning_evalkit.internals.lazy_copy import MIN_VALUES_FOR_LAZY_COPY
 from lightning_evalkit.internals.losses import ENDPOINTS
-from lightning_evalkit.internals.tensors import MIN_VALUES_FOR_LAZY_COPY
 from lightning_evalkit.lightning.predictions.losses.torch_losses import LossCapture
 
 bce, bce_logits = F.binary_cross_entropy, F.binary_cross_entropy_with_logits

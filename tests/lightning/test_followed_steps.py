@@ -2,7 +2,6 @@
 
 import copy
 import re
-import threading
 import weakref
 
 import lightning as L
@@ -15,7 +14,6 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from lightning_evalkit import EvalCallback
-from lightning_evalkit.internals.followed_tensors import Follower
 from lightning_evalkit.lightning.predictions.data_flow import routes, step_flow
 from tests.lightning.kit import exactly, our_warnings, trainer
 
@@ -136,50 +134,6 @@ class WithASubclass(nn.Linear):
         return super().forward(x).as_subclass(Annotated)
 
 
-def first_output(outputs):
-    return outputs if type(outputs) is torch.Tensor else outputs[0]
-
-
-class WithIs(nn.Linear):
-    def forward(self, x):
-        return first_output(super().forward(x))
-
-
-class WithEquals(nn.Linear):
-    def forward(self, x):
-        outputs = super().forward(x)
-        return outputs if type(outputs) in (torch.Tensor, list) and type(outputs).__name__ == "Tensor" else outputs[0]
-
-
-class Final(torch.Tensor):
-    def __init_subclass__(cls):
-        raise TypeError("It has no subclasses.")
-
-
-@pytest.mark.parametrize("net", [WithIs(4, 4), WithEquals(4, 4)], ids=lambda net: type(net).__name__)
-def test_a_model_that_compares_classes_takes_the_same_branch(net):
-    report, _ = run(net, lambda z, b: bce(z, b["y"]), {**TABLE, "other": FEATURES.as_subclass(Final)})
-    assert report["accuracy"] == accuracy(net, torch.ones_like(KNOWN))
-
-
-def test_another_thread_may_work_on_the_tensors_while_the_following_ends():
-    follower = Follower(lambda operation: follower.follow(operation.result, "result"))
-    tensors = [torch.ones(2), torch.ones(2)]
-    for tensor in tensors:
-        follower.follow(tensor, "start")
-    thread = threading.Thread(target=lambda: tensors.append(tensors[1] * 2))
-
-    def let_the_thread_run(note):
-        if thread.ident is None:
-            thread.start()
-            thread.join(0.05)
-        return True
-
-    follower.release_all(let_the_thread_run)
-    thread.join()
-    assert [type(tensor) is torch.Tensor for tensor in tensors] == [True] * 3
-
-
 def test_a_long_loop_ends_the_following_and_leaves_the_guess_from_the_batch(monkeypatch):
     monkeypatch.setattr(step_flow, "_MAX_WORK", 1000)
     layer = nn.Linear(4, 4)
@@ -188,7 +142,7 @@ def test_a_long_loop_ends_the_following_and_leaves_the_guess_from_the_batch(monk
     def net(x):
         for _ in range(30):
             x = x + layer(x).tanh()
-            is_followed.append(type(x).__module__ != "torch")
+            is_followed.append(any(flow._routes_of(x) for flow in step_flow._flows))
         return x
 
     columns = {"x": FEATURES, "y": LABELS, "known": KNOWN}

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook
 
 from lightning_evalkit.batches.contents import named_tensors
-from lightning_evalkit.internals.compiled import runs_compiled
-from lightning_evalkit.internals.tensors import copy_on_write, on_host, plain
+from lightning_evalkit.internals.lazy_copy import copy_on_write
+from lightning_evalkit.internals.step_hooks import step_hooks
+from lightning_evalkit.internals.tensors import on_host, plain
 from lightning_evalkit.lightning.predictions.lookups import as_option, describe_paths, look_up
 from lightning_evalkit.lightning.predictions.same_tensors import same_values
 
@@ -80,9 +81,8 @@ class OutputShapes:
         self._names = {id(part): name for name, part in module.named_modules() if name.count(".") < _MAX_DEPTH}
         del self._names[id(module)]
         # A hook for all modules leaves the modules themselves alone. One on a `TransformerEncoderLayer` would turn off
-        # its fast path, which changes its outputs. Either kind would make a compiled part compile again.
-        if not any(runs_compiled(part) for part in module.modules()):
-            stack.enter_context(register_module_forward_hook(self._record))
+        # its fast path, which changes its outputs.
+        stack.enter_context(step_hooks(lambda hooks: hooks.enter_context(register_module_forward_hook(self._record))))
 
     def _record(self, submodule: nn.Module, inputs: Any, output: Any) -> None:
         if torch.compiler.is_compiling() or id(submodule) not in self._names:

@@ -14,10 +14,11 @@ from torch import Tensor, nn
 
 from lightning_evalkit.batches.contents import is_readable
 from lightning_evalkit.internals.class_by_name import is_a
-from lightning_evalkit.internals.tensors import copy_on_write, plain
+from lightning_evalkit.internals.lazy_copy import copy_on_write
+from lightning_evalkit.internals.tensors import plain
+from lightning_evalkit.internals.watched_methods import watch_method
 from lightning_evalkit.lightning.predictions.same_tensors import nearly_same_values, same_values
 from lightning_evalkit.lightning.predictions.step_predictions import LossInputs, NoPredictionsError, StepPredictions
-from lightning_evalkit.lightning.predictions.watched_methods import watch_method
 
 _PACKAGE = "torchmetrics.classification"
 _TASKS = ("Binary", "Multiclass", "Multilabel")

@@ -8,7 +8,7 @@ from weakref import WeakSet
 import torch
 from torch import Tensor
 
-from lightning_evalkit.internals.followed_tensors import Operation, tensors_among
+from lightning_evalkit.internals.operations import Operation, tensors_among
 
 # By `Operation.name`.
 _PRODUCTS = {"mul", "rmul", "imul", "multiply", "and", "rand", "iand", "logical_and", "bitwise_and"}

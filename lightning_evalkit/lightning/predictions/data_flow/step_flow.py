@@ -4,9 +4,7 @@
 """
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from contextlib import ExitStack, suppress
 from typing import Any
 from weakref import WeakSet
 
@@ -15,21 +13,11 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook
 
 from lightning_evalkit.batches.contents import named_tensors
-from lightning_evalkit.internals.compiled import has_compiled_step
-from lightning_evalkit.internals.followed_tensors import (
-    Follower,
-    Operation,
-    before_compiling,
-    tensors_among,
-    wraps_other_tensors,
-)
-from lightning_evalkit.internals.plain_tensor_methods import (
-    classes_with_fast_path,
-    compiled_methods,
-    may_compile_again,
-    needs_exact_class,
-    parts_outside_graphs,
-)
+from lightning_evalkit.internals.compiled import compiled_methods, has_compiled_step
+from lightning_evalkit.internals.followed_tensors import Follower
+from lightning_evalkit.internals.operations import Operation, tensors_among
+from lightning_evalkit.internals.step_hooks import hide_method, step_hooks
+from lightning_evalkit.internals.tensors import wraps_other_tensors
 from lightning_evalkit.lightning.predictions.data_flow.routes import (
     Route,
     RouteFinder,
@@ -40,9 +28,7 @@ from lightning_evalkit.lightning.predictions.data_flow.routes import (
 )
 from lightning_evalkit.lightning.predictions.step_predictions import StepPredictions
 from lightning_evalkit.lightning.predictions.submodules import has_weights
-from lightning_evalkit.lightning.predictions.watched_methods import watch_method
 
-_ATTENTION = {nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder}
 # These take values out of torch.
 _READS = {"tolist", "numpy", "array"}
 # The work on one step, counted in the terms that its operations pass on. This many take about a second.
@@ -63,15 +49,9 @@ class ModelOutline:
     """What has to be known of a model to follow its steps. Finding that takes milliseconds, so it serves many steps."""
 
     def __init__(self, module: nn.Module) -> None:
-        parts = list(parts_outside_graphs(module))
-        self.compiled_methods = compiled_methods(parts)
-        classes = set(map(type, parts))
-        self.fast_path_classes = classes_with_fast_path(classes if self.compiled_methods else classes | _ATTENTION)
-        # To watch these classes would make a graph that uses them compile again.
-        has_both = self.compiled_methods and self.fast_path_classes
+        self.compiled_methods = compiled_methods(module)
         has_wrapped_weights = any(map(wraps_other_tensors, module.parameters()))
-        is_ruled_out = has_compiled_step(module) or has_both or has_wrapped_weights or needs_exact_class(parts)
-        self.can_be_followed = may_compile_again() and not is_ruled_out
+        self.can_be_followed = not (has_compiled_step(module) or has_wrapped_weights)
         # The identities of the layers that give the predictions, once a step has shown them. Others are left alone.
         self.last_layers: set[int] | None = None
 
@@ -81,6 +61,7 @@ class StepFlow:
 
     def __init__(self, outline: ModelOutline, batch: Any, stack: ExitStack) -> None:
         self._last_layers = outline.last_layers
+        self._compiled_methods = outline.compiled_methods
         self._follower = Follower(self._observe)
         self._finder = RouteFinder(self._routes_of)
         self.thread = threading.get_ident()
@@ -90,22 +71,18 @@ class StepFlow:
         self.results: list[Routes] = []
         # What went into compiled code or TorchScript.
         self.out_of_sight: set[Source] = set()
-        # Whether torch.compile began to work, or the step was too long. Later steps must not be followed then.
+        # Whether the step called an unknown compiled function, or was too long. Later steps are not followed then.
         self.gave_up = False
         self._work = 0
+        self._on_close = ExitStack()
 
         _flows.add(self)
         stack.callback(self.close)
-        stack.enter_context(before_compiling(self._hide_from_compiler))
-        for owner, name in outline.compiled_methods:
-            stack.enter_context(watch_method(owner, name, partial(self._with_plain_tensors, owner)))
-        for cls in outline.fast_path_classes:
-            stack.enter_context(watch_method(cls, "forward", partial(self._with_plain_tensors, cls)))
-        if not outline.compiled_methods:  # A hook for all modules would make them compile again.
-            stack.enter_context(register_module_forward_hook(self._after_module))
         for path, tensor in named_tensors(batch):
             if tensor.ndim:
                 self._follower.follow(tensor, {Source(tensor.shape, path=path): Route()})
+        self._on_close.enter_context(self._follower.watching())
+        self._on_close.enter_context(step_hooks(self._install_hooks))
 
     def routes_to(self, tensor: Tensor) -> Routes:
         """After the step, for one of its tensors, a view of one, or our copy. Empty if it was not followed."""
@@ -125,7 +102,8 @@ class StepFlow:
         return self.gave_up or bool(self.sources_of_preds(step) & self.out_of_sight)
 
     def close(self) -> None:
-        """Give every followed tensor its class back."""
+        """End the following."""
+        self._on_close.close()
         _flows.discard(self)
         for tensor, routes in self._release_all():
             if not tensor.requires_grad:  # One with a gradient may live on in the graph only.
@@ -139,13 +117,22 @@ class StepFlow:
     def _routes_of(self, value: Any) -> Routes:
         return self._follower.notes.get(value, {}) if isinstance(value, Tensor) else {}
 
+    def _install_hooks(self, stack: ExitStack) -> None:
+        for owner, name in self._compiled_methods:
+            hide_method(owner, name, stack)
+        stack.enter_context(register_module_forward_hook(self._after_module))
+
     def _observe(self, operation: Operation) -> None:
+        if not self._is_open:
+            return
         # In a loop over time, as in `generate`, each round adds a source, so that the work grows with the square.
         routes_in = (route for tensor in operation.tensors for route in self._routes_of(tensor).values())
         self._work += _WORK_OF_AN_OPERATION + sum(len(route.terms) for route in routes_in)
         if self._work > _MAX_WORK:
             self.results = []  # Half of a loop over the sites would look like a mask.
             self._give_up()
+        elif operation.is_hidden:
+            self._after_hidden_call(operation)
         else:
             self._follow_result(operation)
 
@@ -156,9 +143,6 @@ class StepFlow:
         weights = [tensor for tensor in operation.tensors if isinstance(tensor, nn.Parameter) and tensor.ndim > 1]
         if name in _READS:
             self._note_kept(self._routes_of(operation.tensors[0]))
-        elif isinstance(operation.function, torch.jit.ScriptFunction | torch.ScriptMethod):
-            self._note_out_of_sight(operation.tensors)
-            self._start_at(outputs, operation.function)
         elif weights:
             self._start_at(outputs, weights[0])
         elif outputs and name != "broadcast_tensors":
@@ -188,7 +172,7 @@ class StepFlow:
     def _after_module(self, module: nn.Module, inputs: Any, output: Any) -> None:
         if torch.compiler.is_compiling() or not self._is_following:
             return
-        is_plain = type(output) is Tensor
+        is_plain = type(output) is Tensor and output not in self._follower.notes
         if is_plain and self._last_layers is not None and id(module) not in self._last_layers:
             return
         is_layer = isinstance(module, torch.jit.ScriptModule) or next(module.children(), None) is None
@@ -198,20 +182,17 @@ class StepFlow:
 
     @property
     def _is_following(self) -> bool:
-        return self._is_open and not self._follower.is_paused and threading.get_ident() == self.thread
+        return self._is_open and threading.get_ident() == self.thread
 
-    @contextmanager
-    def _with_plain_tensors(self, layer: Any, args: Any, kwargs: Any) -> Iterator[Callable[[Any], None]]:
-        def take_result(result: Any) -> None:
-            if self._is_following:
-                self._start_at(list(tensors_among(result)), layer)
-
-        self._note_out_of_sight(list(tensors_among((args, kwargs))))
-        with self._follower.paused():
-            yield take_result
-
-    def _note_out_of_sight(self, tensors: list[Tensor]) -> None:
-        self.out_of_sight.update(source for tensor in tensors for source in self._routes_of(tensor))
+    def _after_hidden_call(self, operation: Operation) -> None:
+        """Such a call counts as a layer."""
+        sources = {source for tensor in operation.tensors for source in self._routes_of(tensor)}
+        self.out_of_sight |= sources
+        is_script = isinstance(operation.function, torch.jit.ScriptFunction | torch.ScriptMethod)
+        if operation.function is None:
+            self._give_up()
+        elif sources or not is_script:
+            self._start_at(list(tensors_among(operation.result)), operation.function)
 
     def _note_kept(self, routes: Routes) -> None:
         """What the step keeps or reads may be masked too, but is not known to be a loss.
@@ -220,10 +201,6 @@ class StepFlow:
         """
         if any(multiplier.sources for multiplier in multipliers_of(routes.values())):
             self.results.append(_as_discrete(routes))
-
-    def _hide_from_compiler(self) -> None:
-        if self._is_open and not self._follower.is_paused:
-            self._give_up()
 
     def _give_up(self) -> None:
         self.gave_up = True

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import nn
 
+from lightning_evalkit.internals.operations import find_fast_paths_again
 from lightning_evalkit.lightning.predictions.axes.last_layers import LastLayers
 from lightning_evalkit.lightning.predictions.data_flow.routes import multipliers_of
 from lightning_evalkit.lightning.predictions.data_flow.step_flow import ModelOutline, StepFlow
@@ -72,5 +73,6 @@ class StepFollower:
 
     def begin_pass(self) -> None:
         """The model may have other parts by now."""
+        find_fast_paths_again()
         if self._outline is not None and self._outline.can_be_followed:
             self._outline = None

@@ -13,12 +13,13 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from lightning_evalkit.batches.contents import is_readable
-from lightning_evalkit.internals.followed_tensors import as_plain_tensors
+from lightning_evalkit.internals.class_by_name import all_subclasses
+from lightning_evalkit.internals.lazy_copy import copy_on_write
 from lightning_evalkit.internals.loss_uses import LossUses
-from lightning_evalkit.internals.tensors import copy_on_write, plain
+from lightning_evalkit.internals.tensors import plain
+from lightning_evalkit.internals.watched_methods import watch_method
 from lightning_evalkit.lightning.predictions.losses.torch_losses import LossCapture
 from lightning_evalkit.lightning.predictions.submodules import has_weights
-from lightning_evalkit.lightning.predictions.watched_methods import watch_method
 
 _LOSS_NAME = re.compile(
     "loss|criter|crit$|objective|entropy|focal|dice|jaccard|tversky|lovasz|smoothing|bce", re.IGNORECASE
@@ -62,7 +63,7 @@ def find_loss_classes(module: nn.Module) -> list[type]:
 
     Classes are watched and not objects, because a step may also use a global loss, or construct one.
     """
-    classes = {cls for cls in _subclasses(nn.Module) if _LOSS_NAME.search(cls.__name__)}
+    classes = {cls for cls in all_subclasses(nn.Module) if _LOSS_NAME.search(cls.__name__)}
     classes |= {type(child) for child in module.children() if not has_weights(child) and _takes_two(child.forward)}
     owners = {next(base for base in cls.__mro__ if "forward" in vars(base)) for cls in classes if _may_be_loss(cls)}
     return [cls for cls in owners if _may_be_loss(cls) and inspect.isfunction(vars(cls)["forward"])]
@@ -124,8 +125,7 @@ class LossModuleCalls:
             return
         self.calls.append(call)
         if isinstance(result, Tensor) and not is_number and len(result) in (len(call.target), call.target.numel()):
-            with as_plain_tensors([result]):
-                call.row_losses = plain(result).clone()
+            call.row_losses = plain(result).clone()
             call.uses = self._torch_losses.follow(result)
 
 
@@ -163,16 +163,6 @@ def _may_be_loss(cls: type) -> bool:
     if cls.__module__.startswith("torch."):
         return issubclass(cls, _TORCH_LOSSES)
     return not any(base.__module__.startswith(_METRIC_PACKAGES) for base in cls.__mro__)
-
-
-def _subclasses(cls: type) -> set[type]:
-    found: set[type] = set()
-    waiting = [cls]
-    while waiting:
-        new: set[type] = set(type.__subclasses__(waiting.pop())) - found
-        found |= new
-        waiting += new
-    return found
 
 
 def _takes_two(function: Any) -> bool:

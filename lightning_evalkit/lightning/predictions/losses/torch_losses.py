@@ -57,7 +57,6 @@ class LossCapture:
         self._mask_readers: dict[int, LossMaskReader] = defaultdict(LossMaskReader)
         self._recording: LossRecording | None = None
         self._num_steps = 0
-        self._follows = True
         self._description: str | None = None
         self._score_checks: dict[str, LossScoreCheck] = defaultdict(LossScoreCheck)
         # The numbers of losses that steps have called, with gradients (True) and without.
@@ -68,13 +67,12 @@ class LossCapture:
 
     def start(self) -> None:
         self.stop()
-        self._recording = LossRecording(self._choice, self._follows)
+        self._recording = LossRecording(self._choice)
         self._num_steps += 1
 
     def stop(self) -> None:
         if self._recording is not None:
             self._recording.close()
-            self._follows &= not any(uses.met_compiler for uses in self._recording.uses)
 
     def forget(self) -> None:
         """Free the last step's tensors."""

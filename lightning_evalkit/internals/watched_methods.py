@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import wraps
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -20,11 +20,20 @@ _lock = threading.Lock()
 _wrappers: dict[tuple[int, str], "_MethodWrapper"] = {}
 
 
+class _Entry(NamedTuple):
+    listener: Listener
+    thread: int
+    also_in_transforms: bool
+
+    @property
+    def wants_this_call(self) -> bool:
+        return self.thread == threading.get_ident() and (self.also_in_transforms or not is_inside_a_transform())
+
+
 class _MethodWrapper:
     def __init__(self, owner: Any, name: str) -> None:
         self.original = vars(owner)[name]
-        # Each with the thread that it listens to.
-        self.listeners: list[tuple[int, Listener]] = []
+        self.listeners: list[_Entry] = []
 
         def watched(*args: Any, **kwargs: Any) -> Any:
             return self.call(args, kwargs)
@@ -35,13 +44,13 @@ class _MethodWrapper:
         setattr(owner, name, wraps(self.original)(replacement))
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if torch.compiler.is_compiling() or is_inside_a_transform():
+        if torch.compiler.is_compiling():
             return self.original(*args, **kwargs)
         with ExitStack() as stack:
             wait_for_result = []
-            for thread, listener in tuple(self.listeners):
+            for entry in tuple(self.listeners):
                 with suppress(Exception):  # Arguments can be anything. A call that we cannot read is not a source.
-                    context = listener(args, kwargs) if thread == threading.get_ident() else None
+                    context = entry.listener(args, kwargs) if entry.wants_this_call else None
                     if context is not None:
                         wait_for_result.append(stack.enter_context(context))
             result = self.original(*args, **kwargs)
@@ -52,10 +61,13 @@ class _MethodWrapper:
 
 
 @contextmanager
-def watch_method(owner: Any, name: str, listener: Listener) -> Iterator[None]:
-    """Call `listener` before each call that this thread makes. `owner` is the class or object that holds the method."""
+def watch_method(owner: Any, name: str, listener: Listener, also_in_transforms: bool = False) -> Iterator[None]:
+    """Call `listener` before each call that this thread makes. `owner` is the class or object that holds the method.
+
+    Calls inside `vmap` and `torch.func.grad` are left out, unless `also_in_transforms` is set.
+    """
     key = (id(owner), name)
-    entry = (threading.get_ident(), listener)
+    entry = _Entry(listener, threading.get_ident(), also_in_transforms)
     with _lock:
         if key not in _wrappers:
             _wrappers[key] = _MethodWrapper(owner, name)

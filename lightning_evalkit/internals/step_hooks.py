@@ -1,0 +1,154 @@
+"""Hooks that last for a step, and that are taken away while code runs that would act differently with them.
+
+Compiled code would compile again, and attention would leave its fast path.
+"""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+from torch._dynamo import eval_frame
+
+from lightning_evalkit.internals.watched_methods import watch_method
+
+# Every compiled function calls this to switch the compiler on, and again before it returns.
+_SWITCH = "_maybe_set_eval_frame" if hasattr(eval_frame, "_maybe_set_eval_frame") else "set_eval_frame"
+_original_switch: Any = getattr(eval_frame, _SWITCH, None)
+_set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
+
+
+class HiddenCall(NamedTuple):
+    """A call that ran without the hooks."""
+
+    # The module, class or function. For a compiled function that nobody has named, this and the result are None.
+    owner: Any
+    arguments: Any
+    result: Any
+
+
+@dataclass(eq=False)
+class _Hooks:
+    install: Callable[[ExitStack], object]
+    on_hidden_call: Callable[[HiddenCall], None] | None
+    installed: ExitStack = field(default_factory=ExitStack)
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.hooks: list[_Hooks] = []
+        self.are_removed = False
+        # That of the compiled function for which they were removed.
+        self.compiled_frame: FrameType | None = None
+
+
+_state = _ThreadState()
+_lock = threading.Lock()
+_hooks_of_all_threads: set[_Hooks] = set()
+
+
+@contextmanager
+def step_hooks(
+    install: Callable[[ExitStack], object], on_hidden_call: Callable[[HiddenCall], None] | None = None
+) -> Iterator[None]:
+    """`install` adds the hooks to a stack. It is called now, and again after each call that ran without them."""
+    if _original_switch is None:  # A later torch, whose compiled code we could not keep the hooks from.
+        yield
+        return
+    hooks = _Hooks(partial(_install_with, install), on_hidden_call)
+    of_this_thread = _state.hooks
+    of_this_thread.append(hooks)
+    with _lock:
+        _hooks_of_all_threads.add(hooks)
+        setattr(eval_frame, _SWITCH, _switch_compiler)
+    try:
+        if not _state.are_removed:
+            hooks.install(hooks.installed)
+        yield
+    finally:
+        hooks.installed.close()
+        of_this_thread.remove(hooks)
+        if not _state.hooks:
+            _state.are_removed = False
+            _state.compiled_frame = None
+        with _lock:
+            _hooks_of_all_threads.remove(hooks)
+            if not _hooks_of_all_threads:
+                setattr(eval_frame, _SWITCH, _original_switch)
+
+
+def hooks_are_removed() -> bool:
+    """Whether such a call is running on this thread."""
+    return _state.are_removed
+
+
+def hide_method(owner: Any, name: str, stack: ExitStack, reports_self: bool = False) -> None:
+    """Until the stack closes, this method runs without any hooks. It is reported as `owner`, or else as its `self`."""
+
+    def listener(args: Any, kwargs: Any) -> Any:
+        if _state.are_removed:
+            return None
+        return _without_hooks(args[0] if reports_self else owner, (args, kwargs))
+
+    stack.enter_context(watch_method(owner, name, listener, also_in_transforms=True))
+
+
+def _install_with(install: Callable[[ExitStack], object], stack: ExitStack) -> None:
+    # This method warns of global hooks before the compiler is switched on.
+    if "__call__" in vars(eval_frame.OptimizedModule):
+        hide_method(eval_frame.OptimizedModule, "__call__", stack, reports_self=True)
+    install(stack)
+
+
+@contextmanager
+def _without_hooks(owner: Any, arguments: Any) -> Iterator[Callable[[Any], None]]:
+    _remove_hooks()
+    try:
+        yield lambda result: _report(HiddenCall(owner, arguments, result))
+    finally:
+        _restore_hooks()
+
+
+def _remove_hooks() -> None:
+    _state.are_removed = True
+    for hooks in _state.hooks:
+        hooks.installed.close()
+
+
+def _restore_hooks() -> None:
+    _state.are_removed = False
+    for hooks in _state.hooks:
+        hooks.install(hooks.installed)
+
+
+def _report(call: HiddenCall) -> None:
+    for hooks in _state.hooks:
+        if hooks.on_hidden_call is not None:
+            with suppress(Exception):  # Arguments can be anything.
+                hooks.on_hidden_call(call)
+
+
+def _switch_compiler(callback: Any) -> Any:
+    """`callback` is None to switch it off."""
+    current = _set_eval_frame(None)  # Otherwise our own functions would be compiled.
+    try:
+        caller = sys._getframe(1)
+        if caller is _state.compiled_frame:
+            _state.compiled_frame = None
+            _restore_hooks()
+        elif callback is not None and _state.hooks and not _state.are_removed:
+            _remove_hooks()
+            _state.compiled_frame = caller
+            arguments = [caller.f_locals.get(name) for name in ("args", "kwargs")]
+            _report(HiddenCall(None, arguments, None))
+    finally:
+        _set_eval_frame(current)
+    return _original_switch(callback)
+
+
+eval_frame.skip_code(_switch_compiler.__code__)
