@@ -5,7 +5,7 @@ import torch
 from hypothesis import HealthCheck, Phase, settings
 
 from lightning_evalkit import arrays
-from tests.overhead import remove_overhead
+from tests.overhead import prepare_launches, remove_overhead
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -24,6 +24,7 @@ if os.environ.get("PYTEST_XDIST_WORKER"):
 
 def pytest_collection_finish():
     remove_overhead()
+    prepare_launches()
 
 
 @pytest.fixture(params=["numpy", "torch"])

@@ -1,8 +1,18 @@
-"""Removes two costs that every test pays, and that have nothing to do with what it checks."""
+"""Removes costs that every test pays, and that have nothing to do with what it checks."""
 
 import functools
 import gc
+import os
 import sys
+from pathlib import Path
+
+TESTS = Path(__file__).parent
+
+
+def prepare_launches():
+    """Processes that are launched from now on can import the tests, and run `startup/sitecustomize.py`."""
+    folders = [str(TESTS / "startup"), str(TESTS.parent), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
 
 
 def remove_overhead():

@@ -16,7 +16,6 @@ from lightning_evalkit import EvalCallback, Report
 from tests.lightning.kit import Echo, dataset, exactly, loader, logged, reference, trainer
 from tests.ranks import PROCESSES
 
-ROOT = Path(__file__).parents[2]
 TORCHRUN = [
     "-m",
     "torch.distributed.run",
@@ -30,11 +29,9 @@ TORCHRUN = [
 @pytest.mark.parametrize("launcher", [[], TORCHRUN], ids=["ddp", "torchrun"])
 def test_a_script(launcher, tmp_path):
     command = [sys.executable, *launcher, str(Path(__file__).with_name("launched_script.py")), str(tmp_path)]
-    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
     with subprocess.Popen(
         command,
         cwd=tmp_path,
-        env=environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

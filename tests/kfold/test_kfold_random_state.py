@@ -4,7 +4,6 @@ import os
 import random
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -59,7 +58,7 @@ def cuda(monkeypatch):
 
 def test_the_parent_of_forked_processes_does_not_initialise_cuda_or_keep_the_seed_of_a_fold():
     # Lightning's fit() initialises CUDA in the process that trains, so only a parent can be checked.
-    environment = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(Path(__file__).parents[2])}
+    environment = {**os.environ, "OMP_NUM_THREADS": "1"}
     finished = subprocess.run([sys.executable, __file__], env=environment, capture_output=True, text=True, timeout=200)
     assert finished.returncode == 0, finished.stderr
     assert finished.stdout.splitlines()[-1] == "initialized: False, state: (123, 0)"
