@@ -24,7 +24,7 @@ def carry_out(function: Any, args: Any, kwargs: dict[str, Any], caller: FrameTyp
         return _built_in_version(function)(*args, **kwargs)
     interrupted = caller.f_back
     if interrupted is not None and interrupted.f_globals.get("__name__") in _PLAIN_MODULES:
-        return _run_again(interrupted)
+        return _run_again(_whole_call(interrupted))
     return function(*args, **kwargs)
 
 
@@ -36,6 +36,18 @@ def _built_in_version(function: Any) -> Any:
             if isinstance(built_in, _BUILT_IN_METHODS):
                 return built_in
     return function
+
+
+def _whole_call(frame: FrameType) -> FrameType:
+    """The frame whose result the mode has to give.
+
+    On older torch, `torch.unique` hands a call over from a helper, which has three results where it has one.
+    """
+    caller = frame.f_back
+    if caller is None or caller.f_globals is not frame.f_globals:
+        return frame
+    is_private = caller.f_code.co_name.startswith("_") and not caller.f_code.co_name.startswith("__")
+    return caller if is_private and "has_torch_function_unary" in caller.f_code.co_names else frame
 
 
 def _run_again(frame: FrameType) -> Any:

@@ -18,7 +18,8 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 
 from lightning_evalkit.internals.lazy_copy import copy_on_write
 from lightning_evalkit.internals.loss_uses import LossUses
-from lightning_evalkit.internals.operations import has_default_device, reporting_to
+from lightning_evalkit.internals.operations import may_have_default_device, reporting_to
+from lightning_evalkit.internals.step_hooks import bring_hooks_back
 from lightning_evalkit.internals.tensors import is_inside_a_transform, on_host
 
 # The name in `torch.nn.functional` -> where the function that it calls lives. Each takes
@@ -74,7 +75,7 @@ class LossRecording:
         self._wanted = wanted
         self.thread = threading.get_ident()
         self.on_close = ExitStack()
-        if has_default_device():  # Then it is too late to begin inside an unreduced loss.
+        if may_have_default_device():  # Then it is too late to begin inside an unreduced loss.
             self.on_close.enter_context(reporting_to(lambda operation: None))
         if not self.missing:
             with _lock:
@@ -178,6 +179,8 @@ def _watcher(name: str) -> Callable[..., Tensor]:
         if is_inside_a_transform():
             return loss
         shape = loss.shape if is_unreduced else scores.shape
+        if is_unreduced:
+            bring_hooks_back()
         for recording in _recordings_of_this_thread():
             uses = None
             if is_unreduced or row_weight is not None:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from traceback import walk_stack
 from typing import Any, NamedTuple
 
 import torch
@@ -61,7 +62,8 @@ class _ReportingMode(TorchFunctionMode):
         self._is_running = True
         try:
             result = carry_out(function, args, kwargs, sys._getframe(1))
-            self._report(Operation(function, args, kwargs, result, list(tensors_among((args, kwargs)))))
+            with suppress(RecursionError):  # A list may hold itself.
+                self._report(Operation(function, args, kwargs, result, _tensors_of_call(args, kwargs)))
         finally:
             self._is_running = was_running
         return result
@@ -75,7 +77,7 @@ class _ReportingMode(TorchFunctionMode):
         if not self._is_running:
             # Below the user's modes, each of which takes the topmost off the stack when it ends.
             modes = [mode for mode in _get_current_function_mode_stack() if mode is not self]
-            position = 1 if _DEVICE_MODE_IS_LOWEST and modes and isinstance(modes[0], _device.DeviceContext) else 0
+            position = 1 if modes and _has_to_be_lowest(modes[0]) else 0
             _set_modes([*modes[:position], self, *modes[position:]])
 
     def report_hidden_call(self, call: HiddenCall) -> None:
@@ -97,6 +99,7 @@ class _ReportingMode(TorchFunctionMode):
 class _ThisThread(threading.local):
     def __init__(self) -> None:
         self.mode = _ReportingMode()
+        self.has_had_default_device = False
 
 
 _this_thread = _ThisThread()
@@ -106,6 +109,7 @@ _this_thread = _ThisThread()
 def reporting_to(listener: Listener) -> Iterator[None]:
     """Call `listener` after each operation. Several may overlap, and end in any order."""
     mode = _this_thread.mode
+    _this_thread.has_had_default_device |= _has_default_device()
     if not mode.listeners and _can_add_a_mode():
         mode.hooks.callback(mode.leave_stack)  # Torch may have put it back while the hooks were away.
         mode.hooks.enter_context(step_hooks(mode.install, mode.report_hidden_call))
@@ -118,9 +122,12 @@ def reporting_to(listener: Listener) -> Iterator[None]:
             mode.hooks.close()
 
 
-def has_default_device() -> bool:
-    """As after `torch.set_default_device`. The reporting then cannot begin in the middle of an operation."""
-    return _device.CURRENT_DEVICE is not None
+def may_have_default_device() -> bool:
+    """As after `torch.set_default_device`, which each step may call anew.
+
+    The reporting then cannot begin in the middle of an operation.
+    """
+    return _this_thread.has_had_default_device or _has_default_device()
 
 
 def find_fast_paths_again() -> None:
@@ -137,6 +144,11 @@ def tensors_among(value: Any) -> Iterator[Tensor]:
             yield from tensors_among(part)
 
 
+def _tensors_of_call(args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+    """A dict holds no operands. That of `__deepcopy__` has all that was copied so far."""
+    return list(tensors_among([value for value in (*args, *kwargs.values()) if not isinstance(value, dict)]))
+
+
 @cache
 def _classes_with_fast_path() -> list[type]:
     """Those whose `forward` leaves its fast path under any mode, as that of torch's attention and its copies does."""
@@ -147,8 +159,22 @@ def _classes_with_fast_path() -> list[type]:
 
 def _can_add_a_mode() -> bool:
     """Not while the default device's mode runs, which would return to the stack above ours."""
-    has_device_mode = any(isinstance(mode, _device.DeviceContext) for mode in _get_current_function_mode_stack())
-    return has_device_mode or not (_DEVICE_MODE_IS_LOWEST and has_default_device())
+    if not _has_default_device():
+        return True
+    code = _device.DeviceContext.__torch_function__.__code__
+    running = (frame.f_locals["self"] for frame, _ in walk_stack(sys._getframe()) if frame.f_code is code)
+    return not any(map(_has_to_be_lowest, running))
+
+
+def _has_default_device() -> bool:
+    """In any thread."""
+    return _device.CURRENT_DEVICE is not None
+
+
+def _has_to_be_lowest(mode: Any) -> bool:
+    """`with torch.device(...)` has a mode of the same class, but takes the topmost off the stack when it ends."""
+    is_default_device = isinstance(mode, _device.DeviceContext) and hasattr(mode, "old_device")
+    return _DEVICE_MODE_IS_LOWEST and is_default_device and _has_default_device()
 
 
 def _set_modes(modes: list[Any]) -> None:

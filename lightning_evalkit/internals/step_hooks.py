@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from traceback import walk_stack
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ from lightning_evalkit.internals.watched_methods import watch_method
 _SWITCH = "_maybe_set_eval_frame" if hasattr(eval_frame, "_maybe_set_eval_frame") else "set_eval_frame"
 _original_switch: Any = getattr(eval_frame, _SWITCH, None)
 _set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
+# This code calls the switch too, but the other way round.
+_DISABLING_CODE = torch.compiler.disable(lambda: None).__code__
 
 
 class HiddenCall(NamedTuple):
@@ -43,6 +46,7 @@ class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.hooks: list[_Hooks] = []
         self.are_removed = False
+        self.is_in_hidden_method = False
         # That of the compiled function for which they were removed.
         self.compiled_frame: FrameType | None = None
 
@@ -87,6 +91,14 @@ def hooks_are_removed() -> bool:
     return _state.are_removed
 
 
+def bring_hooks_back() -> None:
+    """For a part of such a call that runs uncompiled, as under `torch.compiler.disable`.
+
+    Call this while the compiler is switched off. The hooks leave again when it is switched on.
+    """
+    _restore_hooks()
+
+
 def hide_method(owner: Any, name: str, stack: ExitStack, reports_self: bool = False) -> None:
     """Until the stack closes, this method runs without any hooks. It is reported as `owner`, or else as its `self`."""
 
@@ -102,15 +114,20 @@ def _install_with(install: Callable[[ExitStack], object], stack: ExitStack) -> N
     # This method warns of global hooks before the compiler is switched on.
     if "__call__" in vars(eval_frame.OptimizedModule):
         hide_method(eval_frame.OptimizedModule, "__call__", stack, reports_self=True)
+    # A strict export compiles without the switch.
+    hide_method(torch.export, "export", stack)
     install(stack)
 
 
 @contextmanager
 def _without_hooks(owner: Any, arguments: Any) -> Iterator[Callable[[Any], None]]:
-    _remove_hooks()
+    was_in_hidden_method = _state.is_in_hidden_method
     try:
+        _state.is_in_hidden_method = True
+        _remove_hooks()
         yield lambda result: _report(HiddenCall(owner, arguments, result))
     finally:
+        _state.is_in_hidden_method = was_in_hidden_method
         _restore_hooks()
 
 
@@ -121,9 +138,10 @@ def _remove_hooks() -> None:
 
 
 def _restore_hooks() -> None:
-    _state.are_removed = False
-    for hooks in _state.hooks:
-        hooks.install(hooks.installed)
+    if _state.are_removed:
+        _state.are_removed = False
+        for hooks in _state.hooks:
+            hooks.install(hooks.installed)
 
 
 def _report(call: HiddenCall) -> None:
@@ -142,13 +160,28 @@ def _switch_compiler(callback: Any) -> Any:
             _state.compiled_frame = None
             _restore_hooks()
         elif callback is not None and _state.hooks and not _state.are_removed:
-            _remove_hooks()
-            _state.compiled_frame = caller
-            arguments = [caller.f_locals.get(name) for name in ("args", "kwargs")]
-            _report(HiddenCall(None, arguments, None))
+            _hide_from_compiler(caller)
     finally:
         _set_eval_frame(current)
     return _original_switch(callback)
+
+
+def _hide_from_compiler(caller: FrameType) -> None:
+    """Remove the hooks until the compiled function returns. `caller` is about to switch the compiler on."""
+    frame = _compiled_frame_around(caller) if caller.f_code is _DISABLING_CODE else caller
+    if frame is None:  # Under the stance "eager_on_recompile", the compiler is never quite off.
+        return
+    _remove_hooks()
+    if not _state.is_in_hidden_method:
+        _state.compiled_frame = _state.compiled_frame or frame
+        arguments = [frame.f_locals.get(name) for name in ("args", "kwargs")]
+        _report(HiddenCall(None, arguments, None))
+
+
+def _compiled_frame_around(inner: FrameType) -> FrameType | None:
+    """That of the outermost compiled function."""
+    switching = [frame for frame, _ in walk_stack(inner) if _SWITCH in frame.f_code.co_names]
+    return next((frame for frame in reversed(switching) if frame.f_code is not _DISABLING_CODE), None)
 
 
 eval_frame.skip_code(_switch_compiler.__code__)

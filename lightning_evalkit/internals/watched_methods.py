@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from functools import wraps
+from functools import update_wrapper
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -41,7 +41,10 @@ class _MethodWrapper:
         # TorchScript reads the original's source, and looks its names up in the globals of this function.
         names = getattr(self.original, "__globals__", watched.__globals__)
         replacement = FunctionType(watched.__code__, names, closure=watched.__closure__)
-        setattr(owner, name, wraps(self.original)(replacement))
+        update_wrapper(replacement, self.original)
+        # Lightning looks through one decorator, and no more, to see which arguments a step takes.
+        vars(replacement)["__wrapped__"] = getattr(self.original, "__wrapped__", self.original)
+        setattr(owner, name, replacement)
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if torch.compiler.is_compiling():

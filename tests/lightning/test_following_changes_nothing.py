@@ -1,6 +1,7 @@
 """A step does the same with the callback as without it, also where it looks at classes, compiles or patches torch."""
 
 import contextlib
+import copy
 import inspect
 import io
 import pickle
@@ -54,6 +55,10 @@ def torch_state():
     return _get_current_function_mode_stack(), functions, dict(nn.modules.module._global_forward_hooks)
 
 
+def masked_accuracy(module):
+    return metrics.accuracy_score(LABELS[KNOWN], (module.net(FEATURES) >= 0)[KNOWN])
+
+
 def check_against_plain_run(code, batches=BATCHES, **options):
     """Asserts equal results, and the right accuracy or a warning. Returns the warnings."""
     alone, watched = Module(code, **options), Module(code, **options)
@@ -65,9 +70,8 @@ def check_against_plain_run(code, batches=BATCHES, **options):
     assert torch_state() == before
     assert list(map(repr, map(type, watched.results))) == list(map(repr, map(type, alone.results)))
     torch.testing.assert_close(watched.results, alone.results, rtol=0, atol=0)
-    wanted = metrics.accuracy_score(LABELS[KNOWN], (alone.net(FEATURES) >= 0)[KNOWN])
     # A step that keeps its unmasked loss gets a warning.
-    assert messages or callback.reports["val"]["accuracy"] == exactly(wanted)
+    assert messages or callback.reports["val"]["accuracy"] == exactly(masked_accuracy(alone))
     return messages
 
 
@@ -122,6 +126,19 @@ def double(x):
     return 2 * x
 
 
+def after_a_device(values):
+    with torch.device("meta"):
+        SCRIPTED(values)
+    return torch.ones(1)
+
+
+def copied_with_a_cycle(values):
+    tree = {"children": []}
+    tree["children"].append({"parent": tree})
+    return copy.deepcopy([tree, values])[1]
+
+
+SCRIPTED = torch.jit.script(double)
 ENCODER = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1).eval()
 LAST_IS_PADDING = torch.arange(8)[None] == 7
 CODE = {
@@ -137,7 +154,10 @@ CODE = {
     "attention in vmap": torch.vmap(lambda x: ENCODER.layers[0](x[None, None])),
     "a copy of attention": CopyOfAttention(),
     "attention in a backward pass": with_gradient(lambda x: checkpoint(ENCODER, x[None], use_reentrant=False)),
-    "TorchScript": torch.jit.script(double),
+    "TorchScript": SCRIPTED,
+    "TorchScript on another device": after_a_device,
+    "unique": lambda x: (torch.unique(x), torch.unique(x, return_counts=True), torch.unique_consecutive(x)),
+    "a deep copy": copied_with_a_cycle,
     "a trace": lambda x: len(list(torch.jit.trace(lambda y: y * (y > 0), x).graph.nodes())),
     "another thread": in_a_thread,
 }
@@ -181,6 +201,39 @@ def test_a_mask_is_still_seen_after_a_compiled_call():
     assert not check_against_plain_run(torch.numel, around_loss=then_compiled)
 
 
+class WithUncompiledLoss(Module):
+    def __init__(self):
+        super().__init__(None)
+        self.validation_step = torch.compile(self.step, backend="eager")
+
+    def step(self, batch):
+        return self.loss(self.net(batch[0]), *batch[1:])
+
+    @torch.compiler.disable
+    def loss(self, scores, y, known):
+        return (F.binary_cross_entropy_with_logits(scores, y, reduction="none") * known).sum()
+
+
+def test_a_mask_is_seen_in_an_uncompiled_part_of_a_compiled_step():
+    module, callback = WithUncompiledLoss(), EvalCallback(["accuracy"])
+    with our_warnings() as messages:
+        trainer(callback).validate(module, iter(BATCHES), verbose=False)
+    assert not messages
+    assert callback.reports["val"]["accuracy"] == exactly(masked_accuracy(module))
+
+
+@pytest.mark.skipif(not hasattr(torch.compiler, "set_stance"), reason="needs torch 2.6")
+def test_a_mask_is_seen_under_a_stance_that_never_switches_the_compiler_off():
+    with torch.compiler.set_stance("eager_on_recompile"):
+        assert not check_against_plain_run(torch.numel)
+
+
+def test_an_export_runs_without_our_hooks(monkeypatch):
+    """A real one takes seconds, and a strict one fails beside a global hook."""
+    monkeypatch.setattr(torch.export, "export", lambda: len(nn.modules.module._global_forward_hooks))
+    check_against_plain_run(lambda values: torch.export.export())
+
+
 def test_an_uninitialised_buffer_may_be_in_the_batch():
     batches = [(*batch, nn.UninitializedBuffer()) for batch in BATCHES]
     assert not check_against_plain_run(torch.numel, batches)
@@ -198,13 +251,26 @@ def test_the_user_may_have_a_mode_around_the_loss():
     assert not check_against_plain_run(is_gone, around_loss=Passing)
 
 
-def test_the_user_may_have_a_default_device():
-    with torch.device("cpu"):
+@contextlib.contextmanager
+def default_device():
+    torch.set_default_device("cpu")
+    try:
+        yield
+    finally:
+        torch.set_default_device(None)
+        del torch._GLOBAL_DEVICE_CONTEXT.device_context  # On torch 2.4, `get_default_device` would raise.
+
+
+@pytest.mark.parametrize("device", [default_device, lambda: torch.device("cpu")], ids=["default", "with"])
+def test_the_user_may_choose_a_device(device):
+    def in_a_new_thread(**options):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(check_against_plain_run, torch.numel, **options).result()
+
+    assert not in_a_new_thread(around_loss=device)
+    with device():
+        assert not in_a_new_thread()
         assert not check_against_plain_run(torch.numel)
-
-
-def test_a_default_device_around_the_loss_alone_never_gives_a_silently_wrong_number():
-    check_against_plain_run(torch.numel, around_loss=lambda: torch.device("cpu"))
 
 
 def test_torch_is_as_before_after_an_error_in_compiled_code():
