@@ -179,7 +179,7 @@ def _watcher(name: str) -> Callable[..., Tensor]:
         if is_inside_a_transform():
             return loss
         shape = loss.shape if is_unreduced else scores.shape
-        if is_unreduced:
+        if is_unreduced:  # They are away in compiled code, and when an optimizer calls its closure again.
             bring_hooks_back()
         for recording in _recordings_of_this_thread():
             uses = None

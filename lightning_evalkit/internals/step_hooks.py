@@ -1,6 +1,6 @@
 """Hooks that last for a step, and that are taken away while code runs that would act differently with them.
 
-Compiled code would compile again, and attention would leave its fast path.
+Compiled code would compile again, and attention would leave its fast path. An optimizer would be much slower.
 """
 
 import sys
@@ -92,11 +92,14 @@ def hooks_are_removed() -> bool:
 
 
 def bring_hooks_back() -> None:
-    """For a part of such a call that runs uncompiled, as under `torch.compiler.disable`.
+    """Call this only while the compiler is switched off.
 
-    Call this while the compiler is switched off. The hooks leave again when it is switched on.
+    In the middle of compiled code, as under `torch.compiler.disable`, they leave again when it is switched on.
     """
-    _restore_hooks()
+    if _state.are_removed:
+        _state.are_removed = False
+        for hooks in _state.hooks:
+            hooks.install(hooks.installed)
 
 
 def hide_method(owner: Any, name: str, stack: ExitStack, reports_self: bool = False) -> None:
@@ -116,7 +119,27 @@ def _install_with(install: Callable[[ExitStack], object], stack: ExitStack) -> N
         hide_method(eval_frame.OptimizedModule, "__call__", stack, reports_self=True)
     # A strict export compiles without the switch.
     hide_method(torch.export, "export", stack)
+    _hide_optimizers(stack)
     install(stack)
+
+
+def _hide_optimizers(stack: ExitStack) -> None:
+    """Only from the end of their closure on, because that holds the training step."""
+    hide_method(torch.optim.Optimizer, "zero_grad", stack)
+    for name in ("lightning.pytorch", "pytorch_lightning"):
+        with suppress(AttributeError, KeyError):  # It is not imported, or has other names by now.
+            package = sys.modules[name]
+            strategy, precision = package.strategies.Strategy, package.plugins.Precision
+            stack.enter_context(watch_method(strategy, "optimizer_step", lambda *_: _then_hooks_back()))
+            stack.enter_context(watch_method(precision, "_after_closure", lambda *_: _remove_hooks()))
+
+
+@contextmanager
+def _then_hooks_back() -> Iterator[Callable[[Any], None]]:
+    try:
+        yield lambda result: None
+    finally:
+        bring_hooks_back()
 
 
 @contextmanager
@@ -128,20 +151,13 @@ def _without_hooks(owner: Any, arguments: Any) -> Iterator[Callable[[Any], None]
         yield lambda result: _report(HiddenCall(owner, arguments, result))
     finally:
         _state.is_in_hidden_method = was_in_hidden_method
-        _restore_hooks()
+        bring_hooks_back()
 
 
 def _remove_hooks() -> None:
     _state.are_removed = True
     for hooks in _state.hooks:
         hooks.installed.close()
-
-
-def _restore_hooks() -> None:
-    if _state.are_removed:
-        _state.are_removed = False
-        for hooks in _state.hooks:
-            hooks.install(hooks.installed)
 
 
 def _report(call: HiddenCall) -> None:
@@ -158,7 +174,7 @@ def _switch_compiler(callback: Any) -> Any:
         caller = sys._getframe(1)
         if caller is _state.compiled_frame:
             _state.compiled_frame = None
-            _restore_hooks()
+            bring_hooks_back()
         elif callback is not None and _state.hooks and not _state.are_removed:
             _hide_from_compiler(caller)
     finally:

@@ -234,6 +234,34 @@ def test_an_export_runs_without_our_hooks(monkeypatch):
     check_against_plain_run(lambda values: torch.export.export())
 
 
+class Trained(Module):
+    """Keeps the number of modes at each update of its weights."""
+
+    def __init__(self, is_automatic):
+        super().__init__(None)
+        self.automatic_optimization = is_automatic
+
+    def training_step(self, batch):
+        x, y, known = batch
+        losses = F.binary_cross_entropy_with_logits(self.net(x), y, reduction="none")
+        if not self.automatic_optimization:
+            self.optimizers().step()
+        return (losses * known).sum()
+
+    def configure_optimizers(self):
+        optimizer = torch.optim.SGD(self.parameters(), lr=0)
+        optimizer.register_step_post_hook(lambda *_: self.results.append(len(_get_current_function_mode_stack())))
+        return optimizer
+
+
+@pytest.mark.parametrize("is_automatic", [True, False])
+def test_an_optimizer_is_not_slowed_down_and_the_step_is_followed_after_it(is_automatic):
+    module, callback = Trained(is_automatic), EvalCallback(["accuracy"], train=True)
+    trainer(callback, limit_val_batches=0).fit(module, iter(BATCHES))
+    assert module.results == [0] * len(BATCHES)
+    assert callback.reports["train"]["accuracy"] == exactly(masked_accuracy(module))
+
+
 def test_an_uninitialised_buffer_may_be_in_the_batch():
     batches = [(*batch, nn.UninitializedBuffer()) for batch in BATCHES]
     assert not check_against_plain_run(torch.numel, batches)
