@@ -80,8 +80,8 @@ class Pipeline:
         self.device: torch.device | None = None
         # Set before the first batch where a sampler may repeat samples, so that the sync can still drop them.
         self.holds_batches = False
-        # If True, a group with too many values gets a warning and no slices, instead of an error.
-        self.drops_oversized_groups = False
+        # If True, a group with too many or missing values gets a warning and no slices, instead of an error.
+        self.allows_unsliced_groups = False
         # Pipelines that are given the same budget keep within `max_score_bytes` together.
         self.memory_budget = MemoryBudget()
         self.frees_memory_first = False
@@ -184,7 +184,7 @@ class Pipeline:
         if accumulator is None or not coverage.counts_rank(ranks.rank):
             accumulator = self._new_accumulator(counted[0].input_format)
         dataset = describe_dataset(counted, accumulator.plan, options.max_score_bytes)
-        notes = repeats.notes_after(coverage.notes) | self._oversized_group_notes(dataset)
+        notes = repeats.notes_after(coverage.notes) | self._unsliced_group_notes(dataset)
         notes |= check_first_rows(counted, accumulator.plan, dataset.score_type, self._config.one_hot_matters)
 
         held = progress(accumulator.held, len(accumulator.held), "Counting samples")
@@ -290,7 +290,7 @@ class Pipeline:
         units = totals.as_samples(dataset.input_format, aggregate, dataset.score_type)
         input_format = replace(pooled_format(dataset.input_format, dataset.score_type), groups=tuple(units.groups))
         pipeline = Pipeline(replace(self._config, options=replace(self._config.options, aggregate=None)))
-        pipeline.drops_oversized_groups = self.drops_oversized_groups
+        pipeline.allows_unsliced_groups = self.allows_unsliced_groups
         pipeline.add_saved(units, input_format)
         synced = pipeline.sync(Ranks.alone())
         assert synced is not None
@@ -299,8 +299,8 @@ class Pipeline:
                 f"There are no slices for {listed(sorted(totals.mixed_groups))}, because some units have samples with "
                 "different values of it. With aggregate, a group needs one value for each unit."
             )
-        without_slices = [*synced.oversized_groups, *sorted(totals.mixed_groups)]
-        return replace(synced, notes=notes | synced.notes, oversized_groups=without_slices, aggregate=aggregate)
+        without_slices = [*synced.unsliced_groups, *sorted(totals.mixed_groups)]
+        return replace(synced, notes=notes | synced.notes, unsliced_groups=without_slices, aggregate=aggregate)
 
     def _read(self, arguments: UpdateArguments, keep: Sequence[int] | None) -> tuple[RawBatch | None, RawBatch | None]:
         """The whole batch, and its samples in `keep`. None stands for no samples."""
@@ -322,7 +322,7 @@ class Pipeline:
                 )
             # The next batch most likely has this very object, which is quicker to compare.
             accumulator.input_format = input_format
-        if groups and not self.drops_oversized_groups:
+        if groups and not self.allows_unsliced_groups:
             # Values on a device are not read now. The sync checks them.
             on_cpu = {name: values for name, values in groups.items() if arrays.is_numpy(values)}
             seen = {name: self._group_values.get(name, set()) | distinct_values(on_cpu[name]) for name in on_cpu}
@@ -347,11 +347,11 @@ class Pipeline:
             self.memory_budget.enforce(self, self._config.options.max_score_bytes)
             self._accumulator.prepare_sync(self.memory_budget.bytes_of_others(self))
 
-    def _oversized_group_notes(self, dataset: DatasetInfo) -> dict[str, str]:
-        if not dataset.oversized_groups:
+    def _unsliced_group_notes(self, dataset: DatasetInfo) -> dict[str, str]:
+        if not dataset.unsliced_groups:
             return {}
-        text = " ".join(dataset.oversized_groups.values())
-        if not self.drops_oversized_groups:
+        text = " ".join(dataset.unsliced_groups.values())
+        if not self.allows_unsliced_groups:
             raise ValueError(text)
         return {codes.TOO_MANY_SLICES: f"{text} Until then there are no slices for it. All other results are complete."}
 

@@ -124,7 +124,7 @@ def build_report(collection: MetricCollection, synced: SyncResult) -> Report:
     for (group, value), merged in synced.slices.items():
         slice_values = {name: metric.from_merged(merged) for name, metric in metrics.items()}
         report.slices.setdefault(group, {})[value] = _basic_report(merged, metrics, slice_values, counts_state)
-    for group in synced.oversized_groups:
+    for group in synced.unsliced_groups:
         report.slices[group] = {}  # Its worst slice is then NaN, and not a missing key.
     for key in synced.parts():
         part = report if key is None else report.slices[key[0]][key[1]]

@@ -60,8 +60,8 @@ class SyncResult:
     whole: MergedState
     # By group name and value. Slices in which nothing counts are left out.
     slices: dict[tuple[str, str], MergedState]
-    # The groups that get no slices: they have too many values, or several within a pooled unit.
-    oversized_groups: list[str]
+    # The groups that get no slices: they have too many values, missing ones, or several within a pooled unit.
+    unsliced_groups: list[str]
     # Every sample of every rank, if the predictions are saved or a metric needs them all.
     samples: Batch | None
     # Otherwise this rank's samples, if intervals need them and those of all ranks fit in memory. Only this differs

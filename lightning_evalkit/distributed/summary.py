@@ -18,7 +18,7 @@ from lightning_evalkit.inputs.row_sums import NOT_NORMALISED_TEXT, are_not_norma
 from lightning_evalkit.report import codes
 from lightning_evalkit.states.accumulator import Accumulator, DatasetInfo
 from lightning_evalkit.states.plan import StatePlan
-from lightning_evalkit.states.slices import oversized_groups, slice_keys
+from lightning_evalkit.states.slices import slice_keys, unsliced_groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +89,8 @@ def describe_dataset(ranks: Sequence[DataSummary], plan: StatePlan, max_score_by
     invalid.raise_errors(input_format)
 
     group_values = {name: set().union(*(rank.group_values[name] for rank in ranks)) for name in input_format.groups}
-    oversized = oversized_groups(group_values)
-    sliced_values = {name: values for name, values in group_values.items() if name not in oversized}
+    unsliced = unsliced_groups(group_values)
+    sliced_values = {name: values for name, values in group_values.items() if name not in unsliced}
 
     multi_row = any(rank.multi_row for rank in ranks)
     all_batches_held = all(rank.held_bytes is not None for rank in ranks)
@@ -99,7 +99,7 @@ def describe_dataset(ranks: Sequence[DataSummary], plan: StatePlan, max_score_by
         input_format=input_format,
         score_type=invalid.score_type(input_format),
         slice_keys=slice_keys(sliced_values),
-        oversized_groups=oversized,
+        unsliced_groups=unsliced,
         num_scores=sum(rank.num_rows for rank in ranks) * input_format.task.num_ranked_classes,
         multi_row=multi_row,
         uses_histograms=any(rank.uses_histograms for rank in ranks),

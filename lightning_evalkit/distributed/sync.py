@@ -78,7 +78,7 @@ def sync_states(
     return SyncResult(
         whole=merged[None],
         slices={key: part for key, part in merged.items() if key is not None and not part.is_empty},
-        oversized_groups=list(dataset.oversized_groups),
+        unsliced_groups=list(dataset.unsliced_groups),
         samples=samples,
         own_samples=local.samples if dataset.gathers_samples and samples is None else None,
         ranks=ranks,

@@ -20,6 +20,8 @@ from lightning_evalkit.internals.step_hooks import HiddenCall, hide_method, step
 
 # After torch 2.4, the mode behind `set_default_device` has to be the lowest of all.
 _DEVICE_MODE_IS_LOWEST = hasattr(_device, "_push_mode")
+# Many calls only ask for a shape or the like.
+_DESCRIBING = {"__get__", "__len__", "size", "dim", "numel", "is_floating_point"}
 
 
 class Operation(NamedTuple):
@@ -62,7 +64,7 @@ class _ReportingMode(TorchFunctionMode):
         self._is_running = True
         try:
             result = carry_out(function, args, kwargs, sys._getframe(1))
-            with suppress(RecursionError):  # A list may hold itself.
+            if isinstance(result, Tensor) or getattr(function, "__name__", "") not in _DESCRIBING:
                 self._report(Operation(function, args, kwargs, result, _tensors_of_call(args, kwargs)))
         finally:
             self._is_running = was_running
@@ -145,8 +147,14 @@ def tensors_among(value: Any) -> Iterator[Tensor]:
 
 
 def _tensors_of_call(args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
-    """A dict holds no operands. That of `__deepcopy__` has all that was copied so far."""
-    return list(tensors_among([value for value in (*args, *kwargs.values()) if not isinstance(value, dict)]))
+    """The arguments, and those in a list or tuple. This runs for every operation, so it looks no deeper."""
+    tensors = []
+    for value in (*args, *kwargs.values()):
+        if isinstance(value, Tensor):
+            tensors.append(value)
+        elif isinstance(value, (tuple, list)):
+            tensors += [part for part in value if isinstance(part, Tensor)]
+    return tensors
 
 
 @cache

@@ -17,6 +17,7 @@ from lightning_evalkit.lightning.multilabel_collection import MultilabelCollecti
 from lightning_evalkit.lightning.predictions.axes.label_matrix import as_multilabel
 from lightning_evalkit.lightning.predictions.axes.task_choice import TaskChoice, TaskEvidence, choose_task
 from lightning_evalkit.lightning.predictions.beside_loss.scores_behind_labels import ScoresBehindLabels
+from lightning_evalkit.lightning.predictions.extras import with_all_groups
 from lightning_evalkit.lightning.predictions.input_matching import InputMatcher
 from lightning_evalkit.lightning.predictions.returned import is_empty
 from lightning_evalkit.lightning.predictions.source import PredictionSource
@@ -95,6 +96,9 @@ class LoaderState:
             if self.options.fold_units is not None and "unit" not in step.extras:
                 unit = self._units_of_fold(self.options.fold_units, len(step.preds))
                 step, scores = _with_extras(step, scores, unit)
+            if self.source.group_names:
+                groups = with_all_groups(step.extras.get("groups", {}), self.source.group_names, len(step.preds))
+                step, scores = _with_extras(step, scores, {"groups": groups})
             if step.inputs is not None:
                 inputs = self._inputs.match(step, batch, self.tracker.next_size, may_end_fit or not self.fitting)
                 step, scores = _with_extras(step, scores, {"inputs": inputs})
@@ -182,7 +186,7 @@ class LoaderState:
             check_setup(collection, collection.pipeline)
         except Exception as error:
             return describe_failure(error)
-        self.source.setup_is_checked = True
+        self._note_checked_setup(collection.pipeline.input_format)
         return None
 
     def preview(self, allows_scores: bool) -> Report | None:
@@ -271,12 +275,16 @@ class LoaderState:
         trial = collection.pipeline.for_one_batch()
         trial.update(step.preds, step.target, keep=keep, **step.extras)
         check_setup(collection, trial)
+        self._note_checked_setup(trial.input_format)
+
+    def _note_checked_setup(self, input_format: InputFormat | None) -> None:
         self.source.setup_is_checked = True
+        self.source.group_names = () if input_format is None else input_format.groups
 
     def _new_collection(self, inferred: Mapping[str, Any]) -> MetricCollection:
         stage_options = self.options.for_stage(self.stage, inferred).updated(temperature=self.temperature)
         collection = MetricCollection(self.options.metrics, stage_options, self.thresholds)
-        collection.pipeline.drops_oversized_groups = self.fitting and not self.sanity_checking
+        collection.pipeline.allows_unsliced_groups = self.fitting and not self.sanity_checking
         collection.pipeline.memory_budget = self.memory_budget
         collection.pipeline.frees_memory_first = self.stage == "train"
         collection.pipeline.mistakes.lists_without_ids = self.stage == "test"

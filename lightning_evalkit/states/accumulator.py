@@ -40,8 +40,8 @@ class DatasetInfo:
     score_type: str
     # The whole dataset, then every slice that any rank has.
     slice_keys: list[SliceKey]
-    # The groups that get no slices because they have too many values, each with a message.
-    oversized_groups: dict[str, str]
+    # The groups that get no slices because they have too many or missing values, each with a message.
+    unsliced_groups: dict[str, str]
     num_scores: int
     # Whether any sample has several rows.
     multi_row: bool

@@ -11,24 +11,30 @@ from lightning_evalkit.inputs.batch import Batch
 # A group's name and one of its values as text, or None for all samples.
 SliceKey = tuple[str, str] | None
 MAX_SLICES = 256
+# Stands for the values of a batch that lacks a group.
+MISSING_VALUE = "<missing from this batch>"
 
 
 def distinct_values(values: np.ndarray) -> set[str]:
     return set(map(str, set(values.tolist())))
 
 
-def oversized_groups(values_by_group: Mapping[str, AbstractSet[str]]) -> dict[str, str]:
-    """For each group that has too many distinct values, a message that says so."""
-    return {
-        name: f"groups[{name!r}] has at least {len(values):,} distinct values, and at most {MAX_SLICES} slices are "
-        "supported. Merge or bin its values. If they name single samples, pass them as ids."
-        for name, values in values_by_group.items()
-        if len(values) > MAX_SLICES
-    }
+def unsliced_groups(values_by_group: Mapping[str, AbstractSet[str]]) -> dict[str, str]:
+    """For each group that cannot have slices, a message that says why."""
+    messages = {}
+    for name, values in values_by_group.items():
+        if MISSING_VALUE in values:
+            messages[name] = f"groups[{name!r}] is missing or None in some batches. Give every sample a value."
+        elif len(values) > MAX_SLICES:
+            messages[name] = (
+                f"groups[{name!r}] has at least {len(values):,} distinct values, and at most {MAX_SLICES} slices are "
+                "supported. Merge or bin its values. If they name single samples, pass them as ids."
+            )
+    return messages
 
 
 def check_slice_count(values_by_group: Mapping[str, AbstractSet[str]]) -> None:
-    messages = oversized_groups(values_by_group)
+    messages = unsliced_groups(values_by_group)
     if messages:
         raise ValueError(" ".join(messages.values()))
 

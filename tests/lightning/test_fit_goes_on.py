@@ -169,6 +169,32 @@ def test_too_many_slices_cost_only_those_slices(tmp_path, max_score_bytes, monke
         fitted.validate(Echo(many_sites), loader(data), verbose=False)
 
 
+@pytest.mark.parametrize("lacking", [{}, {"site": [None, "a"] * 4}], ids=["no key", "None"])
+@pytest.mark.parametrize("is_returned", [False, True])
+@pytest.mark.parametrize("sanity_steps", [0, 2])
+def test_a_group_that_a_later_batch_lacks_costs_only_its_slices(lacking, is_returned, sanity_steps):
+    data = dataset(48)
+    batches = [{"x": x, "y": y, "half": ids % 2, "site": ids % 3} for x, y, ids in loader(data)]
+    del batches[4]["site"]
+    batches[4] |= lacking
+
+    def returns(batch):
+        groups = {name: batch[name] for name in ("half", "site") if name in batch}
+        return {"preds": batch["x"], "target": batch["y"], "groups": groups if is_returned else None}
+
+    callback = EvalCallback(["f1"], groups=None if is_returned else ["half", "site"])
+    fitted = trainer(callback, max_epochs=2, num_sanity_val_steps=sanity_steps)
+    batches = loader(batches, batch_size=None)
+    with our_warnings() as warnings:
+        fitted.fit(Echo(returns), loader(), batches)
+    report = callback.reports["val"]
+    assert len(warnings) == 1 and "groups['site'] is missing" in warnings[0]
+    assert (report["f1"], report.slices["site"]) == (exactly(reference(data)["f1"]), {})
+    assert report.slice("half", 1)["f1"] == exactly(reference(data, slice(1, None, 2))["f1"])
+    with pytest.raises(ValueError, match="site"):
+        fitted.validate(Echo(returns), batches, verbose=False)
+
+
 class Training(Echo):
     """Its training step calls a loss on `logits(batch, batch_idx)`, and skips the batch if that is not finite."""
 

@@ -1,8 +1,9 @@
 """Finds a step's mask, weights, ids, groups, unit and inputs: in its result, or where the user says."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from lightning_evalkit import arrays
@@ -12,20 +13,31 @@ from lightning_evalkit.lightning.predictions.named_values import like_target, wi
 from lightning_evalkit.lightning.predictions.returned import as_mapping
 from lightning_evalkit.lightning.predictions.same_tensors import same_values
 from lightning_evalkit.lightning.predictions.step_predictions import FoundInputs, StepPredictions
+from lightning_evalkit.states.slices import MISSING_VALUE
 
 # Not "mask", which may as well be the target of a segmentation.
 RETURNED_KEYS = ("weights", "ids", "groups", "unit")
 
 
-def find(lookups: Lookups, places: Places) -> dict[str, Any]:
+def find(lookups: Lookups, places: Places, needs_all_groups: bool) -> dict[str, Any]:
     """The further arguments of `Evaluator.update`. What the user names wins."""
     extras = _returned(lookups, places)
-    named = lookups.extras(places)
+    named = lookups.extras(places, needs_all_groups)
     if "groups" in named and isinstance(extras.get("groups"), Mapping):
         named["groups"] = {**extras["groups"], **named["groups"]}
     if lookups.inputs is not None:
         named["inputs"] = places.find_inputs(lookups.inputs)
     return {name: _with_batch_dim(values) for name, values in (extras | named).items()}
+
+
+def with_all_groups(groups: Mapping[str, Any], names: Iterable[str], num_samples: int) -> dict[str, Any]:
+    """A group that this batch lacks, or in which it has a None, gets a value that costs the group its slices."""
+    complete = dict(groups)
+    for name in names:
+        values = groups.get(name)
+        if values is None or (isinstance(values, list | tuple) and any(value is None for value in values)):
+            complete[name] = np.full(num_samples, MISSING_VALUE)
+    return complete
 
 
 def returned_names(lookups: Lookups, places: Places) -> list[str]:

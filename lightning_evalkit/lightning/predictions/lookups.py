@@ -75,14 +75,15 @@ class Lookups:
         values = {path: look_up(batch, path) for path in self.paths}
         return {path: value for path, value in values.items() if value is not None}
 
-    def extras(self, places: "Places") -> dict[str, Any]:
+    def extras(self, places: "Places", needs_all_groups: bool) -> dict[str, Any]:
         """The arguments of `Evaluator.update` besides the predictions and the target."""
         paths = {name: getattr(self, name) for name in _EXTRAS}
         extras = {name: places.find(name, path) for name, path in paths.items() if path is not None}
         if self.negates_mask:
             extras["mask"] = torch.as_tensor(extras["mask"]) == 0
-        if self.groups:
-            extras["groups"] = {name: places.find("groups", path) for name, path in self.groups.items()}
+        groups = {name: path for name, path in self.groups.items() if needs_all_groups or places.values_at(path)}
+        if groups:
+            extras["groups"] = {name: places.find("groups", path) for name, path in groups.items()}
         return extras
 
 
@@ -96,11 +97,15 @@ class Places:
     before_step: Mapping[str, Any]
     batch: Any
 
-    def find(self, option: str, path: str) -> Any:
-        """The value at `path`. `option` is for the error."""
+    def values_at(self, path: str) -> list[Any]:
+        """Those of all places that have the path."""
         values = [look_up(result, path) for result in self.results]
         values += [self.before_step.get(path), look_up(self.batch, path)]
-        values = [value for value in values if value is not None]
+        return [value for value in values if value is not None]
+
+    def find(self, option: str, path: str) -> Any:
+        """The value at `path`. `option` is for the error."""
+        values = self.values_at(path)
         if not values:
             raise ValueError(self._not_found(option, path))
         # `target=1` does not mean the accuracy of a step that returns (loss, accuracy).

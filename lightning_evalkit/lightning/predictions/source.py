@@ -55,6 +55,8 @@ class PredictionSource:
         self._has_checked_returned_mask = False
         # Whether a fit has checked this loader's set-up, in its sanity check or at the first step.
         self.setup_is_checked = False
+        # Those of the step that was checked. In the rest of the fit, a batch may lack them.
+        self.group_names: tuple[str, ...] = ()
         # For the user: how the predictions were found, and likely mistakes in the step, each by its first words.
         self.description: str | None = None
         self.warnings: dict[str, str] = {}
@@ -167,7 +169,7 @@ class PredictionSource:
             self._unused_masks.switch_off()
 
         has_extras = not self._names_nothing or not (outputs is None or isinstance(outputs, Tensor))
-        user_extras = extras.find(self._lookups, places) if has_extras else {}
+        user_extras = extras.find(self._lookups, places, not self.group_names) if has_extras else {}
         if not self._has_checked_returned_mask:
             self._check_returned_mask(step, places)
         self._add_warning(step.warning)
