@@ -203,6 +203,26 @@ def test_a_call_on_a_copy_leaves_all_generators_the_sampler_and_its_dataset_alon
     assert (calls, states(), sampler.epoch, sampler.dataset.indices) == ([1], before, 0, EVERY)
 
 
+def test_a_call_on_a_copy_leaves_newer_generators_and_seed_sequences_alone():
+    sampler = DistributedSampler(DATA, 2, 1)
+    call_on_copy(len, sampler)
+    generator, seeds = torch.Generator(), np.random.SeedSequence(0)
+    before = generator.get_state().tolist()
+    assert call_on_copy(lambda _: (torch.rand(1, generator=generator), seeds.spawn(1)), sampler)
+    assert (generator.get_state().tolist(), seeds.n_children_spawned) == (before, 0)
+
+
+def test_a_call_on_a_copy_does_not_make_the_dataset_close_its_files():
+    class Closing(Subset):
+        def __getstate__(self):
+            self.dataset = None
+            return vars(self)
+
+    data = Closing(DATA, EVERY)
+    assert call_on_copy(list, DistributedSampler(data, 2, 0, shuffle=False), data) == EVERY[::2]
+    assert data.dataset is DATA
+
+
 class Listed:
     def __init__(self):
         self.indices = EVERY

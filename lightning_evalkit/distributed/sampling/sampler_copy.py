@@ -15,13 +15,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils.data import Dataset
 
 from lightning_evalkit.internals.samplers import instances_among, wrapped_sampler
 
 Result = TypeVar("Result")
 
-_LISTED_GENERATORS = (random.Random, np.random.RandomState, np.random.BitGenerator)
+_LISTED_GENERATORS = (random.Random, np.random.RandomState, np.random.BitGenerator, np.random.SeedSequence)
 _MAX_DEPTH = 4
 
 
@@ -29,8 +30,8 @@ def call_on_copy(function: Callable[[Any], Result], sampler: Any, dataset: Any =
     """The result of `function(copy of sampler)`. None if the sampler cannot be copied, or its code fails."""
     try:
         with _generators_restored(type(sampler)):
-            stand_ins = {id(part): _stand_in(part) for part in (dataset, *_large_parts(sampler, _MAX_DEPTH))}
-            return function(copy.deepcopy(sampler, stand_ins))
+            shared = {id(part): _shallow_copy(part) for part in (dataset, *_large_parts(sampler, _MAX_DEPTH))}
+            return function(copy.deepcopy(sampler, shared))
     except Exception:  # A sampler's code can fail in any way, and the user's loop does not depend on this call.
         return None
 
@@ -45,16 +46,38 @@ def _large_parts(owner: Any, depth: int) -> Iterator[Any]:
             yield from _large_parts(part, depth - 1)
 
 
-def _stand_in(part: Any) -> Any:
+def _shallow_copy(part: Any) -> Any:
     """It shares the data, but has its own attributes and lists, which a sampler may set or shuffle."""
     if hasattr(type(part), "__del__"):  # The end of a copy would close the files of the original.
         return part
-    stand_in = copy.copy(part)
-    attributes = getattr(stand_in, "__dict__", {})
-    for name, value in attributes.items():
-        if type(value) in (list, dict) or (type(value) is np.ndarray and value.ndim == 1):
-            attributes[name] = value.copy()
-    return stand_in
+    if not hasattr(part, "__dict__") or isinstance(part, list | dict | tuple | np.ndarray | torch.Tensor):
+        return _own_list(part)
+    # `copy.copy` would call `__getstate__`, in which many datasets close their files.
+    copied = object.__new__(type(part))
+    vars(copied).update({name: _own_list(value) for name, value in vars(part).items()})
+    return copied
+
+
+def _own_list(value: Any) -> Any:
+    is_list = type(value) in (list, dict) or (type(value) is np.ndarray and value.ndim == 1)
+    return value.copy() if is_list else value
+
+
+class _TorchDrawsUndone(TorchFunctionMode):
+    """Sees each generator that torch draws from, also one that is newer than the search."""
+
+    def __init__(self, restore: ExitStack) -> None:
+        super().__init__()
+        self._restore = restore
+        self._seen: set[torch.Generator] = set()
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        generator = kwargs.get("generator")
+        if generator is not None and generator not in self._seen:
+            self._seen.add(generator)
+            self._restore.callback(generator.set_state, generator.get_state())
+        return function(*args, **kwargs)
 
 
 @contextmanager
@@ -68,9 +91,12 @@ def _generators_restored(sampler_class: type) -> Iterator[None]:
                 restore.callback(setattr, generator, "state", generator.state)
             elif isinstance(generator, np.random.RandomState):
                 restore.callback(generator.set_state, generator.get_state(legacy=False))
+            elif isinstance(generator, np.random.SeedSequence):  # It counts the children that it has spawned.
+                restore.callback(type(generator).__init__, generator, **generator.state)
             elif not isinstance(generator, random.SystemRandom):
                 restore.callback(generator.setstate, generator.getstate())
-        yield
+        with _TorchDrawsUndone(restore):
+            yield
 
 
 def _all_generators(sampler_class: type) -> set[Any]:
@@ -81,7 +107,7 @@ def _all_generators(sampler_class: type) -> set[Any]:
 
 @lru_cache(16)
 def _torch_generators(sampler_class: type) -> set[torch.Generator]:
-    """The search is slow, so it is made once for a class."""
+    """A sampler may seed one before it draws. The search is slow, so it is made once for a class."""
     return _torch_generators_in(gc.get_objects())
 
 
