@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, WeightedRandomSampler
 
 from lightning_evalkit import Evaluator
-from tests.distributed.setups import DATA, EVERY, TOKENS, Contiguous, Sorting, flat, padded_with_ones
+from tests.distributed.setups import DATA, EVERY, TOKENS, Contiguous, Sorting, flat, own, padded_with_ones
 from tests.lightning.kit import exactly, our_warnings, pair, reference
 from tests.ranks import once, run_ranks
 
@@ -35,6 +35,24 @@ class ReversedLater(BatchSampler):
         self.num_passes += 1
         indices = list(self.sampler)
         yield from BatchSampler(indices if self.num_passes == 1 else indices[::-1], self.batch_size, False)
+
+
+class RepeatsAtFirst(BatchSampler):
+    num_passes = 0
+
+    def __iter__(self):
+        self.num_passes += 1
+        indices = list(self.sampler)
+        if self.num_passes == 1:
+            indices[-1] = indices[-2]
+        yield from BatchSampler(indices, self.batch_size, False)
+
+
+class ReversedStart(DistributedSampler):
+    """Only a rank's first batch shows that its shard is not torch's. Its padding is sample 3 instead of 0."""
+
+    def __iter__(self):
+        return iter([3, 2, 1, 0, *EVERY[4:], 3][self.rank :: 2])
 
 
 def evaluate(batcher, sampler=None, data=DATA, step=pair, afterwards=False, ids=False, num_evaluators=1, **options):
@@ -74,11 +92,16 @@ EXACT = {
     ),
     "flattened tokens that every rank reads": (lambda: evaluate(Sorting, EVERY, TOKENS, flat), TOKENS),
     "a subclass's padding, after the pass": (lambda: evaluate(Sorting, Contiguous(DATA), afterwards=True), DATA),
+    "a subclass that differs in the missed batch": (
+        lambda: evaluate(BatchSampler, ReversedStart(DATA, shuffle=False)),
+        DATA,
+    ),
     "another first pass, with ids": (lambda: evaluate(ReversedLater, ids=True), DATA),
 }
 WARNED = {
     "another first pass": (lambda: evaluate(ReversedLater, afterwards=True), "101 samples", "no other rank has"),
     "a random order, after the pass": (lambda: evaluate(Random, afterwards=True), "102 samples instead", "twice"),
+    "other samples in the first pass": (lambda: evaluate(RepeatsAtFirst, own(EVERY)), "101 samples", "twice"),
     "random draws": (weighted, "101 samples", "draws at random"),
 }
 if "in_order" in inspect.signature(DataLoader).parameters:

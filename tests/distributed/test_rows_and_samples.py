@@ -414,6 +414,55 @@ def test_equal_labels_do_not_show_that_workers_repeat(collate, step, repeats):
     assert bool(tracker.check_coverage([tracker.record()], None).notes) == repeats
 
 
+@pytest.mark.parametrize("shows_texts", [False, True])
+def test_texts_or_scores_show_that_workers_repeat_where_all_labels_differ(shows_texts):
+    tracker = LoaderTracker(DataLoader(Stream(EVERY), 3, num_workers=2), SimpleNamespace(size=1))
+    target = torch.arange(3)
+    preds, batch = (target, [["a", "b", "c"], target]) if shows_texts else (DATA.tensors[0][:3], None)
+    for _ in range(2):
+        tracker.keep(3, target=target, preds=preds, batch=batch)
+    assert "each worker" in tracker.check_coverage([tracker.record()], None).notes["coverage"]
+
+
+def test_with_ids_no_sample_is_lost_to_a_dataset_that_reorders():
+    class ReadsInAscendingOrder(TensorDataset):
+        def __getitems__(self, indices):
+            return [self[index] for index in sorted(indices)]
+
+    batches = DataLoader(ReadsInAscendingOrder(*DATA.tensors), 8, sampler=DistributedSampler(DATA, 2, 1, False))
+    owner = Owner()
+    start_recording(batches, owner)
+    tracker = LoaderTracker(batches, SimpleNamespace(size=2))
+    for batch in batches:
+        assert tracker.keep(len(batch[0]), target=batch[1], preds=batch[0], ids=batch[2], batch=batch) is None
+
+
+def test_a_dropped_sample_does_not_confirm_another_ranks():
+    def collate(indices):
+        """Rank 1 ends up dropping sample 1, which is also the padding of rank 2."""
+        return DATA[sorted((index - 500 for index in indices), key=lambda index: index == 1)][:2]
+
+    kept, _, warning = on_three(list(range(500, 507)), None, pair, collate_fn=collate)
+    assert not same_values(kept, DATA.tensors[0][:7])
+    assert "do not confirm" in warning
+
+
+def test_time_steps_are_not_taken_for_as_many_samples():
+    data = dataset(58, tokens=(4,))
+
+    def collate(items):
+        logits, target, _ = default_collate(items)
+        return logits.transpose(0, 1), target.T
+
+    batches = DataLoader(data, 8, sampler=DistributedSampler(data, 3, 2, False), collate_fn=collate)
+    owner = Owner()
+    start_recording(batches, owner)
+    tracker = LoaderTracker(batches, SimpleNamespace(size=3))
+    for batch in batches:
+        assert tracker.keep(4, target=batch[1], preds=batch[0], batch=batch) is None
+    assert "counts twice" in tracker.record().counts.padding_warning
+
+
 @pytest.mark.parametrize("flattens", [False, True])
 def test_a_collate_fn_sorts_the_inputs_and_the_step_restores_the_order(flattens):
     data = TOKENS if flattens else DATA

@@ -4,6 +4,7 @@ The rest of it is recorded. For the batches that were missed, a copy of a custom
 the sampler would yield next time, so the other ranks have to confirm any padding that is found in this way.
 """
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,7 +42,7 @@ class LatePass(RecordedPass):
     """`expected_batches` stand in for those that are not recorded. With torch's own samplers, that can be all."""
 
     def __init__(self, loader: Any, plan: LoaderPlan) -> None:
-        redrawn = _draw_again(plan, loader.dataset) if plan.is_opaque else _Redrawn()
+        redrawn = _draw_again(plan, loader.dataset) if plan.has_unknown_indices else _Redrawn()
         super().__init__(plan, redrawn.shard, keeps_batches=True)
         self._sorted_indices = redrawn.sorted_indices
         self.expected_batches = _expected_batches(plan, redrawn)
@@ -53,9 +54,16 @@ class LatePass(RecordedPass):
     def indices_without(self, padded: DrawnBatch) -> np.ndarray | None:
         """The pass's indices, sorted, but for this batch's padding. None unless a custom sampler always yields them."""
         indices = self._sorted_indices
-        if indices is None or padded.indices is None or padded.padding is None:
+        if indices is None or not self._recording_agrees_with(indices):
+            return None
+        if padded.indices is None or padded.padding is None:
             return indices
         return np.delete(indices, np.flatnonzero(indices == padded.indices[padded.padding])[:1])
+
+    def _recording_agrees_with(self, indices: np.ndarray) -> bool:
+        """Whether no index was recorded more often than the copy has yielded it."""
+        recorded = [drawn.indices for drawn in self.batches if drawn.indices is not None and not drawn.is_redrawn]
+        return Counter(index for part in recorded for index in part.tolist()) <= Counter(indices.tolist())
 
     def _start_at(self, num_drawn: int, num_delivered: int) -> None:
         """Workers draw ahead, so some of the missed batches are still to be delivered."""
@@ -63,6 +71,9 @@ class LatePass(RecordedPass):
         missed += [DrawnBatch() for _ in range(num_drawn - len(missed))]
         for drawn in missed[num_delivered:]:
             drawn.needs_copies = drawn.padding is not None
+        for drawn in missed:
+            if drawn.indices is not None:
+                self._check_shard(drawn.indices.tolist())
         self._drawn = missed
         self.batches = missed[:num_delivered]
         self._num_samples = sum(drawn.size or 0 for drawn in missed)
@@ -70,7 +81,7 @@ class LatePass(RecordedPass):
 
 
 def _expected_batches(plan: LoaderPlan, redrawn: _Redrawn) -> list[DrawnBatch]:
-    if not plan.is_opaque:
+    if not plan.has_unknown_indices:
         return planned_batches(plan)
     if redrawn.batches is None or not plan.arrives_in_order:
         return [DrawnBatch(size) for size in plan.sizes or []]

@@ -55,10 +55,10 @@ class LoaderPlan:
         """Whether only the recorded indices show which samples the rank reads."""
         if self.is_sharded:
             return wrapped_sampler(self.sampler.dataset) is not None
-        return self.is_opaque
+        return self.has_unknown_indices
 
     @property
-    def is_opaque(self) -> bool:
+    def has_unknown_indices(self) -> bool:
         """Whether nothing but iterating the sampler shows what this rank reads."""
         return self.has_sampler and not (self.reads_all or self.is_sharded)
 

@@ -94,7 +94,7 @@ class LoaderTracker:
 
     @cached_property
     def _padding_finder(self) -> PaddingFinder:
-        return PaddingFinder(self._plan.has_custom_collate)
+        return PaddingFinder(self._plan)
 
     @cached_property
     def _padding_check(self) -> PaddingCheck:
@@ -191,7 +191,7 @@ class LoaderTracker:
             if padding_rows is None:
                 counts = counts._replace(padding_warning=coverage_warnings.ROWS_UNMATCHED)
             else:
-                self._padding_check.note_dropped(drawn, step, finder.position, padding_rows)
+                self._padding_check.note_dropped(drawn, step, finder.position, padding_rows, not counts.batches)
                 kept = np.delete(np.arange(num_rows), list(padding_rows)).tolist()
                 num_samples -= 1
                 missing_rows = max(num_samples - len(kept), 0)
@@ -238,17 +238,15 @@ class LoaderTracker:
         is_unconfirmed = False
         finder = self._padding_finder
         if counts.padding_dropped:
-            if finder.doubts_position(not (counts.flattened or counts.missing_rows), counts.batches):
+            if finder.position_is_contradicted(not (counts.flattened or counts.missing_rows), counts.batches):
                 counts = counts._replace(padding_warning=coverage_warnings.ORDER_UNCONFIRMED)
-            elif self._padding_check.padded_batch.is_redrawn:
-                is_unconfirmed = True
             else:
-                is_unconfirmed = not finder.confirms_position(plan.fetches_whole_batches)
+                is_unconfirmed = self._padding_check.padded_batch.is_redrawn or not finder.confirms_position()
         first_hashes = self._worker_hashes.get(0)
         if first_hashes is not None and first_hashes == self._worker_hashes.get(1):
             counts = counts._replace(warning=coverage_warnings.WORKERS_REPEAT)
-        is_hidden = plan.sizes is None or (not self._is_recorded and plan.may_pad_anywhere)
-        if plan.has_padding and is_hidden and not (counts.padding_dropped or counts.padding_warning):
+        position_is_unknown = plan.sizes is None or (not self._is_recorded and plan.may_pad_anywhere)
+        if plan.has_padding and position_is_unknown and not (counts.padding_dropped or counts.padding_warning):
             counts = counts._replace(padding_may_count=True)
 
         indices = self._counted_indices()
@@ -373,8 +371,7 @@ class LoaderTracker:
 
     def _indices_follow_rows(self) -> bool:
         """Whether the indices were recorded, and nothing so far may have reordered their samples."""
-        may_be_reordered = self._plan.fetches_whole_batches or self._training
-        return self._is_recorded and not may_be_reordered and self._padding_finder.keeps_order()
+        return self._is_recorded and not self._training and self._padding_finder.keeps_order()
 
 
 def _is_time_first(preds: Any, target: Any, num_samples: int) -> bool:

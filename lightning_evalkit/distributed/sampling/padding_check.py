@@ -76,7 +76,9 @@ class PaddingCheck:
         if self._can_compare(step):
             self._first_predictions = row_hashes.hash_rows(as_tensor(step.preds))
 
-    def note_dropped(self, drawn: DrawnBatch, step: StepValues, position: int | None, rows: Sequence[int]) -> None:
+    def note_dropped(
+        self, drawn: DrawnBatch, step: StepValues, position: int | None, rows: Sequence[int], is_first_batch: bool
+    ) -> None:
         """The sample at `position` of the batch was dropped, and with it these rows."""
         self.padded_batch = drawn
         if step.batch is None:
@@ -84,6 +86,8 @@ class PaddingCheck:
         if position is not None and (self._plan.may_reorder_unseen or drawn.is_redrawn):
             hashes = row_hashes.batch_hashes(step.batch, step.num_hashed, step.preds, step.target).samples
             self._dropped_hash = None if hashes is None else int(hashes[position])
+            if is_first_batch and self._first_hashes:  # Only a sample that counts here can confirm another rank's.
+                del self._first_hashes[position]
         if len(rows) == 1 and self._can_compare(step):
             preds = as_tensor(step.preds)
             self._padded_predictions = row_hashes.hash_rows(preds), _bits_of_rows(preds), rows[0]
@@ -127,8 +131,8 @@ def check_dropped_sample(own: PaddingRecord, others: Sequence[PaddingRecord]) ->
         return None
     needed_bits = _BITS_AGAINST_LABELS if own.result_confirms else _BITS_AGAINST_CHANCE
     needed_bits += ceil(log2(len(firsts) * len(own.kept_predictions)))
-    is_no_chance = any(own.kept_predictions[value] >= needed_bits for value in repeated)
-    return coverage_warnings.ROWS_MOVED if is_no_chance else None
+    is_significant = any(own.kept_predictions[value] >= needed_bits for value in repeated)
+    return coverage_warnings.ROWS_MOVED if is_significant else None
 
 
 def _unique(hashes: Sequence[int] | np.ndarray) -> set[int]:

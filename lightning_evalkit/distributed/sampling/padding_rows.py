@@ -9,6 +9,7 @@ from torch import Tensor
 from lightning_evalkit.batches.contents import all_as_tensors, as_tensor
 from lightning_evalkit.batches.row_layouts import RowLayout, RowLayoutFinder, has_row_for_each_sample
 from lightning_evalkit.batches.sample_lookup import copy_rows
+from lightning_evalkit.distributed.sampling.loader_plan import LoaderPlan
 from lightning_evalkit.distributed.sampling.recording import DrawnBatch
 from lightning_evalkit.distributed.sampling.sample_positions import BatchLookup, SamplePosition, find_position
 
@@ -22,8 +23,8 @@ class PaddingFinder:
     It reads the values of those batches, and so waits for the device.
     """
 
-    def __init__(self, has_custom_collate: bool) -> None:
-        self._has_custom_collate = has_custom_collate
+    def __init__(self, plan: LoaderPlan) -> None:
+        self._plan = plan
         self._layouts = RowLayoutFinder()
         # By the id of the drawn batch.
         self._lookups: dict[int, BatchLookup] = {}
@@ -82,23 +83,18 @@ class PaddingFinder:
         except Exception:  # Batches can hold anything. A target that is really wrong gets its error from the reader.
             return None
 
-    def doubts_position(self, rows_are_samples: bool, num_batches: int) -> bool:
+    def position_is_contradicted(self, rows_are_samples: bool, num_batches: int) -> bool:
         """At the end of the pass: whether something speaks against the rows that `find` gave."""
         if (self._took_rows_for_samples and not rows_are_samples) or (self._rows_may_be_tokens and num_batches == 1):
             return True
         if self._used_layouts and self._layouts.may_be_chance:
             return True
         found = self._position()
-        return found is not None and (found.is_doubtful or found.position != self.position)
+        return found is not None and (found.is_contradicted or found.position != self.position)
 
-    def confirms_position(self, fetches_whole_batches: bool = False) -> bool:
+    def confirms_position(self) -> bool:
         """Whether the dataset and the collate_fn are known to have put the padding where it was dropped."""
-        if self._was_alone:
-            return True
-        if fetches_whole_batches:
-            return False
-        found = self._position()
-        return not self._has_custom_collate or (self._saw_items and found is not None and found.is_confirmed)
+        return self._was_alone or (not self._plan.fetches_whole_batches and self._followed_through_collate())
 
     def result_confirms_position(self) -> bool:
         """Whether the step's ids or target show that the step has not moved it either."""
@@ -107,11 +103,23 @@ class PaddingFinder:
 
     def keeps_order(self) -> bool:
         """Whether nothing shows that rows move. That a custom collate_fn keeps their order has to be shown."""
+        if self._plan.fetches_whole_batches:
+            return False
         lookups = list(self._lookups.values())
         found = self._position() or (find_position(lookups) if lookups else SamplePosition(None))
-        if self._has_custom_collate and not (self._saw_items_in_order and found.all_are_confirmed):
+        if self._plan.has_custom_collate and not (self._saw_items_in_order and found.all_are_confirmed):
             return False
-        return not (found.has_moved or found.is_doubtful)
+        return not (found.has_moved or found.is_contradicted)
+
+    def _followed_through_collate(self) -> bool:
+        found = self._position()
+        return not self._plan.has_custom_collate or (self._saw_items and found is not None and found.is_confirmed)
+
+    def _leaves_it_to_ids(self, found: SamplePosition, target: Tensor | None) -> bool:
+        """Ids show for certain which sample is there twice, but refuse one whose masked or cropped labels differ."""
+        if found.is_contradicted or not self._followed_through_collate():
+            return True
+        return self._plan.fetches_whole_batches and target is not None and target.ndim == 1
 
     def _position(self) -> SamplePosition | None:
         if self._found is None and self._padded_lookup is not None:
@@ -142,9 +150,7 @@ class PaddingFinder:
         self._padded_lookup = self._look_up(drawn, drawn.padding, tensors, results)
         self._found = None
         found = self._position() or SamplePosition(drawn.padding)
-        # Ids will show for certain which sample is there twice.
-        leaves_it_to_ids = ids is not None and (found.is_doubtful or not self.confirms_position())
-        if found.position is None or leaves_it_to_ids:
+        if found.position is None or (ids is not None and self._leaves_it_to_ids(found, target)):
             return None
         self.position = found.position
         is_time_first = any(match.is_time_first for match in found.matches)
@@ -155,6 +161,8 @@ class PaddingFinder:
             may_be_steps = has_tokens and has_square_labels and is_time_first and self._layouts.is_time_first is None
             return None if may_be_steps and not self._result_has_samples_first() else (found.position,)
 
+        if is_time_first and target is not None and target.shape == (drawn.size, drawn.size):
+            return None  # The rows are time steps, as in the earlier batches.
         if is_time_first:
             self._layouts.is_time_first = True
         sizes = [match.sizes for match in found.matches if match.sizes]

@@ -116,11 +116,14 @@ class RecordedPass:
         if len(self.batches) > 2 and self.batches[-3].padding is None:
             self.batches[-3].batch = None
 
+    def _check_shard(self, indices: list[Any]) -> None:
+        if self._shard is not None and not self._shard.issuperset(indices):
+            self._shard = None
+
     def _mark_padding(self, drawn: DrawnBatch) -> None:
         assert drawn.indices is not None and drawn.size is not None
         indices = drawn.indices.tolist()
-        if self._shard is not None and not self._shard.issuperset(indices):
-            self._shard = None
+        self._check_shard(indices)
         if self._shard is not None:
             # The sampler or the batch sampler has its own order of the shard.
             if self._padding_index in indices:

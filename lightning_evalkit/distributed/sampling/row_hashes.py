@@ -46,10 +46,12 @@ def distinctive_hashes(batch: Any, num_samples: int, preds: Any, target: Any) ->
     """One for each sample, or None if the samples show no difference but their labels. This waits for the device."""
     samples = batch_hashes(batch, num_samples, preds, target).samples
     if samples is None:
-        return None
+        texts = [hashes for hashes in _text_hashes(batch, num_samples) if _varies(hashes)]
+        return _combine(texts).tolist() if texts else None
     num_labels = max((len(hash_rows(tensor).unique()) for tensor in _with_rows(target, num_samples)), default=0)
     has_inputs = any(tensor.ndim > 1 and tensor is not target for tensor in _with_rows(batch, num_samples))
-    return samples.tolist() if has_inputs or len(samples.unique()) > num_labels else None
+    has_scores = any(_are_varied_scores(tensor) for tensor in _with_rows(preds, num_samples))
+    return samples.tolist() if has_inputs or has_scores or len(samples.unique()) > num_labels else None
 
 
 def gather_hashes(batch: Any, num_samples: int, preds: Any, target: Any, world_size: int) -> GatherHashes | None:
@@ -68,6 +70,11 @@ def gather_hashes(batch: Any, num_samples: int, preds: Any, target: Any, world_s
         outputs=(int(hash_rows(preds).sum()), int(hash_rows(target).sum())),
         repeats=not _varies(preds.reshape(world_size, -1)),
     )
+
+
+def _are_varied_scores(preds: Tensor) -> bool:
+    """Predicted labels are whole numbers, whatever their type."""
+    return preds.is_floating_point() and _varies(preds.frac())
 
 
 def _varies(rows: Tensor) -> bool:

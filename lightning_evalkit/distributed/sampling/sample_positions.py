@@ -18,7 +18,7 @@ from lightning_evalkit.batches.sample_lookup import FieldCopy, FieldMatch, find_
 
 _MAX_SAMPLES_LOOKED_UP = 64
 _MAX_FIELDS = 32
-# What labels show is believed if they would show it by chance less often than this.
+# What labels show is accepted if they would show it by chance less often than this.
 _MAX_CHANCE = 1e-3
 _IN_BATCH = "batch"
 
@@ -81,7 +81,7 @@ class SamplePosition(NamedTuple):
     # Whether the step's own ids or target rule that out, and not only its batch.
     result_is_confirmed: bool = False
     # Whether some labels contradict the position, but too few to rule out chance.
-    is_doubtful: bool = False
+    is_contradicted: bool = False
     # Those that the position rests on, in the last batch.
     matches: Sequence[FieldMatch] = ()
 
@@ -97,12 +97,12 @@ def find_position(lookups: Sequence[BatchLookup]) -> SamplePosition:
         for field, result in product(fields, results)
         if _chance_of_renaming(lookups, field, result, in_place) <= _MAX_CHANCE
     }
-    believed, unproven = _weigh_matches(lookups, renamed_in_place)
-    fits, used = _combine_matches(lookups, believed)
+    accepted, unproven = _accept_matches(lookups, renamed_in_place)
+    fits, used = _combine_matches(lookups, accepted)
     positions = [_likeliest(part, samples) for part, samples in zip(fits, in_place, strict=True)]
     has_moved = not all(map(np.array_equal, positions, in_place))
-    is_told_apart = fits[-1][0].sum() <= _count_alike(last)
-    if has_moved and not is_told_apart:
+    is_unique = fits[-1][0].sum() <= _count_alike(last)
+    if has_moved and not is_unique:
         return SamplePosition(None, has_moved=True)
 
     # A result in which no field was found may hold renamed labels, and those can show a shuffle too.
@@ -112,7 +112,7 @@ def find_position(lookups: Sequence[BatchLookup]) -> SamplePosition:
     if min(shuffles, default=1) <= _MAX_CHANCE:
         return SamplePosition(None, has_moved=True)
 
-    could_overrule = [key for key in unproven if key[0] not in matched and (key[0] != _IN_BATCH or not used)]
+    could_overrule = [key for key in unproven if key[0] in unmatched]
     pairs = list(zip(lookups, positions, strict=True))
     contradicts = any(not lookup.matches[key].holds_at(found) for key in could_overrule for lookup, found in pairs)
     chances = {(place, field): _chance_of_staying(lookup.fields[field] for lookup in lookups) for place, field in used}
@@ -121,17 +121,17 @@ def find_position(lookups: Sequence[BatchLookup]) -> SamplePosition:
     return SamplePosition(
         int(positions[-1][0]),
         has_moved,
-        is_confirmed=bool(used and is_told_apart) or labels_stayed,
+        is_confirmed=bool(used and is_unique) or labels_stayed,
         all_are_confirmed=labels_stayed,
         result_is_confirmed=bool(renamed_in_place or proven_places - {_IN_BATCH}),
-        is_doubtful=contradicts or bool(shuffles),
+        is_contradicted=contradicts or bool(shuffles),
         matches=[last.matches[key] for key in used],
     )
 
 
-def _weigh_matches(lookups: Sequence[BatchLookup], renamed_in_place: set[str]) -> tuple[list[_Key], list[_Key]]:
-    """Of the matches that all batches have: those to believe, and those whose labels may have moved by chance only."""
-    believed = []
+def _accept_matches(lookups: Sequence[BatchLookup], renamed_in_place: set[str]) -> tuple[list[_Key], list[_Key]]:
+    """Of the matches that all batches have: those to accept, and those whose labels may have moved by chance only."""
+    accepted = []
     unproven = []
     for key in lookups[-1].matches:
         if not all(key in lookup.matches for lookup in lookups):
@@ -139,14 +139,14 @@ def _weigh_matches(lookups: Sequence[BatchLookup], renamed_in_place: set[str]) -
         field = key[1]
         has_stayed = all(lookup.matches[key].holds_at(lookup.samples) for lookup in lookups)
         if has_stayed or not all(field in lookup.class_fields for lookup in lookups):
-            believed.append(key)
+            accepted.append(key)
         elif field in renamed_in_place:
             continue  # `1 - y` can look like the labels in another order.
         elif _chance_of_counts([lookup.fields[field] for lookup in lookups]) <= _MAX_CHANCE:
-            believed.append(key)
+            accepted.append(key)
         else:
             unproven.append(key)
-    return believed, unproven
+    return accepted, unproven
 
 
 def _combine_matches(lookups: Sequence[BatchLookup], keys: list[_Key]) -> tuple[list[np.ndarray], list[_Key]]:
