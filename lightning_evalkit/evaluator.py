@@ -274,11 +274,13 @@ class Evaluator:
 
     def _without_padding(self, preds: Any, target: Any, ids: Any) -> list[int] | None:
         has_batch_dim = isinstance(target, Sized) and getattr(target, "shape", None) != ()
-        return self._loader_tracker().keep(len(target) if has_batch_dim else 1, target=target, preds=preds, ids=ids)
+        num_rows = len(target) if has_batch_dim else 1
+        can_drop = self._pipeline.holds_all_batches
+        return self._loader_tracker().keep(num_rows, target=target, preds=preds, ids=ids, can_drop=can_drop)
 
     def _loader_tracker(self) -> LoaderTracker:
         if self._tracker is None:
-            self._tracker = LoaderTracker(self._loader, self._ranks(), options=self._collection.options)
+            self._tracker = LoaderTracker(self._loader, self._ranks())
             self._pipeline.holds_batches = self._tracker.may_repeat_samples
         return self._tracker
 

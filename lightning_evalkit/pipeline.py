@@ -229,6 +229,11 @@ class Pipeline:
             raise error
         self.defer_error(str(error))
 
+    def holds_all_batches(self) -> bool:
+        """Whether all batches so far are still in memory or in the temporary file, and not only counted."""
+        self.flush()  # Only then does it show whether they have room.
+        return self._accumulator is None or self._accumulator.holds_all_batches
+
     def flush(self) -> None:
         """Move the buffered batches into the states, and free the buffer."""
         if not self._buffer.is_empty:

@@ -12,6 +12,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 SKLEARN, INPUTS, ERRORS = (f"core/test_{name}.py" for name in ("against_sklearn", "inputs", "errors"))
+SETUPS, ROWS, LATE, RECORDING = (
+    f"distributed/test_{name}.py" for name in ("loader_setups", "rows_and_samples", "late_evaluator", "recording")
+)
+SAMPLING = "distributed/sampling/"
 # The fault, its file, the right and the wrong code, and the tests that should catch it.
 FAULTS = [
     ("> at the threshold", "inputs/thresholds.py", "scores >= threshold", "scores > threshold", INPUTS),
@@ -38,7 +42,21 @@ FAULTS = [
     ("counts are not summed over ranks", "distributed/sync.py", "sums[index] = total", "_ = total", "core/test_stateful.py"),
     ("a repeated id counts twice", "distributed/repeated_ids.py", "np.split(is_first[num_counted:]", "np.split(is_first[num_counted:] | True", "core/test_stateful.py"),
     ("ranks may disagree", "distributed/summary.py", "if values.get(name) !=", "if False and values.get(name) !=", "core/test_sync.py"),
-    ("the padding counts", "pipeline.py", "raw = raw.keep_samples(keep)", "pass", "distributed/test_loader_setups.py"),
+    ("the padding counts", "pipeline.py", "whole.keep_samples(keep) if len(keep) else None", "whole", SETUPS),
+    ("only stacked samples are looked up", "batches/sample_lookup.py", "    elif field.size > 1 and", "    if True:\n        return\n    elif field.size > 1 and", ROWS),
+    ("masked tokens hide a sample", "batches/sample_lookup.py", "is_text = rows.ndim == 2", "is_text = False", ROWS),
+    ("labels show no order", SAMPLING + "sample_positions.py", "_MAX_CHANCE = 1e-3", "_MAX_CHANCE = -1", ROWS),
+    ("no rank confirms another's padding", SAMPLING + "padding_check.py", "own.dropped_hash in other.first_hashes", "False", ROWS),
+    ("predictions are not compared", SAMPLING + "padding_check.py", "ROWS_MOVED if is_significant", "ROWS_MOVED if False", ROWS),
+    ("only the padded batch shows a mask", SAMPLING + "padding.py", "had_other_rows = (counts.flattened or counts.missing_rows)", "had_other_rows = False", ROWS),
+    ("batches are not hashed", SAMPLING + "padding.py", "if self._needs_hashes else None", "if False else None", SETUPS),
+    ("workers are not compared", SAMPLING + "padding.py", "if self._plan.stream_workers > 1", "if False", ROWS),
+    ("gathered outputs go unseen", SAMPLING + "overlap.py", "if len(hashes) < max(len(records), 2)", "if True", "distributed/test_trainer_on_ranks.py"),
+    ("counted batches pass for held", SAMPLING + "padding.py", "drawn.padding_is_guess and can_drop()", "drawn.padding_is_guess", "distributed/test_indices_as_ids.py"),
+    ("a sampler is asked for its length", SAMPLING + "sampler_lengths.py", "return _lengths[id(sampler)]", "return len(sampler)", "distributed/test_bystander.py"),
+    ("every length needs a copy", SAMPLING + "sampler_lengths.py", "return are_data and", "return False and", RECORDING),
+    ("missed batches stay unknown", SAMPLING + "late_pass.py", "if plan.has_unknown_indices else _Redrawn()", "if False else _Redrawn()", LATE),
+    ("a sampler's copy moves generators", SAMPLING + "sampler_copy.py", "in _all_generators(sampler_class):", "in ():", RECORDING),
     ("the sanity check is logged", "lightning/callback.py", "if not trainer.sanity_checking:\n            stage.finish_pass", "if True:\n            stage.finish_pass", "lightning/test_callback.py"),
     ("the error bound is halved", "metrics/auroc.py", "tied_pairs / (2 *", "tied_pairs / (4 *", "core/test_histograms.py"),
     ("DeLong divides by n", "analysis/delong.py", "(count - 1) / count", "count / count", "core/test_intervals.py"),

@@ -111,7 +111,12 @@ class LoaderState:
                 self._collection.pipeline.holds_batches = self.tracker.may_repeat_samples
             # The rows that are not the sampler's padding.
             keep = self.tracker.keep(
-                len(step.preds), target=step.target, preds=step.preds, ids=step.extras.get("ids"), batch=batch
+                len(step.preds),
+                target=step.target,
+                preds=step.preds,
+                ids=step.extras.get("ids"),
+                batch=batch,
+                can_drop=self._collection.pipeline.holds_all_batches,
             )
             has_scores = self._scores.update(scores, keep, self.tracker.may_repeat_samples, self._new_collection)
             if step.is_label_matrix:

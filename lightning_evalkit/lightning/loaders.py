@@ -15,7 +15,6 @@ from lightning_evalkit.distributed.sampling import (
 )
 from lightning_evalkit.internals import trainer as trainer_internals
 from lightning_evalkit.internals.class_by_name import is_a
-from lightning_evalkit.options import Options
 
 AnyLoaderTracker = LoaderTracker | CombinedLoaderTracker
 # The name of a stage's only loader, which does not appear in the keys.
@@ -82,7 +81,7 @@ def stop_recording_loaders(trainer: Trainer) -> None:
         trainer.strategy.process_dataloader = hook.process_dataloader  # type: ignore[method-assign, assignment]
 
 
-def make_trackers(trainer: Trainer, ranks: Ranks, options: Options) -> dict[str, AnyLoaderTracker]:
+def make_trackers(trainer: Trainer, ranks: Ranks) -> dict[str, AnyLoaderTracker]:
     """A tracker for each loader of the running loop, by name, in the order of `dataloader_idx`."""
     combined = trainer_internals.combined_loader(trainer)
     hook = trainer.strategy.process_dataloader
@@ -90,8 +89,7 @@ def make_trackers(trainer: Trainer, ranks: Ranks, options: Options) -> dict[str,
         for loader in combined.flattened:
             hook.record(loader)  # Lightning's tuner sets up the validation loaders while the Trainer is training.
     trackers = [
-        LoaderTracker(loader, ranks, training=trainer.training, options=options, may_draw_again=False)
-        for loader in combined.flattened
+        LoaderTracker(loader, ranks, training=trainer.training, may_draw_again=False) for loader in combined.flattened
     ]
     if len(trackers) == 1:
         return {UNNAMED_LOADER: trackers[0]}

@@ -92,7 +92,7 @@ class Stage:
         bar = trainer.progress_bar_callback
         self._shows_progress = bar is not None and getattr(bar, "is_enabled", True) and trainer.is_global_zero
         self._loaders = []
-        for name, tracker in loaders.make_trackers(trainer, self._ranks, self._options.evaluation).items():
+        for name, tracker in loaders.make_trackers(trainer, self._ranks).items():
             if name not in self._sources:
                 self._sources[name] = PredictionSource(self._options, self.name)
             self._sources[name].begin_pass(tracker.stream_batch_size)

@@ -106,7 +106,13 @@ class Contiguous(DistributedSampler):
 
 class OwnOrder(DistributedSampler):
     def __iter__(self):
-        return iter((EVERY[::-1] * 2)[self.rank : self.total_size : self.num_replicas])
+        return iter((EVERY[: len(self.dataset)][::-1] * 2)[self.rank : self.total_size : self.num_replicas])
+
+
+class PadsFirst(DistributedSampler):
+    def __iter__(self):
+        padding = [51] * (self.total_size - len(EVERY))
+        return iter((padding + EVERY[::-1])[self.rank :: self.num_replicas])
 
 
 class Stream(IterableDataset):
@@ -261,6 +267,15 @@ SETUPS = [
         with_ids=None,
     ),
     Setup("`CombinedLoader`, `max_size`", side_by_side("max_size"), returns=joined, with_ids=None),
+    Setup(
+        "The same, with a subclass that has its own order",
+        lambda: CombinedLoader(
+            {"a": loader(part(slice(70)), 12, sampler=OwnOrder(range(70))), "b": loader(part(slice(70, None)), 6)},
+            "max_size",
+        ),
+        returns=joined,
+        with_ids=None,
+    ),
     Setup(
         "`CombinedLoader`, `max_size_cycle`",
         lambda: CombinedLoader(

@@ -1,5 +1,8 @@
 """Where the step gives no ids, the recorded indices take their place."""
 
+from contextlib import nullcontext
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +10,7 @@ import torch.distributed as dist
 from torch.utils.data import DataLoader, Subset, SubsetRandomSampler, TensorDataset, WeightedRandomSampler
 
 from lightning_evalkit import EvalCallback, Evaluator, Report, compare
-from tests.distributed.setups import AS_GIVEN, DATA, EVERY, OwnOrder, own, part, per_rank, sorted_in_step
+from tests.distributed.setups import AS_GIVEN, DATA, EVERY, OwnOrder, PadsFirst, own, part, per_rank, sorted_in_step
 from tests.distributed.test_loader_setups import Recording
 from tests.lightning.kit import exactly, loader, on_ranks, our_warnings, pair, reference, with_ids
 from tests.ranks import once, run_ranks
@@ -36,6 +39,10 @@ CASES = {
     "overlap, little memory": (overlapping, AS_GIVEN, LITTLE_MEMORY, pair),
     "own order, little memory": (lambda: loader(sampler=OwnOrder(DATA)), {}, LITTLE_MEMORY, pair),
     "the same with ids": (lambda: loader(sampler=OwnOrder(DATA)), {}, LITTLE_MEMORY, with_ids),
+    "padding first, little memory": (lambda: loader(sampler=PadsFirst(DATA)), {}, LITTLE_MEMORY, pair),
+    "padding first, with ids": (lambda: loader(sampler=PadsFirst(DATA)), {}, LITTLE_MEMORY, with_ids),
+    "own order, no disk": (lambda: loader(sampler=OwnOrder(DATA)), {}, LITTLE_MEMORY, pair),
+    "with ids, no disk": (lambda: loader(sampler=OwnOrder(DATA)), {}, LITTLE_MEMORY, with_ids),
     "separate": (separate_datasets, AS_GIVEN, SAVE, pair),
     "saved": (loader, {}, SAVE, pair),
     "saved, shuffled": (lambda: loader(shuffle=True), {}, SAVE, pair),
@@ -50,7 +57,8 @@ def run_all():
     results = {}
     for name, (make_loader, trainer_options, options, returns) in CASES.items():
         callback, model = EvalCallback(**options), Recording(returns)
-        with our_warnings():
+        disk = mock.patch("tempfile.TemporaryFile", side_effect=OSError) if "no disk" in name else nullcontext()
+        with our_warnings(), disk:
             on_ranks(callback, **trainer_options).validate(model, make_loader(), verbose=False)
         results[name] = callback.reports["val"], [index for batch in model.seen for index in batch]
     return results
@@ -92,7 +100,17 @@ def test_past_the_memory_limit_repeats_are_dropped():
     assert (report["accuracy"], report.num_samples, report.notes) == (exactly(reference(DATA)["accuracy"]), 101, {})
 
 
-@pytest.mark.parametrize("name", ["own order, little memory", "the same with ids"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "own order, little memory",
+        "the same with ids",
+        "padding first, little memory",
+        "padding first, with ids",
+        "own order, no disk",
+        "with ids, no disk",
+    ],
+)
 def test_past_the_memory_limit_a_subclass_loses_its_padding(name):
     report, _ = outcome(name, 3)
     assert (report["accuracy"], report.num_samples, report.notes) == (exactly(reference(DATA)["accuracy"]), 101, {})

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
-from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, SequentialSampler, Subset
+from torch.utils.data import BatchSampler, DataLoader, Dataset, DistributedSampler, SequentialSampler, Subset
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from lightning_evalkit import EvalCallback, Evaluator
@@ -221,6 +221,34 @@ def test_a_call_on_a_copy_does_not_make_the_dataset_close_its_files():
     data = Closing(DATA, EVERY)
     assert call_on_copy(list, DistributedSampler(data, 2, 0, shuffle=False), data) == EVERY[::2]
     assert data.dataset is DATA
+
+
+class WithSlots(Dataset):
+    __slots__ = ("indices",)
+
+    def __init__(self, indices):
+        self.indices = indices
+
+    def __len__(self):
+        return len(self.indices)
+
+    def reverse(self):
+        self.indices = self.indices[::-1]
+
+
+class Items(list):
+    indices = property(list)
+
+
+@pytest.mark.parametrize("kind", [WithSlots, Items])
+def test_a_copy_has_its_own_dataset_with_all_the_contents(kind):
+    def reversed_indices(sampler):
+        sampler.dataset.reverse()
+        return sampler.dataset.indices
+
+    data = kind(EVERY)
+    assert call_on_copy(reversed_indices, DistributedSampler(data, 2, 0), data) == EVERY[::-1]
+    assert data.indices == EVERY
 
 
 class Listed:

@@ -1,6 +1,6 @@
 """Follows loaders that are read side by side, so that each step holds a batch of each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import permutations
 from typing import Any, NamedTuple
 
@@ -52,13 +52,20 @@ class CombinedLoaderTracker:
         self.position = 0
 
     def keep(
-        self, num_rows: int, *, target: Any = None, preds: Any = None, ids: Any = None, batch: Any = None
+        self,
+        num_rows: int,
+        *,
+        target: Any = None,
+        preds: Any = None,
+        ids: Any = None,
+        batch: Any = None,
+        can_drop: Callable[[], bool] = lambda: True,
     ) -> list[int] | None:
         parts = []
         for tracker, path in zip(self._trackers, self._paths, strict=True):
             loader_batch = _value_at(batch, path)
             if loader_batch is not None:
-                parts.append(_follow(tracker, loader_batch, ids))
+                parts.append(_follow(tracker, loader_batch, ids, can_drop))
         self.position += 1
         self._flattened |= num_rows > sum(part.size for part in parts)
         num_repeats = sum(part.size - len(part.kept) for part in parts)
@@ -138,11 +145,12 @@ def _value_at(batch: Any, path: tuple[Any, ...]) -> Any:
     return batch
 
 
-def _follow(tracker: LoaderTracker, batch: Any, ids: Any) -> _LoaderBatch:
+def _follow(tracker: LoaderTracker, batch: Any, ids: Any, can_drop: Callable[[], bool]) -> _LoaderBatch:
     size = tracker.next_size or first_length(batch, 0)
     if tracker.has_ended:  # A loader that has started over gives nothing new.
         return _LoaderBatch(batch, size, [])
-    kept = tracker.keep(size, ids=ids, batch=batch)
+    # The indices of several loaders cannot serve as ids.
+    kept = tracker.keep(size, ids=ids, batch=batch, can_drop=lambda: ids is not None and can_drop())
     return _LoaderBatch(batch, size, range(size) if kept is None else kept)
 
 

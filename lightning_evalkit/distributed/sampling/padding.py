@@ -1,8 +1,8 @@
 """Follows one pass over one loader on this rank, and drops the sample that the sampler repeated as padding."""
 
+from collections.abc import Callable
 from functools import cached_property
 from itertools import zip_longest
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,10 +21,6 @@ from lightning_evalkit.distributed.sampling.padding_check import PaddingCheck, S
 from lightning_evalkit.distributed.sampling.padding_rows import PaddingFinder
 from lightning_evalkit.distributed.sampling.rank_record import PassCounts, RankRecord, describe_samples
 from lightning_evalkit.distributed.sampling.recording import DrawnBatch, RecordedPass, latest_pass, planned_batches
-from lightning_evalkit.options import Options
-
-# More than a held sample needs beside its scores and labels, for its id and its groups.
-_BYTES_PER_SAMPLE = 64
 
 
 class _CountedBatch(NamedTuple):
@@ -55,11 +51,9 @@ class LoaderTracker:
         ranks: Ranks,
         *,
         training: bool = False,
-        options: Options | None = None,
         may_draw_again: bool = True,
     ) -> None:
         self._may_draw_again = may_draw_again
-        self._options = options
         self._loader = loader
         self._training = training
         self._world_size = ranks.size
@@ -72,7 +66,6 @@ class LoaderTracker:
         self._gather_hashes: row_hashes.GatherHashes | None = None
         # Of a stream's first two batches, which come from two workers.
         self._worker_hashes: dict[int, Any] = {}
-        self._most_values_per_sample = 0.0
 
     @cached_property
     def _plan(self) -> LoaderPlan:
@@ -147,9 +140,19 @@ class LoaderTracker:
             self._recorded = latest_pass(self._loader)
 
     def keep(
-        self, num_rows: int, *, target: Any = None, preds: Any = None, ids: Any = None, batch: Any = None
+        self,
+        num_rows: int,
+        *,
+        target: Any = None,
+        preds: Any = None,
+        ids: Any = None,
+        batch: Any = None,
+        can_drop: Callable[[], bool] = lambda: True,
     ) -> list[int] | None:
-        """The positions that count among the next batch's `num_rows` predictions. None means all of them."""
+        """The positions that count among the next batch's `num_rows` predictions. None means all of them.
+
+        `can_drop` tells whether the batches so far are still held, so that the sync can drop a repeated sample.
+        """
         counts = self._counts
         self._before_last_keep = counts, len(self._counted)
         drawn = self._next_batch()
@@ -182,10 +185,7 @@ class LoaderTracker:
         is_certain = drawn.padding is not None and not drawn.padding_is_guess
         if not is_certain and (self._plan.has_padding or (rows_are_samples and not self._training)):
             finder.remember(drawn, target, ids, batch, rows_are_samples)
-        if self._plan.has_padding:
-            num_values = sum(prod(getattr(values, "shape", (num_rows,))) for values in (preds, target))
-            self._most_values_per_sample = max(self._most_values_per_sample, num_values / max(num_samples, 1))
-        if drawn.padding is not None and not self._sync_will_find_padding(drawn, ids is not None, rows_are_samples):
+        if drawn.padding is not None and not self._sync_will_find(drawn, ids is not None, rows_are_samples, can_drop):
             may_be_masked = rows_are_samples and not (counts.rows or has_sample_axis)
             padding_rows = finder.find(drawn, num_rows, target, ids, batch, None if may_be_masked else rows_are_samples)
             if padding_rows is None:
@@ -295,20 +295,15 @@ class LoaderTracker:
             return self._recorded.batches[position]
         return self._planned_batches[position] if position < len(self._planned_batches) else DrawnBatch()
 
-    def _sync_will_find_padding(self, drawn: DrawnBatch, has_ids: bool, rows_are_samples: bool) -> bool:
-        """Where its position is not certain, the ids or the indices of all ranks can show the repeated sample."""
+    def _sync_will_find(
+        self, drawn: DrawnBatch, has_ids: bool, rows_are_samples: bool, can_drop: Callable[[], bool]
+    ) -> bool:
+        """Where the padding's position is not certain, the ids or the indices of all ranks can show it."""
         if drawn.is_redrawn and has_ids:
             return True
-        if not (drawn.padding_is_guess and self._can_hold()):
+        if not (drawn.padding_is_guess and can_drop()):
             return False
         return has_ids or (rows_are_samples and self._indices_follow_rows())
-
-    def _can_hold(self) -> bool:
-        """Whether all samples of the pass surely fit into `max_score_bytes`, judged by the largest so far."""
-        if self._options is None or self._options.save_predictions:
-            return True
-        sample_bytes = 8 * self._most_values_per_sample + _BYTES_PER_SAMPLE
-        return sample_bytes * (self._plan.sampler_length or 0) <= self._options.max_score_bytes
 
     def _num_batches(self) -> int | None:
         if self._recorded is not None and self._recorded.is_complete:

@@ -50,11 +50,14 @@ def _shallow_copy(part: Any) -> Any:
     """It shares the data, but has its own attributes and lists, which a sampler may set or shuffle."""
     if hasattr(type(part), "__del__"):  # The end of a copy would close the files of the original.
         return part
-    if not hasattr(part, "__dict__") or isinstance(part, list | dict | tuple | np.ndarray | torch.Tensor):
+    if isinstance(part, np.ndarray | torch.Tensor):
         return _own_list(part)
-    # `copy.copy` would call `__getstate__`, in which many datasets close their files.
-    copied = object.__new__(type(part))
-    vars(copied).update({name: _own_list(value) for name, value in vars(part).items()})
+    if getattr(type(part), "__getstate__", None) is getattr(object, "__getstate__", None):
+        copied = copy.copy(part)
+    else:  # `copy.copy` would call this method, in which many datasets close their files.
+        copied = object.__new__(type(part))
+    if hasattr(part, "__dict__"):
+        vars(copied).update({name: _own_list(value) for name, value in vars(part).items()})
     return copied
 
 
