@@ -240,7 +240,16 @@ class Items(list):
     indices = property(list)
 
 
-@pytest.mark.parametrize("kind", [WithSlots, Items])
+class Forwarding(WithSlots):
+    def __init__(self, indices):
+        super().__init__(indices)
+        self.wrapped = DATA
+
+    def __getattr__(self, name):
+        return getattr(self.wrapped, name)
+
+
+@pytest.mark.parametrize("kind", [WithSlots, Items, Forwarding])
 def test_a_copy_has_its_own_dataset_with_all_the_contents(kind):
     def reversed_indices(sampler):
         sampler.dataset.reverse()

@@ -7,10 +7,12 @@ import copy
 import gc
 import random
 import sys
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, lru_cache
 from itertools import filterfalse
+from types import MemberDescriptorType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -50,13 +52,20 @@ def _shallow_copy(part: Any) -> Any:
     """It shares the data, but has its own attributes and lists, which a sampler may set or shuffle."""
     if hasattr(type(part), "__del__"):  # The end of a copy would close the files of the original.
         return part
-    if isinstance(part, np.ndarray | torch.Tensor):
+    # `copy.copy` would run the class's code: a `__getstate__` that closes files, or a `__getattr__` that forwards to
+    # an attribute which the copy does not have yet.
+    base: Any = next((kind for kind in (list, OrderedDict, dict) if isinstance(part, kind)), object)
+    try:
+        copied = base.__new__(type(part))
+    except TypeError:  # Another built-in type, such as an array.
         return _own_list(part)
-    if getattr(type(part), "__getstate__", None) is getattr(object, "__getstate__", None):
-        copied = copy.copy(part)
-    else:  # `copy.copy` would call this method, in which many datasets close their files.
-        copied = object.__new__(type(part))
-    if hasattr(part, "__dict__"):
+    if base is not object:
+        base.__init__(copied, part)
+    members = (member for kind in type(part).__mro__ for member in vars(kind).values())
+    for slot in (member for member in members if isinstance(member, MemberDescriptorType)):
+        with suppress(AttributeError):  # It is empty or read-only.
+            slot.__set__(copied, _own_list(slot.__get__(part)))
+    with suppress(TypeError):  # It has only slots.
         vars(copied).update({name: _own_list(value) for name, value in vars(part).items()})
     return copied
 
