@@ -1,6 +1,7 @@
 """Reading and writing whole files, at a local path or at any URL that fsspec knows."""
 
 import glob
+import inspect
 import os
 import uuid
 from os import PathLike, fspath
@@ -15,10 +16,29 @@ def locate(path: str | PathLike[str]) -> tuple[Any, str]:
 
     location = fspath(path)
     if "://" in location:
-        return fsspec.core.url_to_fs(location)
+        return _locate_url(location)
     # A local name may hold "::", which `url_to_fs` would read as a chain of protocols.
     filesystem = fsspec.filesystem("file")
     return filesystem, without_protocol(filesystem, location)
+
+
+def _locate_url(url: str) -> tuple[Any, str]:
+    """In a path, "::" starts the next protocol of a chain only if the store reads from another, as an archive does."""
+    import fsspec
+
+    protocols, _, path = url.rpartition("://")
+    if "::" not in path or _reads_from_another_store(protocols.rpartition("::")[2]):
+        return fsspec.core.url_to_fs(url)
+    # fsspec would cut the path there, and every file would stand for the same folder.
+    placeholder = uuid.uuid4().hex
+    filesystem, target = fsspec.core.url_to_fs(f"{protocols}://{path.replace('::', placeholder)}")
+    return filesystem, target.replace(placeholder, "::")
+
+
+def _reads_from_another_store(protocol: str) -> bool:
+    import fsspec
+
+    return "target_protocol" in inspect.signature(fsspec.get_filesystem_class(protocol).__init__).parameters
 
 
 def exists(path: str | PathLike[str]) -> bool:

@@ -2,6 +2,7 @@
 
 import ntpath
 import os
+import shutil
 import unicodedata
 from pathlib import PureWindowsPath
 
@@ -26,7 +27,7 @@ def publish(reports, folder, loggers=(), stage="val"):
     publisher.close()
 
 
-@pytest.mark.parametrize("run", ["layers=[64,64]", "lr=*", "why?", "plain"])
+@pytest.mark.parametrize("run", ["layers=[64,64]", "lr=*", "why?", "Net::v2", "plain"])
 def test_a_name_like_a_pattern_gets_its_files_on_a_store_and_touches_no_others(run, tmp_path):
     store, root = fsspec.filesystem("memory"), f"/{tmp_path.name}"
     neighbours = {f"{root}/{name}/reports/val/step=0.json": b"mine" for name in ("layers=6", "lr=1", "why!")}
@@ -41,6 +42,14 @@ def test_a_name_like_a_pattern_gets_its_files_on_a_store_and_touches_no_others(r
     finally:
         for file in store.find(root):
             store.rm_file(file)
+
+
+def test_a_chain_of_protocols_stays_one(tmp_path):
+    report = evaluate(*sample())
+    report.save(tmp_path / "report.json")
+    archive = shutil.make_archive(str(tmp_path / "reports"), "zip", tmp_path, "report.json")
+    for url in (f"zip://report.json::{archive}", f"zip://report.json::file://{archive}"):
+        assert dict(Report.load(url)) == dict(report)
 
 
 def test_a_store_that_can_only_rename(tmp_path, monkeypatch):
