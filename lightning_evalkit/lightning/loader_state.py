@@ -307,7 +307,13 @@ def _with_extras(
 
 def _was_skipped_for_overflow(step: StepPredictions, outputs: Any) -> bool:
     """The step called its loss, saw NaN or infinity, and returned None. Only then are the values read."""
-    return is_empty(outputs) and bool((step.preds.isnan() | (step.preds == math.inf)).any())
+    if not is_empty(outputs):
+        return False
+    preds = step.preds
+    # -inf also masks a class, so it shows an overflow only where it fills a row.
+    is_lowest = preds == -math.inf
+    lowest_rows = is_lowest.all(step.inferred_options.get("class_dim", -1)) if preds.ndim > 1 else is_lowest
+    return bool((preds.isnan() | (preds == math.inf)).any() | lowest_rows.any())
 
 
 def describe_failure(error: Exception) -> str:

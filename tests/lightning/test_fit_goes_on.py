@@ -231,6 +231,20 @@ def test_an_overflowed_batch_that_the_step_skips_does_not_count(skipped, module)
     assert len(warnings) == 1 and "93 of 101" in warnings[0]
 
 
+@pytest.mark.parametrize("module", [Training, ManualTraining])
+def test_an_overflow_to_minus_infinity_is_told_from_a_masked_class(module):
+    def logits(batch, index):
+        masked = F.pad(batch[0], (0, 1), value=-math.inf)
+        return masked - (math.inf if index == 5 else 0)
+
+    callback = EvalCallback(["accuracy"], train=True)
+    with our_warnings() as warnings:
+        trainer(callback).fit(module(logits), loader(), loader())
+    rows = [row for row in range(101) if row // 8 != 5]
+    assert callback.reports["train"]["accuracy"] == exactly(reference(DATA, rows)["accuracy"])
+    assert len(warnings) == 1 and "93 of 101" in warnings[0]
+
+
 class Scaled(Training):
     """It leaves the skipping to `GradScaler`."""
 
