@@ -52,7 +52,7 @@ from lightning_evalkit.states.accumulator import Accumulator, DatasetInfo
 from lightning_evalkit.states.memory_budget import MemoryBudget
 from lightning_evalkit.states.plan import StatePlan
 from lightning_evalkit.states.pooling_accumulator import PoolingAccumulator, pooled_format
-from lightning_evalkit.states.slices import check_slice_count, distinct_values
+from lightning_evalkit.states.slices import check_slice_count, distinct_values, without_slices_note
 
 _SAVED_SCORES_AT_ONCE = 2**20
 
@@ -355,10 +355,9 @@ class Pipeline:
     def _unsliced_group_notes(self, dataset: DatasetInfo) -> dict[str, str]:
         if not dataset.unsliced_groups:
             return {}
-        text = " ".join(dataset.unsliced_groups.values())
         if not self.allows_unsliced_groups:
-            raise ValueError(text)
-        return {codes.TOO_MANY_SLICES: f"{text} Until then there are no slices for it. All other results are complete."}
+            raise ValueError(" ".join(dataset.unsliced_groups.values()))
+        return {codes.TOO_MANY_SLICES: without_slices_note(dataset.unsliced_groups)}
 
     def _new_accumulator(self, input_format: InputFormat) -> Accumulator:
         options = self._config.options

@@ -17,7 +17,7 @@ from lightning_evalkit.lightning.multilabel_collection import MultilabelCollecti
 from lightning_evalkit.lightning.predictions.axes.label_matrix import as_multilabel
 from lightning_evalkit.lightning.predictions.axes.task_choice import TaskChoice, TaskEvidence, choose_task
 from lightning_evalkit.lightning.predictions.beside_loss.scores_behind_labels import ScoresBehindLabels
-from lightning_evalkit.lightning.predictions.extras import with_all_groups
+from lightning_evalkit.lightning.predictions.extras import with_these_groups
 from lightning_evalkit.lightning.predictions.input_matching import InputMatcher
 from lightning_evalkit.lightning.predictions.returned import is_empty
 from lightning_evalkit.lightning.predictions.source import PredictionSource
@@ -26,8 +26,9 @@ from lightning_evalkit.lightning.score_collection import DIFFERENT_LABELS, Score
 from lightning_evalkit.messages import describe_error
 from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.metrics.two_classes import describe_two_class_average
-from lightning_evalkit.report import Report
+from lightning_evalkit.report import Report, codes
 from lightning_evalkit.states.memory_budget import MemoryBudget
+from lightning_evalkit.states.slices import MISSING_VALUE, unsliced_groups, without_slices_note
 
 
 class LoaderStatus(NamedTuple):
@@ -40,6 +41,8 @@ class LoaderStatus(NamedTuple):
     has_scores: bool | None
     # Of each rank: whether a vector of scores holds tokens or labels.
     task_evidence: list[TaskEvidence]
+    # The groups for the next pass of a fit.
+    group_names: set[str]
 
     @classmethod
     def combine(cls, ranks: Sequence["LoaderStatus"]) -> "LoaderStatus":
@@ -48,6 +51,7 @@ class LoaderStatus(NamedTuple):
             input_format=next((rank.input_format for rank in ranks if rank.input_format), None),
             has_scores={rank.has_scores for rank in ranks} - {None} == {True},
             task_evidence=[evidence for rank in ranks for evidence in rank.task_evidence],
+            group_names={name for rank in ranks for name in rank.group_names},
         )
 
 
@@ -76,6 +80,8 @@ class LoaderState:
     _has_unknown_units: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
+        # Those that the checked step lacked. They have no slices in this pass.
+        self._late_groups: set[str] = set()
         self._scores = ScoreCollection()
         self._multilabel = MultilabelCollection()
         self._inputs = InputMatcher(has_decode=self.options.decode is not None)
@@ -96,8 +102,10 @@ class LoaderState:
             if self.options.fold_units is not None and "unit" not in step.extras:
                 unit = self._units_of_fold(self.options.fold_units, len(step.preds))
                 step, scores = _with_extras(step, scores, unit)
-            if self.source.group_names:
-                groups = with_all_groups(step.extras.get("groups", {}), self.source.group_names, len(step.preds))
+            if self.source.setup_is_checked and (self.source.group_names or "groups" in step.extras):
+                groups = step.extras.get("groups", {})
+                self._late_groups |= groups.keys() - self.source.group_names
+                groups = with_these_groups(groups, self.source.group_names, len(step.preds))
                 step, scores = _with_extras(step, scores, {"groups": groups})
             if step.inputs is not None:
                 inputs = self._inputs.match(step, batch, self.tracker.next_size, may_end_fit or not self.fitting)
@@ -174,12 +182,16 @@ class LoaderState:
             warnings["units"] = f"{UNKNOWN_UNITS} Until then such rows count as one unit in intervals and tests."
         if self._scores.labels_differ():
             warnings["labels"] = DIFFERENT_LABELS
+        if self._late_groups:
+            causes = unsliced_groups({name: {MISSING_VALUE} for name in sorted(self._late_groups, key=str)})
+            warnings[codes.TOO_MANY_SLICES] = without_slices_note(causes)
         collection = self._best_collection(allows_scores=True)
         return LoaderStatus(
             warnings=warnings,
             input_format=None if collection is None else collection.pipeline.input_format,
             has_scores=self._scores.is_usable(),
             task_evidence=[self._multilabel.complete(self.source.task_evidence)],
+            group_names=self._late_groups.union(self.source.group_names),
         )
 
     def end_sanity_check(self) -> str | None:

@@ -217,6 +217,7 @@ class Stage:
         values: dict[str, dict[str, float]] = {}
         tuned: dict[str, Tuned] = {}
         for loader, status, batch_limit in zip(states, statuses, batch_limits, strict=False):
+            loader.source.group_names = tuple(status.group_names)
             uses_scores = allows_scores and bool(status.has_scores)
             task = choose_task(status.task_evidence, uses_scores)
             if task.warning is not None:

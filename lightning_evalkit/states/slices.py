@@ -33,6 +33,11 @@ def unsliced_groups(values_by_group: Mapping[str, AbstractSet[str]]) -> dict[str
     return messages
 
 
+def without_slices_note(messages: Mapping[str, str]) -> str:
+    """For what `unsliced_groups` returned, where that is no error."""
+    return f"{' '.join(messages.values())} Until then there are no slices for it. All other results are complete."
+
+
 def check_slice_count(values_by_group: Mapping[str, AbstractSet[str]]) -> None:
     messages = unsliced_groups(values_by_group)
     if messages:

@@ -169,7 +169,7 @@ def test_too_many_slices_cost_only_those_slices(tmp_path, max_score_bytes, monke
         fitted.validate(Echo(many_sites), loader(data), verbose=False)
 
 
-@pytest.mark.parametrize("lacking", [{}, {"site": [None, "a"] * 4}], ids=["no key", "None"])
+@pytest.mark.parametrize("lacking", [{}, {"site": [None, "a"] * 4}, {"site": np.array([None, "a"] * 4)}])
 @pytest.mark.parametrize("is_returned", [False, True])
 @pytest.mark.parametrize("sanity_steps", [0, 2])
 def test_a_group_that_a_later_batch_lacks_costs_only_its_slices(lacking, is_returned, sanity_steps):
@@ -193,6 +193,28 @@ def test_a_group_that_a_later_batch_lacks_costs_only_its_slices(lacking, is_retu
     assert report.slice("half", 1)["f1"] == exactly(reference(data, slice(1, None, 2))["f1"])
     with pytest.raises(ValueError, match="site"):
         fitted.validate(Echo(returns), batches, verbose=False)
+
+
+def fit_with_late_group(make_trainer=trainer):
+    """Only the last rank's first validation has the group, from its fourth batch on. The second has it everywhere."""
+
+    class Late(Spoiled):
+        def validation_step(self, batch, batch_idx):
+            has_site = self.current_epoch or (batch_idx >= 3 and self.global_rank == self.trainer.world_size - 1)
+            return {"preds": batch[0], "target": batch[1], "groups": {"site": batch[2] % 2} if has_site else None}
+
+    model = Late(None)
+    with our_warnings() as warnings:
+        make_trainer(EvalCallback(["f1"]), max_epochs=2).fit(model, loader(), loader())
+    return model.history, warnings
+
+
+@pytest.mark.parametrize("num_ranks", [1, 2])
+def test_a_group_that_only_later_batches_have_costs_only_its_slices(num_ranks):
+    history, warnings = fit_with_late_group() if num_ranks == 1 else run_ranks(fit_with_late_group, 2, on_ranks)[0]
+    f1, worst = reference(DATA)["f1"], min(reference(DATA, slice(site, None, 2))["f1"] for site in (0, 1))
+    assert history == [exactly({"val/f1": f1}), exactly({"val/f1": f1, "val/worst_site/f1": worst})]
+    assert len(warnings) == 1 and "groups['site'] is missing" in warnings[0]
 
 
 class Training(Echo):

@@ -30,14 +30,16 @@ def find(lookups: Lookups, places: Places, needs_all_groups: bool) -> dict[str, 
     return {name: _with_batch_dim(values) for name, values in (extras | named).items()}
 
 
-def with_all_groups(groups: Mapping[str, Any], names: Iterable[str], num_samples: int) -> dict[str, Any]:
+def with_these_groups(groups: Mapping[str, Any], names: Iterable[str], num_samples: int) -> dict[str, Any]:
     """A group that this batch lacks, or in which it has a None, gets a value that costs the group its slices."""
-    complete = dict(groups)
-    for name in names:
-        values = groups.get(name)
-        if values is None or (isinstance(values, list | tuple) and any(value is None for value in values)):
-            complete[name] = np.full(num_samples, MISSING_VALUE)
-    return complete
+    return {
+        name: np.full(num_samples, MISSING_VALUE) if _has_none(groups.get(name)) else groups[name] for name in names
+    }
+
+
+def _has_none(values: Any) -> bool:
+    holds_objects = isinstance(values, list | tuple) or getattr(values, "dtype", None) == np.dtype(object)
+    return values is None or (holds_objects and any(value is None for value in values))
 
 
 def returned_names(lookups: Lookups, places: Places) -> list[str]:

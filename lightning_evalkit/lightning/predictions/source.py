@@ -55,7 +55,7 @@ class PredictionSource:
         self._has_checked_returned_mask = False
         # Whether a fit has checked this loader's set-up, in its sanity check or at the first step.
         self.setup_is_checked = False
-        # Those of the step that was checked. In the rest of the fit, a batch may lack them.
+        # Those of the step that was checked, and of any rank's earlier passes. Later in the fit, a batch may lack them.
         self.group_names: tuple[str, ...] = ()
         # For the user: how the predictions were found, and likely mistakes in the step, each by its first words.
         self.description: str | None = None
