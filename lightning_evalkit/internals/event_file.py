@@ -1,7 +1,10 @@
 """Adds summaries to the event file of a `SummaryWriter`, torch's or tensorboardX's, through its private parts."""
 
+import errno
 import os
+import re
 import struct
+import time
 from functools import partial
 from typing import Any
 
@@ -22,7 +25,7 @@ def is_summary_writer(writer: object) -> bool:
 
 def open_event_file(writer: Any) -> None:
     """A writer that was closed opens a new file on its next use. This makes it do so now."""
-    writer._get_file_writer()
+    _patch_record_writer(writer._get_file_writer())
 
 
 def event_folder(writer: Any) -> str:
@@ -72,7 +75,7 @@ def _patch_record_writer(file_writer: Any) -> Any:
 def _write_record(file: Any, data: bytes) -> None:
     """Runs in the writer's thread, for the user's events and for ours."""
     if not isinstance(data, _OurEvent):
-        file.write(encode_record(data))
+        _write_or_start_next_file(file, encode_record(data))
         return
     try:
         _write_whole_or_nothing(file, encode_record(data))
@@ -80,11 +83,27 @@ def _write_record(file: Any, data: bytes) -> None:
         data.error = error
 
 
+def _write_or_start_next_file(file: Any, record: bytes) -> None:
+    """Our scalars share the file with the user's, and so it can reach a limit on its size that theirs would not."""
+    try:
+        _write_whole_or_nothing(file, record)
+    except OSError as error:
+        if error.errno != errno.EFBIG or not _is_local(file):
+            raise
+        # TensorBoard goes on with the next file in alphabetical order.
+        first_name = re.sub(rb"\.continued\d+$", b"", file.filename)
+        file.filename = first_name + f".continued{time.time_ns()}".encode()
+        file.write(file_header(time.time()) + record)
+
+
+def _is_local(file: Any) -> bool:
+    """TensorBoard's own file class opens a local file anew for each write, so it can be cut or changed in between."""
+    return getattr(file, "fs_supports_append", False) and os.path.isfile(file.filename)
+
+
 def _write_whole_or_nothing(file: Any, record: bytes) -> None:
     """Remove a half-written record, because TensorBoard would read nothing that comes after it."""
-    # TensorBoard's own file class opens a local file anew for each write, so the file can be cut between two writes.
-    can_truncate = getattr(file, "fs_supports_append", False) and os.path.isfile(file.filename)
-    if not can_truncate:
+    if not _is_local(file):
         file.write(record)
         return
     size_before = os.path.getsize(file.filename)
@@ -93,6 +112,11 @@ def _write_whole_or_nothing(file: Any, record: bytes) -> None:
     except Exception:
         os.truncate(file.filename, size_before)
         raise
+
+
+def file_header(wall_time: float) -> bytes:
+    """The record that an event file starts with."""
+    return encode_record(Event(wall_time=wall_time, file_version="brain.Event:2").SerializeToString())
 
 
 def encode_record(data: bytes) -> bytes:

@@ -11,7 +11,7 @@ from typing import Any
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 
-from lightning_evalkit.internals.event_file import append_event, encode_record, event_folder
+from lightning_evalkit.internals.event_file import append_event, encode_record, event_folder, file_header
 from lightning_evalkit.report.file_io import write_atomically
 
 # If the system limits the size of files, we add to the writer's file only while that stays below this share.
@@ -55,6 +55,5 @@ def _file_size_limit() -> int | None:
 
 
 def _write_separate_file(folder: str, event: Event) -> None:
-    first_event = Event(wall_time=event.wall_time, file_version="brain.Event:2")
-    content = encode_record(first_event.SerializeToString()) + encode_record(event.SerializeToString())
+    content = file_header(event.wall_time) + encode_record(event.SerializeToString())
     write_atomically(f"{folder}/{_SEPARATE_FILE_PREFIX}.{time.time_ns()}", content)

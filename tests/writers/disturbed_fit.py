@@ -65,10 +65,12 @@ else:
     press_ctrl_c_during_the_first_file()
 
 loader = DataLoader(TensorDataset(*sample(10)), 30)
+# With a value for each class, the callback's scalars need more room than the logger's file has.
+callback = EvalCallback(per_class=scenario == "size-limit")
 trainer = pl.Trainer(
     accelerator="cpu",
     logger=pl.loggers.TensorBoardLogger(folder, name="", version=""),
-    callbacks=[EvalCallback()],
+    callbacks=[callback],
     max_epochs=1 if scenario == "ctrl-c-at-the-end" else 10,
     log_every_n_steps=1,
     enable_checkpointing=False,

@@ -28,9 +28,10 @@ def test_under_a_limit_on_file_size_the_fit_finishes_with_all_its_scalars(tmp_pa
     assert process.returncode == 0, process.stderr
     assert "Traceback" not in process.stderr
     assert process.stderr.count("Could not write the curves, figures or tables for TensorBoardLogger") == 1
-    found = events(tmp_path)
-    assert [value.simple_value for value in found["loss"].values()] == list(range(100))
-    assert list(found["val/f1"]) == list(range(9, 100, 10))
+    loaded = EventAccumulator(str(tmp_path)).Reload()
+    assert [event.value for event in loaded.Scalars("loss")] == list(range(100))
+    for key in ("val/f1", "val/f1_per_class/9"):
+        assert [event.step for event in loaded.Scalars(key)] == list(range(9, 100, 10))
     assert not list(tmp_path.rglob("*.tmp"))
 
 

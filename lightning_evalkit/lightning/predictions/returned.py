@@ -166,6 +166,8 @@ def describe(outputs: Any) -> str:
     """What a step returned, in a few words for an error."""
     if outputs is None:
         return "None"
+    if is_empty(outputs):
+        return "None or an empty dict"
     if _is_array(outputs):
         return f"a tensor of shape {tuple(outputs.shape)}"
     if isinstance(outputs, Mapping):
