@@ -160,7 +160,7 @@ class _JoinedTables:
         self._starts = self._lasts + 1 - sizes
         self._keys = _search_keys(np.repeat(np.arange(len(tables)), sizes), self._thresholds)
         # The positives before each position, those of earlier tables included.
-        self._positives_before = np.append(0, np.cumsum(self._positives_at, dtype=float))
+        self._positives_before = np.append([0], np.cumsum(self._positives_at, dtype=float))
 
     def errors(self) -> np.ndarray:
         wrong_pairs = np.add.reduceat(self._positives_at * (self._fp / 2 + self._fp_above / 2), self._starts)

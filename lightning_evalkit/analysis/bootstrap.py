@@ -322,7 +322,7 @@ def _coarse_thresholds(table: RankTable, num_points: int) -> np.ndarray:
     kept = np.flatnonzero(table.positives_at)
     if len(kept) > num_points:
         kept = spread_along_curve(table.tp, table.fp, num_points)
-    return np.append(table.thresholds[kept][::-1], np.nan).astype(table.thresholds.dtype)
+    return np.append(table.thresholds[kept][::-1], [np.nan]).astype(table.thresholds.dtype)
 
 
 def order_by_content(samples: Batch) -> np.ndarray:

@@ -33,7 +33,7 @@ def delong_variance(table: RankTable, auroc: float) -> float:
     """For independent rows of equal weight."""
     of_positive, of_tied, of_above = ((values - auroc) ** 2 for values in placements(table))
     tied_negatives = table.fp - table.fp_above
-    negatives_above = table.fp_above - np.append(0, table.fp[:-1])
+    negatives_above = table.fp_above - np.append([0], table.fp[:-1])
     positive_squares = of_positive @ table.positives_at
     negative_squares = of_tied @ tied_negatives + of_above @ negatives_above
     sides = ((positive_squares, table.positives), (negative_squares, table.negatives))

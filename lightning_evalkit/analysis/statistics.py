@@ -58,7 +58,7 @@ def mcnemar_p_value(gained: int, lost: int) -> float:
     # Each term of the binomial tail from the one before, in logarithms.
     steps = np.arange(min(gained, lost))
     log_ratios = np.log(changed - steps) - np.log(steps + 1)
-    log_terms = np.cumsum(np.append(-changed * math.log(2), log_ratios))
+    log_terms = np.cumsum(np.append([-changed * math.log(2)], log_ratios))
     return min(1.0, 2 * float(np.exp(log_terms).sum()))
 
 

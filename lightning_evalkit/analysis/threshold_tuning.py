@@ -116,8 +116,8 @@ def _best_threshold(goal: TuningGoal, table: RankTable, input_format: InputForma
     # Between two positives a lower threshold only adds false positives, so the positives' scores are the candidates.
     # One more candidate predicts no positive at all.
     rows = np.flatnonzero(table.positives_at)
-    tp = np.append(table.tp[rows], 0)
-    fp = np.append(table.fp[rows], 0.0)
+    tp = np.append(table.tp[rows], [0])
+    fp = np.append(table.fp[rows], [0.0])
 
     shortfall = np.zeros(len(tp))
     merit = np.empty(len(tp))

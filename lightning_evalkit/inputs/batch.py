@@ -140,7 +140,7 @@ class Batch:
         """Views of the samples between each two neighbouring bounds."""
         row_bounds = bounds
         if self.sample_rows is not None:
-            row_bounds = np.append(0, np.cumsum(self.sample_rows))[bounds].tolist()
+            row_bounds = np.append([0], np.cumsum(self.sample_rows))[bounds].tolist()
         for rows, samples in zip(pairwise(row_bounds), pairwise(bounds), strict=True):
             yield self._select(slice(*rows), slice(*samples))
 

@@ -19,7 +19,7 @@ def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct values in ascending order, and the index of each value among them. Quicker than `np.unique`."""
     if values.dtype.kind == "U" and len(values):
         # The samples of a unit often come one after another.
-        starts_run = np.append(True, values[1:] != values[:-1])
+        starts_run = np.append([True], values[1:] != values[:-1])
         names, index_of_run = _factorize_text(values[starts_run])
         return names, index_of_run[np.cumsum(starts_run) - 1]
     if values.dtype.kind in "iu" and len(values):

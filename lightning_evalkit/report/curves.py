@@ -197,8 +197,8 @@ class Curve:
         if self.grid is not None:
             return self.tp[self.grid], self.fp[self.grid]
         points_at_or_above = np.searchsorted(-self.thresholds, -GRID, side="right")
-        tp = np.append(0, self.tp)[points_at_or_above]
-        fp = np.append(0, self.fp)[points_at_or_above]
+        tp = np.append([0], self.tp)[points_at_or_above]
+        fp = np.append([0], self.fp)[points_at_or_above]
         tp[0] = self.positives
         fp[0] = self.negatives
         return tp, fp

@@ -31,7 +31,7 @@ class ClassThresholds(NamedTuple):
         return ClassThresholds(
             np.insert(self.values, places[is_new], wanted[is_new]),
             np.insert(self.positives_at, places[is_new], 0),
-            self.bounds + np.append(0, np.cumsum(is_new.sum(1))),
+            self.bounds + np.append([0], np.cumsum(is_new.sum(1))),
         )
 
     def support(self) -> np.ndarray:
@@ -71,7 +71,7 @@ class Positives:
         """
         pooled = num_classes == 1
         sizes = [len(self.scores)] if pooled else np.bincount(self.classes, minlength=num_classes)
-        bounds = np.append(0, np.cumsum(sizes))
+        bounds = np.append([0], np.cumsum(sizes))
         if self.weights is not None:
             order = np.argsort(self.scores)
             if not pooled:

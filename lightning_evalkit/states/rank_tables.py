@@ -80,7 +80,7 @@ class RankTableBuilder:
         self._grid = None if grid is None else grid.astype(scores.dtype)
 
         # Counting at -inf gives the number of negatives.
-        extra = np.append(-np.inf, [] if grid is None else grid[grid > -np.inf]).astype(scores.dtype)
+        extra = np.append([-np.inf], [] if grid is None else grid[grid > -np.inf]).astype(scores.dtype)
         self._thresholds = replace(positives, scores=scores).to_thresholds(num_tables).including(extra)
 
         self._count_dtype: type = np.int32 if num_scores < 2**31 else np.int64

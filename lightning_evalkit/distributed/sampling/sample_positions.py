@@ -45,7 +45,7 @@ class BatchLookup:
         cls, fields: Mapping[str, FieldCopy], sample: int, size: int, tensors: Mapping[str, Tensor], **results: Tensor
     ) -> "BatchLookup":
         others = np.linspace(0, size - 1, min(size, _MAX_SAMPLES_LOOKED_UP)).round().astype(np.int64)
-        samples = np.append(sample, others[others != sample])
+        samples = np.append([sample], others[others != sample])
         names = sorted(fields, key=lambda name: -fields[name].size)[:_MAX_FIELDS]
         matches = {}
         for result, tensor in results.items():

@@ -54,4 +54,4 @@ class ThresholdStyle(NamedTuple):
 
 def _following(values: np.ndarray) -> np.ndarray:
     """The value after each one, and minus infinity after the last."""
-    return np.append(values[1:], -np.inf)
+    return np.append(values[1:], [-np.inf])

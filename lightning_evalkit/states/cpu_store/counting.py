@@ -32,7 +32,7 @@ def count_sorted(scores: np.ndarray, weights: np.ndarray | None, thresholds: np.
         out[0] += len(scores) - left
         out[1] += len(scores) - right
     else:
-        weight_from = np.append(np.cumsum(weights[::-1])[::-1], 0)
+        weight_from = np.append(np.cumsum(weights[::-1])[::-1], [0])
         out[0] += weight_from[left]
         out[1] += weight_from[right]
 
@@ -74,7 +74,7 @@ def _count_sorted_rows(tile: np.ndarray, thresholds: np.ndarray, sizes: np.ndarr
     """`count_sorted` for each row of a tile, which has `sizes` thresholds. Few calls, as each frees the GIL."""
     row_length = tile.shape[1]
     row_of_threshold = np.repeat(np.arange(len(tile)), sizes)
-    row_spans = spans(np.append(0, np.cumsum(sizes)))
+    row_spans = spans(np.append([0], np.cumsum(sizes)))
     left = np.concatenate([row.searchsorted(thresholds[span]) for row, span in zip(tile, row_spans, strict=True)])
 
     right = left.copy()
@@ -113,7 +113,7 @@ def _count_by_ranges(parts: list[np.ndarray], thresholds: np.ndarray, num_scores
     range_starts = np.unique(np.append(sample[:: scores_per_range // _SAMPLING_STRIDE], thresholds[0]))
     threshold_spans = spans([*thresholds.searchsorted(range_starts).tolist(), len(thresholds)])
     # `[parts, ranges + 1]`
-    part_bounds = np.array([np.append(scores.searchsorted(range_starts), len(scores)) for scores in parts])
+    part_bounds = np.array([np.append(scores.searchsorted(range_starts), [len(scores)]) for scores in parts])
     in_higher_ranges = (part_bounds[:, -1:] - part_bounds[:, 1:]).sum(0).tolist()
     bound_lists = part_bounds.tolist()
 

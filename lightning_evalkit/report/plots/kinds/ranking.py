@@ -49,7 +49,7 @@ def _pr_steps(curve: Curve) -> Polyline:
     """The steps whose area is the average precision. Slopes between the points would promise too much."""
     recall, precision = curve.pr()
     rises = np.diff(recall, prepend=0) > 1e-12  # Sums of weights can differ by rounding alone.
-    edges = np.append(0, recall[rises])
+    edges = np.append([0], recall[rises])
     return Polyline(edges.repeat(2)[1:-1], precision[rises].repeat(2))
 
 

@@ -127,7 +127,7 @@ def _counts(scores: np.ndarray, weights: np.ndarray, thresholds: np.ndarray) -> 
     """The weight at or above each threshold, that above it, and the total."""
     order = scores.argsort()[::-1]
     rising = -scores[order]
-    running = np.append(0, weights[order].cumsum())
+    running = np.append([0], weights[order].cumsum())
     at_or_above = running[rising.searchsorted(-thresholds, "right")]
     above = running[rising.searchsorted(-thresholds, "left")]
     return at_or_above, above, float(running[-1])
