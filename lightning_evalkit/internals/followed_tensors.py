@@ -4,19 +4,27 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.utils.weak import WeakIdKeyDictionary
 
 from lightning_evalkit.internals.operations import Operation, reporting_to
 from lightning_evalkit.internals.step_hooks import hooks_are_removed
 from lightning_evalkit.internals.tensors import is_inside_a_transform, wraps_other_tensors
 from lightning_evalkit.internals.watched_methods import watch_method
+from lightning_evalkit.internals.weak_notes import WeakNotes
 
 # Trainers in several threads may share a follower.
 _lock = threading.RLock()
+
+
+class Followed(NamedTuple):
+    """A tensor's note, and what the tensor was when it got that."""
+
+    note: Any
+    is_floating_point: bool
+    requires_grad: bool
 
 
 class Follower:
@@ -27,11 +35,22 @@ class Follower:
 
     def __init__(self, observe: Callable[[Operation], None]) -> None:
         self._observe = observe
-        self.notes: WeakIdKeyDictionary = WeakIdKeyDictionary()
+        self._followed = WeakNotes()
         # The last note of each storage. It outlasts `release`, and serves the views and our copies of a tensor too.
-        self._notes_by_storage: WeakIdKeyDictionary = WeakIdKeyDictionary()
+        self._notes_by_storage = WeakNotes()
         with _lock:
             _followers.add(self)
+
+    def __contains__(self, value: object) -> bool:
+        return value in self._followed
+
+    def __getitem__(self, tensor: Tensor) -> Any:
+        """The note of a tensor that is followed."""
+        return self._followed[tensor].note
+
+    def get(self, value: object, default: Any = None) -> Any:
+        followed = self._followed.get(value)
+        return default if followed is None else followed.note
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -44,21 +63,19 @@ class Follower:
         """Returns whether the tensor can be followed."""
         storage = None if hooks_are_removed() else _storage_of(tensor)
         if storage is not None:
-            with _lock:
-                self.notes[tensor] = self._notes_by_storage[storage] = note
+            with _lock, torch._C.DisableTorchFunction():
+                self._followed[tensor] = Followed(note, tensor.is_floating_point(), tensor.requires_grad)
+                self._notes_by_storage[storage] = note
         return storage is not None
 
     def release(self, tensor: Tensor) -> None:
         with _lock:
-            self.notes.pop(tensor, None)
+            self._followed.discard(tensor)
 
-    def release_all(self, is_chosen: Callable[[Any], bool] = lambda note: True) -> list[tuple[Tensor, Any]]:
-        """Returns the tensors, each with the note that it had."""
+    def release_all(self, is_chosen: Callable[[Any], bool] = lambda note: True) -> list[Followed]:
+        """Returns what is known of the tensors that were still alive."""
         with _lock:
-            released = [(tensor, note) for tensor, note in self.notes.items() if is_chosen(note)]
-            for tensor, _ in released:
-                self.release(tensor)
-        return released
+            return self._followed.pop_all(lambda followed: is_chosen(followed.note))
 
     def last_note(self, tensor: Tensor) -> Any:
         """That of the tensor's memory, or None."""
@@ -66,7 +83,7 @@ class Follower:
         return None if storage is None else self._notes_by_storage.get(storage)
 
     def _filter(self, operation: Operation) -> None:
-        if operation.is_hidden or any(tensor in self.notes for tensor in operation.tensors):
+        if operation.is_hidden or any(tensor in self._followed for tensor in operation.tensors):
             self._observe(operation)
 
     def _release_argument(self, args: Any, kwargs: Any) -> None:
@@ -80,7 +97,7 @@ def note_copy(copy: Tensor, original: Tensor) -> None:
     """Give our copy of a tensor the same `last_note`."""
     with _lock:
         for follower in _followers:
-            note = follower.last_note(original) if follower.notes else None
+            note = follower.last_note(original) if follower._followed else None
             if note is not None:
                 follower._notes_by_storage[copy.untyped_storage()] = note
 

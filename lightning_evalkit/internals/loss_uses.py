@@ -98,7 +98,7 @@ class LossUses:
     @staticmethod
     def starting_at(loss: Tensor) -> "LossUses | None":
         """Those of a loss that is followed already."""
-        derived = _derived.get(loss)
+        derived = _follower.get(loss)
         return derived.uses if derived is not None and derived.uses._start_id == id(loss) else None
 
     def close(self) -> None:
@@ -107,18 +107,18 @@ class LossUses:
             return
         self._start_id = None
         self._on_close.close()
-        for tensor, derived in _follower.release_all(lambda derived: derived.uses is self):
+        for kept in _follower.release_all(lambda derived: derived.uses is self):
             # What the step returns or stores is a result too. A tensor with a gradient may live on in the graph only.
-            if tensor.is_floating_point() and not tensor.requires_grad:
+            if kept.is_floating_point and not kept.requires_grad:
                 self.was_lost |= not self.terms
-                self.terms |= derived.terms
+                self.terms |= kept.note.terms
 
 
 def _observe(operation: Operation) -> None:
-    followed = [tensor for tensor in operation.tensors if tensor in _derived]
+    followed = [tensor for tensor in operation.tensors if tensor in _follower]
     if operation.is_hidden:
         for tensor in followed:
-            _derived[tensor].uses.was_lost = True
+            _follower[tensor].uses.was_lost = True
         return
     derived = _derive(operation.name, operation.args, operation.kwargs, operation.result, followed)
     changed = operation.args[0] if operation.result is None else operation.result
@@ -127,7 +127,6 @@ def _observe(operation: Operation) -> None:
 
 
 _follower = Follower(_observe)
-_derived = _follower.notes
 
 
 def _derive(name: str, args: Any, kwargs: Any, result: Any, followed: list[Tensor]) -> _Derived | None:
@@ -141,9 +140,9 @@ def _derive(name: str, args: Any, kwargs: Any, result: Any, followed: list[Tenso
         return None
     values = [tensor for tensor in followed if tensor.is_floating_point()]
     source = (values or followed)[0]
-    derived: _Derived = _derived[source]
+    derived: _Derived = _follower[source]
     arguments = [*args, *kwargs.values()]
-    if isinstance(result, Tensor) and all(_derived[tensor].uses is derived.uses for tensor in followed):
+    if isinstance(result, Tensor) and all(_follower[tensor].uses is derived.uses for tensor in followed):
         if name in _REDUCTIONS:
             return _reduce(derived, name, source, arguments, kwargs, result)
         if name in _RESHAPES:
@@ -160,15 +159,15 @@ def _derive(name: str, args: Any, kwargs: Any, result: Any, followed: list[Tenso
         elif result.shape == source.shape and (combined := _combine(derived, name, source, arguments)):
             return combined
     for tensor in values:
-        _derived[tensor].uses.was_lost = True
-        _derived[tensor].uses.was_ranked |= name in _RANKINGS
+        _follower[tensor].uses.was_lost = True
+        _follower[tensor].uses.was_ranked |= name in _RANKINGS
     return None
 
 
 def _combine(derived: _Derived, name: str, source: Tensor, arguments: list[Any]) -> _Derived | None:
     """For an operation whose result has the shape of `source`."""
     others = [value for value in arguments if isinstance(value, Tensor) and value is not source]
-    other = _derived.get(others[0]) if others else None
+    other = _follower.get(others[0]) if others else None
     if name in _PRODUCTS and other is not None:
         return derived._replace(terms=frozenset(ours | theirs for ours in derived.terms for theirs in other.terms))
     if name in _PRODUCTS and others:
@@ -179,12 +178,12 @@ def _combine(derived: _Derived, name: str, source: Tensor, arguments: list[Any])
         return derived
     if name in ("masked_fill", "setitem") and _is_mask(arguments[1]) and arguments[0] is source:
         mask = arguments[1] if name == "masked_fill" else _with_trailing_axes(arguments[1], source)
-        return derived if arguments[1] in _derived else _times(derived, ~mask, source.shape)
+        return derived if arguments[1] in _follower else _times(derived, ~mask, source.shape)
     if name == "where" and len(arguments) == 3:
         # `torch.where(mask, a, b)` and `a.where(mask, b)`.
         mask, if_true = arguments[:2] if _is_mask(arguments[0]) else arguments[1::-1]
-        choices = [_derived[value].terms for value in (if_true, arguments[2]) if _is_followed(value)]
-        if len(choices) != 1 or mask in _derived:
+        choices = [_follower[value].terms for value in (if_true, arguments[2]) if _is_followed(value)]
+        if len(choices) != 1 or mask in _follower:
             return derived._replace(terms=derived.terms.union(*choices))
         return _times(derived, mask if if_true is source else ~mask, source.shape)
     return None
@@ -210,7 +209,7 @@ def _reduce(
 def _times(derived: _Derived, factor: Tensor, shape: torch.Size) -> _Derived:
     """Record a factor of a tensor of this shape."""
     # What was computed from the loss itself picks hard examples, and does not say which labels are known.
-    if factor in _derived or not factor.ndim:
+    if factor in _follower or not factor.ndim:
         return derived
     factors = derived.uses.factors
     values = plain(factor)
@@ -227,7 +226,7 @@ def _is_mask(value: Any) -> bool:
 
 
 def _is_followed(value: Any) -> bool:
-    return isinstance(value, Tensor) and value in _derived
+    return isinstance(value, Tensor) and value in _follower
 
 
 def _with_trailing_axes(mask: Tensor, tensor: Tensor) -> Tensor:

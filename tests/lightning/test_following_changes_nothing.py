@@ -19,6 +19,7 @@ from torch.utils import swap_tensors
 from torch.utils.checkpoint import checkpoint
 
 from lightning_evalkit import EvalCallback
+from lightning_evalkit.internals.weak_notes import WeakNotes
 from tests.lightning.kit import exactly, our_warnings, trainer
 
 generator = torch.Generator().manual_seed(0)
@@ -311,3 +312,22 @@ def test_torch_is_as_before_after_an_error_in_compiled_code():
     with pytest.raises(KeyError, match="in the step"):
         trainer(EvalCallback()).validate(module, iter(BATCHES), verbose=False)
     assert torch_state() == before
+
+
+def test_no_tensor_is_taken_from_a_weak_reference(monkeypatch):
+    """On torch 2.4 that frees a tensor twice, if gloo's thread is letting go of it. Torch's dicts then call this."""
+    taken = []
+    monkeypatch.setattr(Tensor, "_fix_weakref", lambda tensor: taken.append(True))
+    check_against_plain_run(torch.detach)
+    assert not taken
+
+
+def test_a_note_goes_with_its_tensor_and_is_not_left_to_the_next_at_that_address():
+    notes, kept = WeakNotes(), torch.zeros(1)
+    notes[kept] = "kept"
+    for _ in range(20):
+        tensor = torch.zeros(1)
+        assert tensor not in notes
+        notes[tensor] = "freed"
+        del tensor
+    assert (notes.pop_all(bool), len(notes)) == (["kept"], 0)

@@ -14,7 +14,7 @@ from torch.nn.modules.module import register_module_forward_hook
 
 from lightning_evalkit.batches.contents import named_tensors
 from lightning_evalkit.internals.compiled import compiled_methods, has_compiled_step
-from lightning_evalkit.internals.followed_tensors import Follower
+from lightning_evalkit.internals.followed_tensors import Followed, Follower
 from lightning_evalkit.internals.operations import Operation, tensors_among
 from lightning_evalkit.internals.step_hooks import hide_method, step_hooks
 from lightning_evalkit.internals.tensors import wraps_other_tensors
@@ -105,9 +105,9 @@ class StepFlow:
         """End the following."""
         self._on_close.close()
         _flows.discard(self)
-        for tensor, routes in self._release_all():
-            if not tensor.requires_grad:  # One with a gradient may live on in the graph only.
-                self._note_kept(routes)
+        for kept in self._release_all():
+            if not kept.requires_grad:  # One with a gradient may live on in the graph only.
+                self._note_kept(kept.note)
 
     def release(self) -> None:
         """Free the step's masks at once. This object is part of a cycle, which only the garbage collector frees."""
@@ -115,7 +115,7 @@ class StepFlow:
         del self._follower, self._finder
 
     def _routes_of(self, value: Any) -> Routes:
-        return self._follower.notes.get(value, {}) if isinstance(value, Tensor) else {}
+        return self._follower.get(value, {})
 
     def _install_hooks(self, stack: ExitStack) -> None:
         for owner, name in self._compiled_methods:
@@ -163,7 +163,7 @@ class StepFlow:
         """What came before a layer is forgotten."""
         self._finder.limit_memory(spares_those_of_layers=self._last_layers is not None)
         for output in outputs:
-            if output in self._follower.notes:
+            if output in self._follower:
                 self._follower.release(output)
             if (self._last_layers is None or id(layer) in self._last_layers) and output.ndim and not output.is_nested:
                 self._last_output = Source(output.shape, layer=layer)
@@ -172,7 +172,7 @@ class StepFlow:
     def _after_module(self, module: nn.Module, inputs: Any, output: Any) -> None:
         if torch.compiler.is_compiling() or not self._is_following:
             return
-        is_plain = type(output) is Tensor and output not in self._follower.notes
+        is_plain = type(output) is Tensor and output not in self._follower
         if is_plain and self._last_layers is not None and id(module) not in self._last_layers:
             return
         is_layer = isinstance(module, torch.jit.ScriptModule) or next(module.children(), None) is None
@@ -206,7 +206,7 @@ class StepFlow:
         self.gave_up = True
         self._release_all()
 
-    def _release_all(self) -> list[tuple[Tensor, Routes]]:
+    def _release_all(self) -> list[Followed]:
         self._is_open = False
         return self._follower.release_all()
 
