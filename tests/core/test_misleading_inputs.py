@@ -241,7 +241,8 @@ def test_average_binary_is_the_positive_class_of_any_two_classes():
     predicted = logits.argmax(1)
     names = ["accuracy", "f1", "recall", "auroc", "average_precision"]
     wanted = [function(target, predicted) for function in (sk.accuracy_score, sk.f1_score, sk.recall_score)]
-    wanted += [function(target, logits[:, 1]) for function in (sk.roc_auc_score, sk.average_precision_score)]
+    # From 1.10 on, scikit-learn computes in the type of the scores.
+    wanted += [function(target, logits[:, 1].double()) for function in (sk.roc_auc_score, sk.average_precision_score)]
     for preds in (logits.double(), logits[:, 1]):
         report = evaluate(preds, target, names, 500, average="binary", intervals=0.95)
         assert_exact(list(report.values()), wanted)
