@@ -357,7 +357,7 @@ class Pipeline:
             return {}
         if not self.allows_unsliced_groups:
             raise ValueError(" ".join(dataset.unsliced_groups.values()))
-        return {codes.TOO_MANY_SLICES: without_slices_note(dataset.unsliced_groups)}
+        return {codes.TOO_MANY_SLICES: without_slices_note(dataset.unsliced_groups.values())}
 
     def _new_accumulator(self, input_format: InputFormat) -> Accumulator:
         options = self._config.options

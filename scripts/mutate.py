@@ -52,7 +52,7 @@ FAULTS = [
     ("batches are not hashed", SAMPLING + "padding.py", "if self._needs_hashes else None", "if False else None", SETUPS),
     ("workers are not compared", SAMPLING + "padding.py", "if self._plan.stream_workers > 1", "if False", ROWS),
     ("gathered outputs go unseen", SAMPLING + "overlap.py", "if len(hashes) < max(len(records), 2)", "if True", "distributed/test_trainer_on_ranks.py"),
-    ("counted batches pass for held", SAMPLING + "padding.py", "drawn.padding_is_guess and can_drop()", "drawn.padding_is_guess", "distributed/test_indices_as_ids.py"),
+    ("the padding is left to a sync that cannot drop it", SAMPLING + "padding.py", "drawn.padding_is_guess and can_drop()", "drawn.padding_is_guess", "distributed/test_indices_as_ids.py"),
     ("a sampler is asked for its length", SAMPLING + "sampler_lengths.py", "return _lengths[id(sampler)]", "return len(sampler)", "distributed/test_bystander.py"),
     ("every length needs a copy", SAMPLING + "sampler_lengths.py", "return are_data and", "return False and", RECORDING),
     ("missed batches stay unknown", SAMPLING + "late_pass.py", "if plan.has_unknown_indices else _Redrawn()", "if False else _Redrawn()", LATE),

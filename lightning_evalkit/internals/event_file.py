@@ -24,7 +24,10 @@ def is_summary_writer(writer: object) -> bool:
 
 
 def open_event_file(writer: Any) -> None:
-    """A writer that was closed opens a new file on its next use. This makes it do so now."""
+    """A writer that was closed opens a new file on its next use. This makes it do so now.
+
+    It also patches the writer, so that it starts a new file when this one reaches a size limit.
+    """
     _patch_record_writer(writer._get_file_writer())
 
 
@@ -84,7 +87,7 @@ def _write_record(file: Any, data: bytes) -> None:
 
 
 def _write_or_start_next_file(file: Any, record: bytes) -> None:
-    """Our scalars share the file with the user's, and so it can reach a limit on its size that theirs would not."""
+    """Start a new file at `ulimit -f`. Our scalars can fill a file that would have had room for the user's own."""
     try:
         _write_whole_or_nothing(file, record)
     except OSError as error:

@@ -20,7 +20,7 @@ _lock = threading.RLock()
 
 
 class Followed(NamedTuple):
-    """A tensor's note, and what the tensor was when it got that."""
+    """A tensor's note, and what `release_all` reports of it. The tensor itself is not safe to read by then."""
 
     note: Any
     is_floating_point: bool

@@ -182,7 +182,7 @@ def _combine(derived: _Derived, name: str, source: Tensor, arguments: list[Any])
     if name == "where" and len(arguments) == 3:
         # `torch.where(mask, a, b)` and `a.where(mask, b)`.
         mask, if_true = arguments[:2] if _is_mask(arguments[0]) else arguments[1::-1]
-        choices = [_follower[value].terms for value in (if_true, arguments[2]) if _is_followed(value)]
+        choices = [_follower[value].terms for value in (if_true, arguments[2]) if value in _follower]
         if len(choices) != 1 or mask in _follower:
             return derived._replace(terms=derived.terms.union(*choices))
         return _times(derived, mask if if_true is source else ~mask, source.shape)
@@ -223,10 +223,6 @@ def _times(derived: _Derived, factor: Tensor, shape: torch.Size) -> _Derived:
 
 def _is_mask(value: Any) -> bool:
     return isinstance(value, Tensor) and value.dtype == torch.bool
-
-
-def _is_followed(value: Any) -> bool:
-    return isinstance(value, Tensor) and value in _follower
 
 
 def _with_trailing_axes(mask: Tensor, tensor: Tensor) -> Tensor:

@@ -20,8 +20,8 @@ from lightning_evalkit.internals.step_hooks import HiddenCall, hide_method, step
 
 # After torch 2.4, the mode behind `set_default_device` has to be the lowest of all.
 _DEVICE_MODE_IS_LOWEST = hasattr(_device, "_push_mode")
-# Many calls only ask for a shape or the like.
-_DESCRIBING = {"__get__", "__len__", "size", "dim", "numel", "is_floating_point"}
+# Calls that only ask for a shape, a type or the like. They are frequent, and not reported.
+_METADATA_CALLS = {"__get__", "__len__", "size", "dim", "numel", "is_floating_point"}
 
 
 class Operation(NamedTuple):
@@ -64,7 +64,7 @@ class _ReportingMode(TorchFunctionMode):
         self._is_running = True
         try:
             result = carry_out(function, args, kwargs, sys._getframe(1))
-            if isinstance(result, Tensor) or getattr(function, "__name__", "") not in _DESCRIBING:
+            if isinstance(result, Tensor) or getattr(function, "__name__", "") not in _METADATA_CALLS:
                 self._report(Operation(function, args, kwargs, result, _tensors_of_call(args, kwargs)))
         finally:
             self._is_running = was_running

@@ -1,8 +1,7 @@
-"""Notes on tensors and storages, which go when these do.
+"""A dict with tensors or storages as keys, which does not keep them alive.
 
-Torch's `WeakIdKeyDictionary` would do that too, but it can give its keys back. On older torch that ends the process if
-another thread is freeing the tensor just then, as a process group's does after `all_gather`. So no weak reference
-to a key is ever called here.
+Iterating over torch's `WeakIdKeyDictionary` dereferences its weak references. On torch 2.4 that frees a tensor twice if
+another thread is freeing it just then, as gloo's does after `all_gather`. So this class never dereferences a key.
 """
 
 import weakref

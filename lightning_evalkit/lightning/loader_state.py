@@ -28,7 +28,7 @@ from lightning_evalkit.metrics.collection import MetricCollection
 from lightning_evalkit.metrics.two_classes import describe_two_class_average
 from lightning_evalkit.report import Report, codes
 from lightning_evalkit.states.memory_budget import MemoryBudget
-from lightning_evalkit.states.slices import MISSING_VALUE, unsliced_groups, without_slices_note
+from lightning_evalkit.states.slices import missing_group_message, without_slices_note
 
 
 class LoaderStatus(NamedTuple):
@@ -80,7 +80,7 @@ class LoaderState:
     _has_unknown_units: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
-        # Those that the checked step lacked. They have no slices in this pass.
+        # Groups that first appear after the set-up was checked. They have no slices in this pass.
         self._late_groups: set[str] = set()
         self._scores = ScoreCollection()
         self._multilabel = MultilabelCollection()
@@ -183,8 +183,8 @@ class LoaderState:
         if self._scores.labels_differ():
             warnings["labels"] = DIFFERENT_LABELS
         if self._late_groups:
-            causes = unsliced_groups({name: {MISSING_VALUE} for name in sorted(self._late_groups, key=str)})
-            warnings[codes.TOO_MANY_SLICES] = without_slices_note(causes)
+            messages = map(missing_group_message, sorted(self._late_groups, key=str))
+            warnings[codes.TOO_MANY_SLICES] = without_slices_note(messages)
         collection = self._best_collection(allows_scores=True)
         return LoaderStatus(
             warnings=warnings,
@@ -323,9 +323,10 @@ def _was_skipped_for_overflow(step: StepPredictions, outputs: Any) -> bool:
         return False
     preds = step.preds
     # -inf also masks a class, so it shows an overflow only where it fills a row.
-    is_lowest = preds == -math.inf
-    lowest_rows = is_lowest.all(step.inferred_options.get("class_dim", -1)) if preds.ndim > 1 else is_lowest
-    return bool((preds.isnan() | (preds == math.inf)).any() | lowest_rows.any())
+    minus_inf = preds == -math.inf
+    if preds.ndim > 1:
+        minus_inf = minus_inf.all(step.inferred_options.get("class_dim", -1))
+    return bool((preds.isnan() | (preds == math.inf)).any() | minus_inf.any())
 
 
 def describe_failure(error: Exception) -> str:

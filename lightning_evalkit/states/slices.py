@@ -24,7 +24,7 @@ def unsliced_groups(values_by_group: Mapping[str, AbstractSet[str]]) -> dict[str
     messages = {}
     for name, values in values_by_group.items():
         if MISSING_VALUE in values:
-            messages[name] = f"groups[{name!r}] is missing or None in some batches. Give every sample a value."
+            messages[name] = missing_group_message(name)
         elif len(values) > MAX_SLICES:
             messages[name] = (
                 f"groups[{name!r}] has at least {len(values):,} distinct values, and at most {MAX_SLICES} slices are "
@@ -33,9 +33,13 @@ def unsliced_groups(values_by_group: Mapping[str, AbstractSet[str]]) -> dict[str
     return messages
 
 
-def without_slices_note(messages: Mapping[str, str]) -> str:
-    """For what `unsliced_groups` returned, where that is no error."""
-    return f"{' '.join(messages.values())} Until then there are no slices for it. All other results are complete."
+def missing_group_message(name: str) -> str:
+    return f"groups[{name!r}] is missing or None in some batches. Give every sample a value."
+
+
+def without_slices_note(messages: Iterable[str]) -> str:
+    """The warning during a fit, where a group that cannot have slices is no error."""
+    return f"{' '.join(messages)} Until then there are no slices for it. All other results are complete."
 
 
 def check_slice_count(values_by_group: Mapping[str, AbstractSet[str]]) -> None:

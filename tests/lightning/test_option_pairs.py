@@ -214,6 +214,7 @@ def check_case(case, seed, reports, logged):
             assert list(report.slices["site"]) == (["0", "1"] if case["ignore_index"] else ["0", "1", "2"])
             check_report(report.slice("site", 1), case, data[sample % 3 == 1], threshold)
         if case["inputs"] and stage != "train" and not is_pooled:
+            assert report.mistakes
             assert all(mistake.text == f"sample {mistake.id}" for mistake in report.mistakes)
         assert (report.predictions is not None) == (case["save_predictions"] and stage != "train")
         if report.predictions is not None and not (is_pooled or (stage == "test" and case["calibrate"])):

@@ -185,7 +185,8 @@ class LoaderTracker:
         is_certain = drawn.padding is not None and not drawn.padding_is_guess
         if not is_certain and (self._plan.has_padding or (rows_are_samples and not self._training)):
             finder.remember(drawn, target, ids, batch, rows_are_samples)
-        if drawn.padding is not None and not self._sync_will_find(drawn, ids is not None, rows_are_samples, can_drop):
+        has_ids = ids is not None
+        if drawn.padding is not None and not self._sync_will_find_padding(drawn, has_ids, rows_are_samples, can_drop):
             may_be_masked = rows_are_samples and not (counts.rows or has_sample_axis)
             padding_rows = finder.find(drawn, num_rows, target, ids, batch, None if may_be_masked else rows_are_samples)
             if padding_rows is None:
@@ -206,7 +207,7 @@ class LoaderTracker:
             rows=counts.rows + num_rows,
             missing_rows=counts.missing_rows + missing_rows,
             flattened=counts.flattened or has_tokens,
-            has_ids=ids is not None,
+            has_ids=has_ids,
         )
         return kept
 
@@ -295,7 +296,7 @@ class LoaderTracker:
             return self._recorded.batches[position]
         return self._planned_batches[position] if position < len(self._planned_batches) else DrawnBatch()
 
-    def _sync_will_find(
+    def _sync_will_find_padding(
         self, drawn: DrawnBatch, has_ids: bool, rows_are_samples: bool, can_drop: Callable[[], bool]
     ) -> bool:
         """Where the padding's position is not certain, the ids or the indices of all ranks can show it."""

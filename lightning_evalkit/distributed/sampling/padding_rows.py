@@ -116,7 +116,10 @@ class PaddingFinder:
         return not self._plan.has_custom_collate or (self._saw_items and found is not None and found.is_confirmed)
 
     def _leaves_it_to_ids(self, found: SamplePosition, target: Tensor | None) -> bool:
-        """Ids show for certain which sample is there twice, but refuse one whose masked or cropped labels differ."""
+        """Whether to keep the padding for now, and drop its repeated id at the end of the pass.
+
+        That is certain to hit the right sample, but raises if the two copies have different masked or cropped labels.
+        """
         if found.is_contradicted or not self._followed_through_collate():
             return True
         return self._plan.fetches_whole_batches and target is not None and target.ndim == 1

@@ -58,25 +58,29 @@ def _shallow_copy(part: Any) -> Any:
     try:
         copied = base.__new__(type(part))
     except TypeError:  # Another built-in type, such as an array.
-        return _own_list(part)
+        return _copy_if_container(part)
     if base is not object:
         base.__init__(copied, part)
-    members = (member for kind in type(part).__mro__ for member in vars(kind).values())
-    for slot in (member for member in members if isinstance(member, MemberDescriptorType)):
+    for slot in _slots_of(type(part)):
         with suppress(AttributeError):  # It is empty or read-only.
-            slot.__set__(copied, _own_list(slot.__get__(part)))
+            slot.__set__(copied, _copy_if_container(slot.__get__(part)))
     with suppress(TypeError):  # It has only slots.
-        vars(copied).update({name: _own_list(value) for name, value in vars(part).items()})
+        vars(copied).update({name: _copy_if_container(value) for name, value in vars(part).items()})
     return copied
 
 
-def _own_list(value: Any) -> Any:
-    is_list = type(value) in (list, dict) or (type(value) is np.ndarray and value.ndim == 1)
-    return value.copy() if is_list else value
+def _slots_of(cls: type) -> list[MemberDescriptorType]:
+    members = [member for base in cls.__mro__ for member in vars(base).values()]
+    return [member for member in members if isinstance(member, MemberDescriptorType)]
+
+
+def _copy_if_container(value: Any) -> Any:
+    is_container = type(value) in (list, dict) or (type(value) is np.ndarray and value.ndim == 1)
+    return value.copy() if is_container else value
 
 
 class _TorchDrawsUndone(TorchFunctionMode):
-    """Sees each generator that torch draws from, also one that is newer than the search."""
+    """Restores each generator that a torch function is given, also one made after `_torch_generators` was cached."""
 
     def __init__(self, restore: ExitStack) -> None:
         super().__init__()

@@ -31,7 +31,7 @@ def find(lookups: Lookups, places: Places, needs_all_groups: bool) -> dict[str, 
 
 
 def with_these_groups(groups: Mapping[str, Any], names: Iterable[str], num_samples: int) -> dict[str, Any]:
-    """A group that this batch lacks, or in which it has a None, gets a value that costs the group its slices."""
+    """The groups in `names`. One that is missing or holds a None is set to `MISSING_VALUE`, and so gets no slices."""
     return {
         name: np.full(num_samples, MISSING_VALUE) if _has_none(groups.get(name)) else groups[name] for name in names
     }

@@ -55,7 +55,7 @@ class PredictionSource:
         self._has_checked_returned_mask = False
         # Whether a fit has checked this loader's set-up, in its sanity check or at the first step.
         self.setup_is_checked = False
-        # Those of the step that was checked, and of any rank's earlier passes. Later in the fit, a batch may lack them.
+        # The groups that a fit has seen, in that check or in any rank's earlier passes. Later batches may lack them.
         self.group_names: tuple[str, ...] = ()
         # For the user: how the predictions were found, and likely mistakes in the step, each by its first words.
         self.description: str | None = None
@@ -169,7 +169,7 @@ class PredictionSource:
             self._unused_masks.switch_off()
 
         has_extras = not self._names_nothing or not (outputs is None or isinstance(outputs, Tensor))
-        user_extras = extras.find(self._lookups, places, not self.group_names) if has_extras else {}
+        user_extras = extras.find(self._lookups, places, needs_all_groups=not self.group_names) if has_extras else {}
         if not self._has_checked_returned_mask:
             self._check_returned_mask(step, places)
         self._add_warning(step.warning)
